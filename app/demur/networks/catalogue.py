@@ -1,0 +1,192 @@
+"""Build a network from its architecture's name. timm and torchvision are slow to import, so they wait."""
+
+import inspect
+import pkgutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+from torch.nn.functional import dropout as drop
+from torch.nn.modules.dropout import _DropoutNd
+
+from demur.errors import ModelError, first_line
+from demur.networks.cnn import BayesianCNN, CompactCNN, FourBlockCNN
+
+NAMES = "compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory"
+OWN_PREPROCESSING: dict[str, dict[str, Any]] = {
+    "compact-cnn": {"size": 64},
+    "four-block-cnn": {"size": 256},
+    "bayesian-cnn": {"size": 28, "channels": 1},
+}
+
+
+def build_network(
+    architecture: str,
+    *,
+    classes: int,
+    channels: int,
+    size: int,
+    dropout: float | None = None,
+    options: Mapping[str, Any] | None = None,
+    pretrained: bool = False,
+    trust_code: bool = False,
+) -> nn.Module:
+    """A new network in eval mode. Only `pretrained` downloads anything.
+
+    `dropout` sets the rate before the classifier, adding a dropout there if the network has none.
+    `options` are further keyword arguments for the architecture's constructor.
+    """
+    family, _, name = architecture.partition(":")
+    options = dict(options or {})
+    if pretrained and family not in ("timm", "torchvision"):
+        raise ModelError(f"{architecture} has no published weights: use timm:NAME or torchvision:NAME.")
+    if family == "python" and not trust_code:
+        raise ModelError(f"{architecture} runs Python code. Pass --trust-code if you trust its author.")
+    try:
+        if family == "timm":
+            network = _from_timm(name, classes, channels, size, dropout, options, pretrained)
+        elif family == "torchvision":
+            network = _with_dropout(_from_torchvision(name, classes, channels, options, pretrained), dropout)
+        elif family == "python":
+            network = _with_dropout(_from_factory(name, classes, options), dropout)
+        else:
+            network = _own(architecture, classes, channels, size, dropout, options)
+    except ModelError:
+        raise
+    except Exception as error:
+        raise ModelError(f"Cannot build {architecture}: {first_line(error)}") from error
+    return network.eval()
+
+
+def published_preprocessing(architecture: str) -> dict[str, Any]:
+    """The `Preprocessing` fields that the architecture's authors published, if any."""
+    family, _, name = architecture.partition(":")
+    if family == "timm":
+        config = _timm_config(name)
+        channels, size, _ = config.input_size
+        return {
+            "size": size,
+            "channels": channels,
+            "crop": config.crop_pct,
+            "interpolation": config.interpolation,
+            "mean": config.mean,
+            "std": config.std,
+        }
+    if family == "torchvision":
+        transforms = _torchvision_weights(name).transforms()
+        return {
+            "size": transforms.crop_size[0],
+            "crop": transforms.crop_size[0] / transforms.resize_size[0],
+            "interpolation": transforms.interpolation.value,
+            "mean": transforms.mean,
+            "std": transforms.std,
+        }
+    if family == "python":
+        return {}
+    if architecture not in OWN_PREPROCESSING:
+        raise _unknown(architecture)
+    return dict(OWN_PREPROCESSING[architecture])
+
+
+def classifier_of(network: nn.Module) -> nn.Module:
+    """The last linear or convolutional layer."""
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    if not layers:
+        raise ModelError("The network has no Linear or Conv2d layer that could be its classifier.")
+    return layers[-1]
+
+
+def _unknown(architecture: str) -> ModelError:
+    return ModelError(f"Unknown architecture {architecture!r}. Use {NAMES}.")
+
+
+def _own(
+    name: str, classes: int, channels: int, size: int, dropout: float | None, options: dict[str, Any]
+) -> nn.Module:
+    if dropout is not None:
+        options["fc_dropout_rate" if name == "bayesian-cnn" else "dropout_rate"] = dropout
+    match name:
+        case "compact-cnn":
+            return CompactCNN(channels, classes, **options)
+        case "four-block-cnn":
+            return FourBlockCNN(channels, classes, img_size=size, **options)
+        case "bayesian-cnn":
+            return BayesianCNN(channels, classes, img_size=size, **options)
+    raise _unknown(name)
+
+
+def _timm_config(name: str) -> Any:
+    from timm import models
+
+    # timm takes a name with a colon for a hub address, and would fetch it.
+    if ":" in name or not models.is_model(name):
+        raise ModelError(f"timm has no model {name!r}. timm.list_models() gives the names.")
+    try:
+        return models.get_pretrained_cfg(name) or models.PretrainedCfg()
+    except RuntimeError as error:
+        raise ModelError(f"timm: {first_line(error)}") from error
+
+
+def _from_timm(
+    name: str, classes: int, channels: int, size: int, dropout: float | None, options: dict[str, Any], pretrained: bool
+) -> nn.Module:
+    import timm
+
+    if _timm_config(name).fixed_input_size:
+        options.setdefault("img_size", size)
+    if dropout is not None:
+        options["drop_rate"] = dropout
+    # Naming checkpoint_path keeps a model folder's options from making timm open some other file.
+    return timm.create_model(
+        name, pretrained=pretrained, checkpoint_path=None, num_classes=classes, in_chans=channels, **options
+    )
+
+
+def _torchvision_weights(name: str) -> Any:
+    from torchvision import models
+
+    if name not in models.list_models(models):
+        raise ModelError(f"torchvision has no classifier {name!r}. Try resnet18 or efficientnet_b0.")
+    return models.get_model_weights(name).DEFAULT
+
+
+def _from_torchvision(name: str, classes: int, channels: int, options: dict[str, Any], pretrained: bool) -> nn.Module:
+    from torchvision import models
+
+    weights = _torchvision_weights(name)
+    if channels != 3:
+        raise ModelError("torchvision's networks take 3 channels. Grey images are expanded to fit.")
+    network: nn.Module = models.get_model(name, weights=None, num_classes=classes, **options)
+    if pretrained:
+        own = network.state_dict()
+        published = weights.get_state_dict(weights_only=True)
+        fitting = {key: value for key, value in published.items() if key in own and own[key].shape == value.shape}
+        missing = network.load_state_dict(fitting, strict=False).missing_keys
+        if len([key for key in missing if key.endswith("weight")]) > 3:  # more than its classifiers
+            raise ModelError(f"torchvision's weights do not fit this {name}. Use its timm: version.")
+    return network
+
+
+def _from_factory(reference: str, classes: int, options: dict[str, Any]) -> nn.Module:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    factory = pkgutil.resolve_name(reference)
+    if "num_classes" in inspect.signature(factory).parameters:
+        options.setdefault("num_classes", classes)
+    network = factory(**options)
+    if not isinstance(network, nn.Module):
+        raise ModelError(f"{reference} returned a {type(network).__name__}, not a torch.nn.Module.")
+    return network
+
+
+def _with_dropout(network: nn.Module, rate: float | None) -> nn.Module:
+    if rate is None:
+        return network
+    active = [layer for layer in network.modules() if isinstance(layer, _DropoutNd) and layer.p > 0]
+    if active:
+        active[-1].p = rate
+    else:  # a hook, since a new layer would rename the checkpoint's keys
+        classifier_of(network).register_forward_pre_hook(lambda layer, args: drop(args[0], rate, layer.training))
+    return network

@@ -1,0 +1,92 @@
+"""Run an engine on a GPU at a stated precision, replaying CUDA graphs where it can."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from demur.errors import first_line
+from demur.sampling.engines import Draws, Engine, MaskChunks
+
+log = logging.getLogger(__name__)
+
+Precision = Literal["float32", "tf32", "float16"]
+GRAPHED_BATCHES = (1, 2, 4, 8, 16)
+
+
+@contextmanager
+def computing_in(precision: Precision) -> Iterator[None]:
+    """cuDNN uses TF32 unless told not to, which moves probabilities by more than 1e-4."""
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "tf32" if precision == "tf32" else "ieee"
+    try:
+        with torch.autocast("cuda", torch.float16, enabled=precision == "float16", cache_enabled=False):
+            yield
+    finally:
+        for backend, setting in zip(backends, before, strict=True):
+            backend.fp32_precision = setting
+
+
+@dataclass(frozen=True)
+class _Recording:
+    graph: torch.cuda.CUDAGraph
+    inputs: Tensor
+    draws: Draws
+
+
+class CudaEngine:
+    """For one thread at a time: the recordings share their buffers."""
+
+    def __init__(self, engine: Engine, precision: Precision) -> None:
+        self.name = f"{engine.name} on cuda"
+        self.engine, self.precision = engine, precision
+        self._masks: list[Tensor] | None = None
+        self._recordings: dict[int, _Recording] = {}
+
+    @torch.no_grad()
+    def record(self, example: Tensor, masks: list[Tensor], max_batch: int) -> None:
+        """Capture the kernels for a few batch sizes. Calls with these very masks then replay them."""
+        self._masks = masks
+        pool = torch.cuda.graph_pool_handle()
+        try:
+            with torch.cuda.device(example.device), computing_in(self.precision):
+                for batch in sorted((size for size in GRAPHED_BATCHES if size <= max_batch), reverse=True):
+                    inputs = example.new_zeros(batch, *example.shape[1:])
+                    self._warm_up(inputs, masks)
+                    graph = torch.cuda.CUDAGraph()
+                    with torch.cuda.graph(graph, pool=pool):
+                        draws = self.engine(inputs, [masks])
+                    self._recordings[batch] = _Recording(graph, inputs, draws)
+        except RuntimeError as error:
+            self._recordings.clear()
+            log.warning("Cannot record CUDA graphs (%s). Launching kernels one by one.", first_line(error))
+
+    def __call__(self, inputs: Tensor, chunks: MaskChunks) -> Draws:
+        rest = iter(chunks)
+        first = list(islice(rest, 1))
+        batch = len(inputs)
+        fitting = [size for size in self._recordings if size >= batch]
+        if not (fitting and first[0] is self._masks):
+            with computing_in(self.precision):
+                return self.engine(inputs, chain(first, rest))
+        recording = self._recordings[min(fitting)]
+        recording.inputs[:batch] = inputs
+        recording.inputs[batch:] = 0
+        recording.graph.replay()
+        return Draws(recording.draws.outputs[:, :batch].clone(), recording.draws.features[:batch].clone())
+
+    def _warm_up(self, inputs: Tensor, masks: list[Tensor]) -> None:
+        """Lazy initialisation must not be captured, and torch asks for it on a side stream."""
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                self.engine(inputs, [masks])
+        torch.cuda.current_stream().wait_stream(side)

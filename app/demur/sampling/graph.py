@@ -1,0 +1,162 @@
+"""Cut a network in two: the trunk, which no mask feeds, and the sampled part."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import SymInt, Tensor, nn
+from torch.fx import Graph, GraphModule, Node
+
+from demur.sampling.anatomy import batch_like
+from demur.sampling.masks import MaskedNetwork
+
+aten = torch.ops.aten
+TRACED_BATCH = 2  # export would take a batch of one for a constant
+MAX_FOLDED_CLASSES = 32
+
+
+@dataclass(frozen=True)
+class Split:
+    trunk: nn.Module  # inputs -> (features, *crossing)
+    sampled: nn.Module  # (crossing of B rows, masks of T rows) -> [T, B, outputs]
+    batch_axes: tuple[int, ...]  # of the tensors that cross the cut
+
+
+def tile(x: Tensor, times: int, axis: int = 0) -> Tensor:
+    """Rows a, b -> a, b, a, b: the whole batch once per sample."""
+    sizes = [*x.shape[:axis], times, *x.shape[axis:]]
+    return x.unsqueeze(axis).expand(sizes).flatten(axis, axis + 1)
+
+
+def stretch(mask: Tensor, times: int) -> Tensor:
+    """Rows a, b -> a, a, b, b: each sample's mask once per image."""
+    return mask.unsqueeze(1).expand(mask.shape[0], times, *mask.shape[1:]).flatten(0, 1)
+
+
+class SampledPart(nn.Module):
+    """Runs what follows the cut as one batch of T x B rows."""
+
+    def __init__(self, rest: GraphModule, batch_axes: Sequence[int], rows_per_image: int) -> None:
+        super().__init__()
+        self.rest = rest
+        self.batch_axes = batch_axes
+        self.rows_per_image = rows_per_image  # of the first crossing tensor
+
+    def forward(self, crossing: list[Tensor], masks: list[Tensor]) -> Tensor:
+        samples = masks[0].shape[0]
+        batch = crossing[0].shape[self.batch_axes[0]] // self.rows_per_image
+        tiled = [tile(x, samples, axis) for x, axis in zip(crossing, self.batch_axes, strict=True)]
+        outputs: Tensor = self.rest(*(stretch(mask, batch) for mask in masks), *tiled)[0]
+        return outputs.reshape(samples, batch, *outputs.shape[1:])
+
+
+class FoldedHead(nn.Module):
+    """Dropout then Linear, with all T samples as one matrix product and no T copies of anything."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.weight, self.bias = weight, bias
+
+    def forward(self, crossing: list[Tensor], masks: list[Tensor]) -> Tensor:
+        votes = crossing[0].unsqueeze(1) * self.weight  # [B, classes, units]
+        logits: Tensor = nn.functional.linear(masks[0], votes.flatten(0, 1)).unflatten(1, votes.shape[:2])
+        return logits if self.bias is None else logits + self.bias
+
+
+def split_network(masked: MaskedNetwork, example: Tensor) -> Split:
+    """Both halves share the network's parameters, so they follow its training."""
+    whole = _export(masked, example)
+    inputs, *masks = whole.graph.find_nodes(op="placeholder")
+    outputs, features = whole.graph.output_node().all_input_nodes
+
+    sampled = _downstream(whole.graph, masks)
+    shared = _downstream(whole.graph, [inputs]) - sampled
+    crossing = [node for node in whole.graph.nodes if node in shared and not sampled.isdisjoint(node.users)]
+    axes = tuple(_batch_axis(node) for node in crossing)
+
+    trunk = _extract(whole, [inputs], [features, *crossing])
+    rest = _extract(whole, [*masks, *crossing], [outputs])
+    rows_per_image = _per_row(crossing[0].meta["val"].shape[axes[0]])
+    return Split(trunk, _fold(rest) or SampledPart(rest, axes, rows_per_image), axes)
+
+
+def _export(masked: MaskedNetwork, example: Tensor) -> GraphModule:
+    dtype = example.dtype if example.is_floating_point() else torch.float32
+    masks = [example.new_ones(TRACED_BATCH, *site.shape, dtype=dtype) for site in masked.anatomy.sites]
+    rows = {0: torch.export.Dim.DYNAMIC}
+    with torch.no_grad():
+        program = torch.export.export(
+            masked, (batch_like(example, TRACED_BATCH), masks), dynamic_shapes=(rows, [rows] * len(masks))
+        )
+    # An empty table only removes in-place operations, so that every dependency is an edge.
+    module: GraphModule = program.run_decompositions({}).module(check_guards=False)
+    return module
+
+
+def _is_size(node: Node) -> bool:
+    return node.target is aten.sym_size.int
+
+
+def _per_row(size: SymInt) -> int:
+    """k, for a size of k x batch."""
+    factor, batch = size.node.expr.as_coeff_Mul()
+    if not (batch.is_Symbol and factor.is_Integer):
+        raise ValueError(f"a size of {size} is no multiple of the batch")
+    return int(factor)
+
+
+def _batch_axis(node: Node) -> int:
+    sizes = enumerate(node.meta["val"].shape)
+    (axis,) = (axis for axis, size in sizes if isinstance(size, SymInt) and size.node.expr.free_symbols)
+    return int(axis)
+
+
+def _downstream(graph: Graph, sources: Iterable[Node]) -> set[Node]:
+    """The nodes that read the sources' values. To read a size is not to read a value."""
+    reached = set(sources)
+    for node in graph.nodes:
+        if node.op == "call_function" and not _is_size(node) and not reached.isdisjoint(node.all_input_nodes):
+            reached.add(node)
+    return reached
+
+
+def _extract(whole: GraphModule, inputs: Sequence[Node], outputs: Sequence[Node]) -> GraphModule:
+    """The part of `whole` from `inputs` to `outputs`. It takes the batch size from its own first input."""
+    needed = set(outputs)
+    for node in reversed(whole.graph.nodes):
+        if node in needed and node not in inputs and not _is_size(node):
+            needed.update(node.all_input_nodes)
+
+    graph = Graph()
+    copies = {node: graph.placeholder(f"input_{index}") for index, node in enumerate(inputs)}
+    batch = graph.call_function(aten.sym_size.int, (copies[inputs[0]], 0))
+    for node in whole.graph.nodes:
+        if node not in needed or node in copies:
+            continue
+        if _is_size(node):
+            copies[node] = graph.call_function(operator.mul, (batch, _per_row(node.meta["val"])))
+        else:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            if node.target is aten.view.default:  # tiling changes the strides that a view relied on
+                copies[node].target = aten.reshape.default
+    for node, copy in copies.items():
+        copy.meta = {"rank": getattr(node.meta.get("val"), "ndim", None)}
+    graph.output(tuple(copies[node] for node in outputs))
+    graph.eliminate_dead_code()
+    return GraphModule(whole, graph).eval()
+
+
+def _fold(rest: GraphModule) -> FoldedHead | None:
+    calls = [node for node in rest.graph.nodes if node.op == "call_function"]
+    inputs = rest.graph.find_nodes(op="placeholder")
+    if [call.target for call in calls] != [aten.mul.Tensor, aten.linear.default]:
+        return None
+    if [node.meta["rank"] for node in inputs] != [2, 2]:
+        return None
+    operands: Any = calls[1].args[1:]
+    if any(operand is not None and operand.op != "get_attr" for operand in operands):
+        return None
+    weight, *bias = (operator.attrgetter(operand.target)(rest) for operand in operands if operand is not None)
+    return FoldedHead(weight, *bias or [None]) if len(weight) <= MAX_FOLDED_CLASSES else None
