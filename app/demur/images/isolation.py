@@ -1,0 +1,118 @@
+"""Read DICOM in a child process.
+
+Its native decoders can abort on a damaged file and hold the GIL on a sound one, a deflated file can
+expand without bound, and pydicom's warnings quote patient metadata. None of that may reach the server.
+"""
+
+import atexit
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from demur.errors import ImageError, ImageTooLargeError
+from demur.images.limits import room_for
+from demur.images.preprocessing import Pixels, Preprocessing
+
+DAMAGED = "The DICOM file is truncated or damaged."
+TIME_LIMIT_SECONDS = 120
+BASE_MEMORY = 1 << 30
+MEMORY_PER_PIXEL = 16
+
+
+def read_dicom(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Pixels:
+    child = _idle_child()
+    try:
+        with room_for(child.ask((data, preprocessing, frame, max_pixels))):
+            pixels: Pixels = child.ask("decode")
+            return pixels
+    finally:
+        _idle.put(child)
+
+
+class _Child:
+    def __init__(self) -> None:
+        paths = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")])
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": paths.rstrip(os.pathsep), "OPENBLAS_NUM_THREADS": "1"},
+            start_new_session=True,  # Ctrl-C must not end it while the server finishes its requests
+        )
+        atexit.register(self.stop)
+
+    def ask(self, message: object) -> Any:
+        assert self.process.stdin and self.process.stdout
+        watchdog = threading.Timer(TIME_LIMIT_SECONDS, self.process.kill)
+        watchdog.start()
+        try:
+            pickle.dump(message, self.process.stdin)
+            self.process.stdin.flush()
+            reply = pickle.load(self.process.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self.stop()
+            raise ImageError(DAMAGED) from None
+        finally:
+            watchdog.cancel()
+        if isinstance(reply, ImageError):
+            raise reply
+        return reply
+
+    def stop(self) -> None:
+        atexit.unregister(self.stop)
+        self.process.kill()
+        self.process.communicate()
+
+
+_idle: queue.LifoQueue[_Child] = queue.LifoQueue()
+
+
+def _idle_child() -> _Child:
+    while True:
+        try:
+            child = _idle.get_nowait()
+        except queue.Empty:
+            return _Child()
+        if child.process.poll() is None:
+            return child
+
+
+def serve() -> None:
+    """The child's loop: a file's pixel count, then its pixels once the parent has room for them."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # the decoders print
+    from demur.images import dicom
+
+    def reply(value: object) -> None:
+        pickle.dump(value, replies)
+        replies.flush()
+
+    while True:  # until the parent closes the pipe, which raises EOFError
+        data, preprocessing, frame, max_pixels = pickle.load(sys.stdin.buffer)
+        _limit_memory(BASE_MEMORY + MEMORY_PER_PIXEL * max_pixels)
+        try:
+            reply(dicom.measure(data, max_pixels))
+            pickle.load(sys.stdin.buffer)
+            reply(dicom.read(data, preprocessing, frame))
+        except ImageError as error:
+            reply(error)
+        except MemoryError:
+            reply(ImageTooLargeError("The DICOM file expands to more than the pixel limit allows."))
+        except Exception:
+            reply(ImageError(DAMAGED))
+        del data
+
+
+def _limit_memory(limit: int) -> None:
+    if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would write the image to disk
+        _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit if hard < 0 else min(limit, hard), hard))

@@ -1,0 +1,92 @@
+"""How a model wants its pictures: stored with the weights, applied the same way everywhere."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import Field, PositiveFloat, model_validator
+
+from demur.values import Value
+
+Pixels = NDArray[np.float32]  # [channels, size, size], from 0 to 1
+Intensity = Literal["full", "minmax"] | tuple[float, float]
+Byte = Annotated[int, Field(ge=0, le=255)]
+Box = tuple[float, float, float, float]
+
+
+class Preprocessing(Value):
+    size: int = Field(ge=1, le=4096)
+    channels: Literal[1, 3] = 3
+    crop: float | None = Field(None, gt=0, le=1)  # the central share of the shorter side; None squashes
+    interpolation: Literal["bilinear", "bicubic", "lanczos"] = "bilinear"
+    antialias: bool = True
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[PositiveFloat, ...] = (1.0,)
+    background: tuple[Byte, Byte, Byte] = (255, 255, 255)  # shows through transparency
+    intensity: Intensity = "full"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not {len(self.mean), len(self.std)} <= {1, self.channels}:
+            raise ValueError(f"mean and std need one value, or one for each of {self.channels} channel(s)")
+        if not self.antialias and self.interpolation != "bilinear":
+            raise ValueError("only bilinear interpolation can do without antialiasing")
+        if isinstance(self.intensity, tuple) and self.intensity[0] >= self.intensity[1]:
+            raise ValueError("an intensity window goes from low to high")
+        return self
+
+    def resize(self, picture: Image.Image) -> Pixels:
+        """From a picture of mode L, RGB or F (grey, 0 to 1)."""
+        if self.channels == 1 and picture.mode == "RGB":
+            picture = picture.convert("L")
+        box = self._box(*picture.size)
+        if self.antialias:
+            resized = picture.resize((self.size, self.size), Image.Resampling[self.interpolation.upper()], box)
+            planes = np.atleast_3d(np.asarray(resized)).transpose(2, 0, 1)
+        else:
+            planes = _interpolate(np.atleast_3d(np.asarray(picture)), box, self.size)
+        pixels = np.empty((self.channels, self.size, self.size), np.float32)
+        if picture.mode == "F":
+            np.clip(planes, 0, 1, out=pixels)  # bicubic overshoots
+        else:
+            np.divide(planes, np.float32(255), out=pixels)
+        return pixels
+
+    def normalise(self, pixels: Pixels) -> NDArray[np.float32]:
+        """The network's input, for one image or a batch."""
+        if not any(self.mean) and set(self.std) == {1}:
+            return pixels
+        mean, std = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (self.mean, self.std))
+        return (pixels - mean) / std
+
+    def _box(self, width: int, height: int) -> Box:
+        """What torchvision's Resize and CenterCrop would keep, found without resizing the rest."""
+        if self.crop is None:
+            return 0, 0, width, height
+        shorter = int(self.size / self.crop + 1e-6)
+
+        def span(side: int) -> tuple[float, float]:
+            resized = shorter * side // min(width, height)
+            start = round((resized - self.size) / 2)
+            return start * side / resized, (start + self.size) * side / resized
+
+        (left, right), (top, bottom) = span(width), span(height)
+        return left, top, right, bottom
+
+
+def _interpolate(samples: NDArray[np.generic], box: Box, size: int) -> NDArray[np.float32]:
+    """[H, W, C] -> [C, size, size], as torch's bilinear `interpolate`, reading only the pixels it needs."""
+
+    def neighbours(start: float, stop: float, length: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
+        centres = (start + (np.arange(size) + 0.5) * (stop - start) / size - 0.5).clip(0, length - 1)
+        before = centres.astype(np.intp)
+        return np.stack([before, np.minimum(before + 1, length - 1)]), (centres - before).astype(np.float32)
+
+    rows, down = neighbours(box[1], box[3], samples.shape[0])
+    columns, across = neighbours(box[0], box[2], samples.shape[1])
+    corners = samples[rows].take(columns, axis=2)  # [2, size, 2, size, C]
+    planar = np.ascontiguousarray(corners.transpose(2, 0, 4, 1, 3), np.float32)  # [2, 2, C, size, size]
+    above, below = planar[0] + (planar[1] - planar[0]) * across
+    mixed: NDArray[np.float32] = above + (below - above) * down[:, None]
+    return mixed
