@@ -1,0 +1,17 @@
+"""A model is a folder: `model.json` and safetensors files."""
+
+from demur.bundle.folder import BUNDLED, Bundle, is_bundled, load_bundle, locate, models_in, save_bundle
+from demur.bundle.manifest import Architecture, Certificate, Manifest
+
+__all__ = [
+    "BUNDLED",
+    "Architecture",
+    "Bundle",
+    "Certificate",
+    "Manifest",
+    "is_bundled",
+    "load_bundle",
+    "locate",
+    "models_in",
+    "save_bundle",
+]

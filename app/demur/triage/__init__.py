@@ -1,0 +1,1 @@
+"""When to abstain, and the statistics that certify it."""
