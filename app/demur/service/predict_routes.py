@@ -1,0 +1,126 @@
+"""The routes that take images."""
+
+import asyncio
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, File, HTTPException, Query, Request, UploadFile
+from pydantic import BaseModel, Field
+
+from demur.predictor import DEFAULT_TOP_K, Predictor
+from demur.schema import BatchItem, BatchResult, Prediction
+from demur.service.guards import UploadRoute
+from demur.service.openapi import RAW_BODY, problems
+from demur.service.pipeline import Pipeline
+from demur.service.problems import SEND_AN_IMAGE, problem_for
+from demur.service.settings import Settings
+
+FILE_FIELDS = ("file", "files")
+
+
+class Options(BaseModel):
+    top_k: int = Field(DEFAULT_TOP_K, ge=1, description="How many classes to list.")
+    include: Literal["samples"] | None = Field(None, description="`samples` adds `draws`.")
+    frame: int | None = Field(None, ge=0, description="The frame of a multi-frame file, from 0.")
+
+
+Asked = Annotated[Options, Query()]
+OneFile = Annotated[UploadFile | None, File(description="The image.")]
+ManyFiles = Annotated[list[UploadFile] | None, File(description="The images, one part each.")]
+
+
+async def predict(request: Request, options: Asked, file: OneFile = None) -> Prediction:
+    """Classify one image with the first model. Abstaining is a 200."""
+    return await _one(request, _predictor(request, None), options)
+
+
+async def predict_with_model(request: Request, name: str, options: Asked, file: OneFile = None) -> Prediction:
+    """Classify one image with the named model."""
+    return await _one(request, _predictor(request, name), options)
+
+
+async def predict_batch(request: Request, options: Asked, file: ManyFiles = None) -> BatchResult:
+    """Classify several images with the first model. A bad file fails alone."""
+    return await _many(request, _predictor(request, None), options)
+
+
+async def predict_batch_with_model(request: Request, name: str, options: Asked, file: ManyFiles = None) -> BatchResult:
+    """Classify several images with the named model."""
+    return await _many(request, _predictor(request, name), options)
+
+
+def predict_routers(settings: Settings) -> list[APIRouter]:
+    def router(max_files: int, routes: dict[str, Any]) -> APIRouter:
+        made = APIRouter(
+            tags=["predict"],
+            route_class=UploadRoute,
+            responses=problems(400, 401, 404, 408, 413, 415, 422, 500, 503, 504),
+            max_body_size=settings.max_body_bytes,
+            form_limits={"max_files": max_files, "max_fields": 16, "max_part_size": 4096},
+        )
+        for path, endpoint in routes.items():
+            made.add_api_route(path, endpoint, methods=["POST"], openapi_extra=RAW_BODY)
+        return made
+
+    return [
+        router(1, {"/predict": predict, "/models/{name}/predict": predict_with_model}),
+        router(
+            min(settings.max_batch_files, settings.max_queue),
+            {"/predict/batch": predict_batch, "/models/{name}/predict/batch": predict_batch_with_model},
+        ),
+    ]
+
+
+def _predictor(request: Request, name: str | None) -> Predictor:
+    pipeline: Pipeline = request.app.state.pipeline
+    if name is None:
+        return next(iter(pipeline.predictors.values()))
+    if name not in pipeline.predictors:
+        raise HTTPException(404, f"There is no such model. Use one of: {', '.join(pipeline.predictors)}.")
+    return pipeline.predictors[name]
+
+
+async def _uploads(request: Request) -> list[tuple[str | None, bytes]]:
+    """(file name, content) of each image. FastAPI has already parsed the form, within its limits."""
+    if "content-type" not in request.headers:  # only a multipart body still has one
+        uploads: list[tuple[str | None, bytes]] = [(None, body)] if (body := await request.body()) else []
+    else:
+        parts = [(key, part) for key, part in (await request.form()).multi_items() if not isinstance(part, str)]
+        if any(key not in FILE_FIELDS for key, _ in parts):
+            raise HTTPException(422, f"A file came in a field with another name. {SEND_AN_IMAGE}")
+        uploads = [(part.filename, await part.read()) for _, part in parts]
+    if not uploads:
+        raise HTTPException(422, f"The request holds no image. {SEND_AN_IMAGE}")
+    return uploads
+
+
+async def _classify(request: Request, predictor: Predictor, options: Options, data: bytes) -> Prediction:
+    pipeline: Pipeline = request.app.state.pipeline
+    return await pipeline.predict(
+        predictor,
+        data,
+        frame=options.frame,
+        top_k=options.top_k,
+        draws=options.include == "samples",
+        request_id=request.state.request_id,
+    )
+
+
+async def _one(request: Request, predictor: Predictor, options: Options) -> Prediction:
+    [(_, data)] = await _uploads(request)
+    return await _classify(request, predictor, options, data)
+
+
+async def _many(request: Request, predictor: Predictor, options: Options) -> BatchResult:
+    uploads = await _uploads(request)
+    request.app.state.admission.extend(request.state.ticket, images=len(uploads))
+
+    async def item(index: int, filename: str | None, data: bytes) -> BatchItem:
+        try:
+            return BatchItem(
+                index=index, filename=filename, prediction=await _classify(request, predictor, options, data)
+            )
+        except Exception as error:
+            return BatchItem(index=index, filename=filename, error=problem_for(error, request.state.request_id))
+
+    results = await asyncio.gather(*(item(index, *upload) for index, upload in enumerate(uploads)))
+    return BatchResult(results=results, request_id=request.state.request_id)

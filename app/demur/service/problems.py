@@ -1,0 +1,54 @@
+"""Every failure leaves as application/problem+json (RFC 9457)."""
+
+import logging
+from http import HTTPStatus
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from demur.errors import ImageError, ImageTooLargeError, InferenceError, UnknownFormatError
+from demur.schema import Problem
+
+log = logging.getLogger(__name__)
+
+MEDIA_TYPE = "application/problem+json"
+CLIENT_LEFT = 499
+SEND_AN_IMAGE = "Send the image as the multipart file `file`, with a file name, or as the raw body."
+STATUSES = {UnknownFormatError: 415, ImageTooLargeError: 413, ImageError: 422, InferenceError: 500}
+# The framework's own refusals, by how they begin, with what to change.
+ADVICE = {
+    "Not Found": "There is no such route. /docs lists them.",
+    "Method Not Allowed": "This route takes another method. The Allow header names it.",
+    "Content Too Large": "The body is over the size limit. Send less, or raise DEMUR_MAX_BODY_BYTES.",
+    "Too many files": "Too many files: /predict takes one image, and /predict/batch up to DEMUR_MAX_BATCH_FILES.",
+    "Too many fields": f"The form has too many fields that are not files. {SEND_AN_IMAGE}",
+    "Part exceeded": f"The form has a long field that is not a file. {SEND_AN_IMAGE}",
+}
+
+
+def problem_for(error: Exception, request_id: str) -> Problem:
+    status, detail = _diagnose(error, request_id)
+    title = "Client Closed Request" if status == CLIENT_LEFT else HTTPStatus(status).phrase
+    return Problem(title=title, status=status, detail=detail, request_id=request_id)
+
+
+async def respond_to_error(request: Request, error: Exception) -> Response:
+    problem = problem_for(error, request.state.request_id)
+    headers = error.headers if isinstance(error, HTTPException) else None
+    return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+
+
+def _diagnose(error: Exception, request_id: str) -> tuple[int, str]:
+    if isinstance(error, HTTPException):
+        advice = (text for start, text in ADVICE.items() if error.detail.startswith(start))
+        return error.status_code, next(advice, error.detail)
+    if isinstance(error, RequestValidationError):  # whose own report would echo the upload
+        faults = [SEND_AN_IMAGE if e["loc"][0] == "body" else f"{e['loc'][1]}: {e['msg']}." for e in error.errors()]
+        return 422, " ".join(dict.fromkeys(faults))
+    for kind, status in STATUSES.items():
+        if isinstance(error, kind):
+            return status, str(error)
+    log.error("Request %s failed.", request_id, exc_info=error)
+    return (500, "The server failed, so a person must look at this image. Its log has the cause, under the request id.")
