@@ -1,0 +1,1 @@
+"""Training with dropout: the general `Trainer`, and the recipe behind `demur train`."""

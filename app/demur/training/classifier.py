@@ -1,0 +1,157 @@
+"""The recipe behind `demur train`: labelled images -> a model."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field, field_validator
+from torch import Tensor, nn
+
+from demur.bundle import Manifest
+from demur.datasets import ImageSet, Part
+from demur.datasets.image_set import Indices
+from demur.errors import ModelError
+from demur.networks import classifier_of
+from demur.training.augment import AUGMENTATIONS
+from demur.training.trainer import Trainer
+from demur.values import Value
+
+log = logging.getLogger(__name__)
+
+LATEST = "latest"
+WARM_UP_SHARE = 0.05
+
+
+class Recipe(Value):
+    epochs: int = Field(ge=1)
+    batch_size: int = Field(ge=2)
+    learning_rate: float = Field(gt=0)
+    weight_decay: float = Field(ge=0)
+    augment: tuple[str, ...] = ()
+    pretrained: bool = False
+    freeze_backbone: bool = False
+    amp: bool = False
+    seed: int = Field(0, ge=0)
+
+    @field_validator("augment")
+    @classmethod
+    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not set(names) <= set(AUGMENTATIONS):
+            raise ValueError(f"choose from {', '.join(AUGMENTATIONS)}, or none")
+        return names
+
+
+class ClassifierTrainer(Trainer):
+    """AdamW on a cosine schedule. After each epoch it validates, keeps the best weights and saves."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        manifest: Manifest,
+        images: ImageSet,
+        parts: Mapping[Part, Indices],
+        recipe: Recipe,
+        folder: Path,
+    ) -> None:
+        self.manifest, self.images, self.validation, self.recipe = manifest, images, parts["val"], recipe
+        self.classes = images.class_numbers(manifest.labels)
+        self.best: dict[str, Any] = {}
+        self.accuracy: float | None = None
+        if recipe.freeze_backbone:
+            network.requires_grad_(False)
+            classifier_of(network).requires_grad_(True)
+        super().__init__(
+            network.to(memory_format=torch.channels_last),
+            parts["train"],
+            task="classification",
+            train_lr=recipe.learning_rate,
+            train_batch_size=recipe.batch_size,
+            weight_decay=recipe.weight_decay,
+            amp=recipe.amp,
+            results_folder=folder,
+            seed=recipe.seed,
+        )
+        self.save_every = self.steps_per_epoch
+        self.train_num_steps = recipe.epochs * self.steps_per_epoch
+
+    def best_network(self) -> nn.Module:
+        self.ema_model.load_state_dict(self.best["weights"])
+        return self.ema_model
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        free = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        matrices = {"params": [weight for weight in free if weight.dim() > 1], "weight_decay": self.weight_decay}
+        biases_and_norms = {"params": [weight for weight in free if weight.dim() <= 1], "weight_decay": 0.0}
+        return torch.optim.AdamW([matrices, biases_and_norms], self.train_lr)
+
+    def enter_training_mode(self) -> None:
+        self.model.train()
+        if self.recipe.freeze_backbone:
+            for layer in self.model.modules():
+                if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+                    layer.eval()  # its statistics are part of the backbone
+
+    def learning_rate(self) -> float:
+        done = (self.step + 0.5) / self.train_num_steps
+        return self.train_lr * min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
+
+    def fetch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
+        return self._batch(self.dataset[indices.numpy()], self.recipe.augment)
+
+    def status(self, loss: float) -> str:
+        return super().status(loss) + ("" if self.accuracy is None else f", val accuracy {self.accuracy:.2%}")
+
+    def at_milestone(self, milestone: int) -> None:
+        self.accuracy, loss = self._validate()
+        if not self.best or (self.accuracy, -loss) > (self.best["accuracy"], -self.best["loss"]):
+            weights = {key: value.clone() for key, value in self.ema_model.state_dict().items()}
+            self.best = {"accuracy": self.accuracy, "loss": loss, "epoch": milestone, "weights": weights}
+        self.save(LATEST)
+        if self.accelerator.is_main_process:
+            log.info(
+                "Epoch %d of %d: val loss %.4f, val accuracy %.2f%%",
+                milestone,
+                self.recipe.epochs,
+                loss,
+                100 * self.accuracy,
+            )
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"best": self.best, "run": self._run()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        saved = state["run"]
+        if changed := [name for name, value in self._run().items() if saved.get(name, value) != value]:
+            raise ModelError(f"Cannot resume: the run began with other {', '.join(changed)}. Repeat its command.")
+        super().restore(state)
+        self.best = state["best"]
+
+    def _run(self) -> dict[str, Any]:
+        """What must not change between a run and its resumption."""
+        used = np.concatenate([self.dataset, self.validation])
+        data = hashlib.sha256(self.images.fingerprints[used].tobytes() + self.classes[used].astype(np.int64).tobytes())
+        model = {"model settings": self.manifest.version, "processes": self.accelerator.num_processes}
+        return self.recipe.model_dump(mode="json") | model | {"data": data.hexdigest()}
+
+    def _batch(self, cases: Indices, augment: tuple[str, ...] = ()) -> tuple[Tensor, Tensor]:
+        pixels = torch.from_numpy(self.images.pixels(cases))
+        for name in augment:
+            pixels = AUGMENTATIONS[name](pixels)
+        inputs = torch.from_numpy(self.manifest.preprocessing.normalise(pixels.numpy()))
+        targets = torch.from_numpy(self.classes[cases]).long()
+        return inputs.to(self.device, memory_format=torch.channels_last), targets.to(self.device)
+
+    @torch.no_grad()
+    def _validate(self) -> tuple[float, float]:
+        right, loss = 0, 0.0
+        for start in range(0, len(self.validation), self.batch_size):
+            inputs, targets = self._batch(self.validation[start : start + self.batch_size])
+            logits = self.ema_model(inputs)
+            right += int((logits.argmax(1) == targets).sum())
+            loss += float(nn.functional.cross_entropy(logits, targets, reduction="sum"))
+        return right / len(self.validation), loss / len(self.validation)
