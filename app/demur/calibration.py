@@ -1,0 +1,132 @@
+"""Labelled images -> an abstain policy and its certificate."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from demur.bundle import Bundle, Certificate
+from demur.datasets import ImageSet
+from demur.datasets.image_set import Indices
+from demur.datasets.splits import one_per_unit, split_for_calibration
+from demur.errors import CertificationError, InferenceError
+from demur.predictor import BATCH_SIZE, Assessment, Predictor
+from demur.progress import track
+from demur.sampling import SamplerOptions
+from demur.schema import SCORES, Guarantee, Score
+from demur.triage.advice import explain_failure, least_cases
+from demur.triage.certify import Outcomes, Target, certify
+from demur.triage.familiarity import FOLDS, learn_familiarity
+from demur.triage.policy import Policy
+from demur.triage.ranking import area_under_risk_coverage
+
+log = logging.getLogger(__name__)
+
+DEFAULT_FALSE_ALARMS = 0.01
+MIN_TUNING_UNITS = 2 * FOLDS
+
+
+@dataclass(frozen=True)
+class Calibration:
+    bundle: Bundle
+    certificate: Certificate
+    tuning_cases: int
+
+
+def calibrate(
+    bundle: Bundle,
+    images: ImageSet,
+    guarantee: Guarantee,
+    *,
+    score: Score | None = None,
+    false_alarms: float = DEFAULT_FALSE_ALARMS,
+    seed: int = 0,
+    trust_code: bool = False,
+    options: SamplerOptions | None = None,
+) -> Calibration:
+    """Tuning cases fix everything but the threshold. Separate cases then certify one. Nothing is written."""
+    labels, record = bundle.manifest.labels, bundle.arrays("splits")
+    target = _target(guarantee, labels)
+    tuning, spent = split_for_calibration(images, record, seed)
+    certifying = one_per_unit(images, spent, seed)
+    _check_sizes(images, tuning, certifying, spent, labels, target)
+    truth = images.class_numbers(labels)
+
+    bundle = bundle.with_manifest(certificate=None)
+    tuned = _assess(Predictor(bundle, features=True, trust_code=trust_code, options=options), images, tuning, "Tuning")
+    known, limits, held_out = learn_familiarity(tuned.features, tuned.sharpness, images.units[tuning], false_alarms)
+    familiar = ~Policy(familiarity=limits).unfamiliar(held_out, tuned.sharpness)
+    wrong = tuned.mean.argmax(1) != truth[tuning]
+    score = score or min(
+        SCORES, key=lambda name: area_under_risk_coverage(tuned.scores[name][familiar], wrong[familiar])
+    )
+    policy = Policy(score=score, familiarity=limits)
+    bundle = bundle.with_arrays("familiarity", asdict(known)).with_manifest(policy=policy)
+
+    tested = _assess(Predictor(bundle, trust_code=trust_code, options=options), images, certifying, "Certifying")
+    plan = Outcomes(tuned.scores[score], familiar, wrong, truth[tuning])
+    evidence = Outcomes(
+        tested.scores[score], ~tested.unfamiliar, tested.mean.argmax(1) != truth[certifying], truth[certifying]
+    )
+    threshold = certify(plan, evidence, target)
+    if threshold is None:
+        raise CertificationError(explain_failure(plan, evidence, target, labels))
+
+    policy = policy.model_copy(update={"threshold": threshold})
+    final = replace(tested, uncertain=policy.uncertain(evidence.scores))
+    bundle = bundle.with_manifest(policy=policy)
+    certificate = Certificate(
+        guarantee=guarantee,
+        version=bundle.manifest.version,
+        cases=len(certifying),
+        answered=int(final.answered.sum()),
+        errors=int((final.answered & evidence.wrong).sum()),
+        abstained={"uncertain": int(final.uncertain.sum()), "unfamiliar": int(final.unfamiliar.sum())},
+    )
+    for part, used in (("val", tuning), ("calibration", spent)):
+        record[part] = np.union1d(record.get(part, images.fingerprints[:0]), images.fingerprints[used])
+    return Calibration(
+        bundle.with_manifest(certificate=certificate).with_arrays("splits", record), certificate, len(tuning)
+    )
+
+
+def assess_in_batches(
+    predictor: Predictor, images: ImageSet, indices: Indices, description: str
+) -> Iterator[tuple[Indices, Assessment]]:
+    for start in track(range(0, len(indices), BATCH_SIZE), description):
+        batch = indices[start : start + BATCH_SIZE]
+        assessment = predictor.assess(images.pixels(batch))
+        if not assessment.sound.all():
+            raise InferenceError(
+                f"The network returns NaN for {images.cases[batch[assessment.sound.argmin()]].name!r}."
+            )
+        yield batch, assessment
+
+
+def _assess(predictor: Predictor, images: ImageSet, indices: Indices, description: str) -> Assessment:
+    return Assessment.join(part for _, part in assess_in_batches(predictor, images, indices, description))
+
+
+def _target(guarantee: Guarantee, labels: tuple[str, ...]) -> Target:
+    if unknown := [label for label in guarantee.max_miss if label not in labels]:
+        raise CertificationError(f"--max-miss names {unknown}, but the model's labels are {list(labels)}.")
+    if not all(0 < rate < 1 for rate in (guarantee.max_error, guarantee.confidence, *guarantee.max_miss.values())):
+        raise CertificationError("Rates and the confidence lie between 0 and 1. For 1%, give 0.01.")
+    misses: Mapping[int, float] = {labels.index(label): rate for label, rate in guarantee.max_miss.items()}
+    return Target(guarantee.max_error, guarantee.confidence, misses)
+
+
+def _check_sizes(
+    images: ImageSet, tuning: Indices, certifying: Indices, spent: Indices, labels: tuple[str, ...], target: Target
+) -> None:
+    if len(np.unique(images.units[tuning])) < MIN_TUNING_UNITS:
+        needed = least_cases(target.max_error, target.confidence)
+        raise CertificationError(
+            f"Too few cases: {len(tuning)} to tune on and {len(certifying)} to certify with. The target takes at "
+            f"least {needed} answered cases with no error, and half as many again for tuning."
+        )
+    if len(certifying) < len(spent):
+        log.info("Certifying with one image of each group or duplicate: %d of %d.", len(certifying), len(spent))
+    if absent := sorted(set(labels) - set(images.labels[certifying])):
+        log.warning("No certifying case is of %s, so the guarantee says nothing about such images.", absent[:10])

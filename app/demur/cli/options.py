@@ -1,0 +1,115 @@
+"""Arguments that several commands share."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from demur.errors import DemurError
+
+if TYPE_CHECKING:
+    from demur.bundle import Architecture
+    from demur.images import Preprocessing
+    from demur.sampling import SamplerOptions
+
+Model = Annotated[str, Argument(help="A model folder, or the name of a bundled model.")]
+Data = Annotated[Path, Argument(help="Labelled images: a folder, an .npz or a CSV file with path,label.")]
+Paths = Annotated[list[Path], Argument(help="Image files, or folders of them.")]
+Device = Annotated[str, Option(envvar="DEMUR_DEVICE", help="auto, cpu, cuda or cuda:N.")]
+Engine = Annotated[Literal["split", "replicate"], Option(help="replicate copies the input T times: the slow baseline.")]
+Samples = Annotated[int | None, Option(help="T, the number of samples, instead of the model's own.")]
+Threshold = Annotated[float | None, Option(help="Abstain above this score, instead of the model's threshold.")]
+Precision = Annotated[Literal["float32", "tf32", "float16"] | None, Option(help="On CUDA, instead of the model's own.")]
+TrustCode = Annotated[bool, Option("--trust-code", help="Allow a python: architecture to run its code.")]
+Frame = Annotated[int | None, Option(min=0, help="The frame to read from multi-frame files, from 0.")]
+MaxPixels = Annotated[int | None, Option(min=1, envvar="DEMUR_MAX_PIXELS", help="Default: 100 million.")]
+Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]
+Force = Annotated[bool, Option("--force", help="Replace a model that is already in the output folder.")]
+Credit = Annotated[str | None, Option(help="Whom the data or weights come from. Stored with the model.")]
+
+Arch = Annotated[
+    str, Option(help="compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory.")
+]
+ArchOptions = Annotated[
+    list[str] | None,
+    Option("--arch-option", metavar="NAME=VALUE", help="An argument for the architecture. Repeatable."),
+]
+Dropout = Annotated[
+    float | None, Option(metavar="P", help="The dropout rate before the classifier. Adds one if needed.")
+]
+
+Size = Annotated[int | None, Option(help="The side of the network's square input, in pixels.")]
+Crop = Annotated[str | None, Option(help="The central share of the shorter side to keep, or none to squash.")]
+Channels = Annotated[int | None, Option(help="1 for grey, 3 for colour.")]
+Mean = Annotated[str | None, Option(help="Subtracted from values of 0 to 1: one number, or R,G,B.")]
+Std = Annotated[str | None, Option(help="What they are then divided by.")]
+Interpolation = Annotated[Literal["bilinear", "bicubic", "lanczos"] | None, Option(help="The resize filter.")]
+Antialias = Annotated[bool, Option(help="Off resizes as torch's interpolate does by default.")]
+Background = Annotated[str, Option(help="The colour behind transparent pixels: a name or #rrggbb.")]
+Intensity = Annotated[str, Option(help="How sample values become 0 to 1: full, minmax or LOW:HIGH.")]
+
+
+def comma_list(text: str) -> tuple[str, ...]:
+    return tuple(item.strip() for item in text.split(","))
+
+
+def pair(text: str, flag: str, shape: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise DemurError(f"{flag} takes {shape}, not {text!r}.")
+    return name, value
+
+
+def require_free(out: Path, force: bool) -> None:
+    if (out / "model.json").exists() and not force:
+        raise DemurError(f"{out} already holds a model. Choose another --out, or pass --force to replace it.")
+
+
+def sampler_options(device: str, engine: Literal["split", "replicate"] = "split") -> "SamplerOptions":
+    from demur.sampling import SamplerOptions
+    from demur.storage import cache_dir
+
+    return SamplerOptions(device=device, engine=engine, cache_dir=cache_dir())
+
+
+def architecture_from(name: str, dropout: float | None, options: list[str] | None) -> "Architecture":
+    from demur.bundle import Architecture
+
+    def parsed(value: str) -> Any:
+        try:
+            return json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+        except ValueError:
+            return value
+
+    pairs = [pair(option, "--arch-option", "NAME=VALUE") for option in options or []]
+    return Architecture(name=name, dropout=dropout, options={key: parsed(value) for key, value in pairs})
+
+
+def preprocessing_from(architecture: str, **flags: Any) -> "Preprocessing":
+    """The architecture's published preprocessing, overridden by the flags that were given."""
+    from PIL import ImageColor
+
+    from demur.images import Preprocessing
+    from demur.networks import published_preprocessing
+
+    fields = published_preprocessing(architecture)
+    if flags["channels"] == 1:
+        fields |= {key: [sum(fields[key]) / len(fields[key])] for key in ("mean", "std") if key in fields}
+    if not flags["antialias"]:
+        fields["interpolation"] = "bilinear"
+    fields |= {key: value for key, value in flags.items() if value is not None}
+    fields |= {key: comma_list(flags[key]) for key in ("mean", "std") if flags[key]}
+    if flags["crop"] == "none":
+        fields["crop"] = None
+    if "size" not in fields:
+        raise DemurError(f"{architecture} publishes no input size. Pass --size, and --mean and --std if it needs them.")
+    if ":" in flags["intensity"]:
+        fields["intensity"] = flags["intensity"].split(":")
+    elif flags["intensity"] not in ("full", "minmax"):
+        raise DemurError(f"--intensity takes full, minmax or LOW:HIGH, not {flags['intensity']!r}.")
+    try:
+        fields["background"] = ImageColor.getcolor(flags["background"], "RGB")
+    except ValueError:
+        raise DemurError(f"--background takes a colour's name or #rrggbb, not {flags['background']!r}.") from None
+    return Preprocessing(**fields)

@@ -1,0 +1,40 @@
+"""`demur serve`"""
+
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from demur.cli import options as shared
+
+
+def serve(
+    models: Annotated[
+        list[str] | None,
+        Argument(help="Model folders, folders of them, or bundled names. Default: every bundled model."),
+    ] = None,
+    host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, Option(help="Default: 8000. 0 takes a free one.")] = None,
+    device: Annotated[str | None, Option(help="auto (the default), cpu, cuda or cuda:N.")] = None,
+    engine: Annotated[Literal["split", "replicate"] | None, Option(help="replicate is the slow baseline.")] = None,
+    samples: shared.Samples = None,
+    threshold: shared.Threshold = None,
+    precision: shared.Precision = None,
+    threads: Annotated[int | None, Option(help="Default: the cores that this process may use.")] = None,
+    trust_code: shared.TrustCode = False,
+) -> None:
+    """Serve models over HTTP. Each flag is also a variable, such as DEMUR_PORT."""
+    from demur.service import Settings, run
+
+    flags: dict[str, Any] = {
+        "models": models or None,
+        "host": host,
+        "port": port,
+        "device": device,
+        "engine": engine,
+        "samples": samples,
+        "threshold": threshold,
+        "precision": precision,
+        "threads": threads,
+        "trust_code": trust_code or None,
+    }
+    run(Settings(**{name: value for name, value in flags.items() if value is not None}))

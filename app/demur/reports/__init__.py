@@ -1,0 +1,6 @@
+"""The evidence: how a model does on labelled images, as figures and as a page."""
+
+from demur.reports.evaluation import Evaluation, evaluate
+from demur.reports.writing import write_report
+
+__all__ = ["Evaluation", "evaluate", "write_report"]

@@ -1,0 +1,75 @@
+"""The report's plots. Lines differ in pattern as well as colour, and none holds a user's text."""
+
+from io import BytesIO
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from demur.reports.evaluation import SINGLE_PASS, Evaluation
+from demur.triage.ranking import risk_coverage
+
+BLUE, ORANGE, GREEN, PURPLE, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#444444"
+CURVES = {
+    "variance": ("variance", BLUE, "-"),
+    "entropy": ("entropy", GREEN, "--"),
+    "mutual_information": ("mutual information", PURPLE, "-."),
+    "least_confidence": ("least confidence", ORANGE, (0, (5, 1))),
+    SINGLE_PASS: ("plain pass, no dropout", GREY, ":"),
+}
+SMALLEST_VARIANCE = 1e-12
+
+
+def risk_coverage_plot(evaluation: Evaluation) -> bytes:
+    axes = _axes("Share of images answered", "Wrong, of those answered")
+    highest = 0.0
+    for name, (label, colour, pattern) in CURVES.items():
+        coverage, risk = risk_coverage(*evaluation.rankings[name])
+        axes.plot(coverage, risk, label=label, color=colour, linestyle=pattern)
+        highest = max(highest, risk[coverage >= 0.1].max())  # the first few cases swing wildly
+    served, guarantee = evaluation.figures.overall, evaluation.model.guarantee
+    if guarantee:
+        axes.axhline(guarantee.max_error, color="black", linewidth=0.8, label="certified limit")
+    if served.error.value is not None and served.coverage.value is not None:
+        axes.plot(served.coverage.value, served.error.value, "k*", markersize=13, clip_on=False, label="as served")
+    axes.set(xlim=(0, 1), ylim=(0, 1.15 * max(highest, guarantee.max_error if guarantee else 0, 1e-3)))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return _png(axes)
+
+
+def reliability_plot(evaluation: Evaluation) -> bytes:
+    axes = _axes("Probability that the model stated", "How often it was right")
+    axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="perfect calibration")
+    stated, seen, low, high = np.array(
+        [[b.probability, b.accuracy.value, b.accuracy.low, b.accuracy.high] for b in evaluation.figures.reliability]
+    ).T
+    axes.errorbar(stated, seen, [seen - low, high - seen], fmt="o", color=BLUE, capsize=2, label="seen, with 95% range")
+    return _png(axes)
+
+
+def variance_plot(evaluation: Evaluation) -> bytes:
+    axes = _axes("Variance of the likeliest class", "Images")
+    variance = evaluation.assessment.scores["variance"].clip(SMALLEST_VARIANCE)
+    edges = np.geomspace(min(variance.min(), 1e-4), 0.25, 36).tolist()
+    axes.hist(variance[~evaluation.wrong], edges, color=BLUE, alpha=0.6, label="right")
+    axes.hist(variance[evaluation.wrong], edges, facecolor="white", edgecolor=ORANGE, hatch="////", label="wrong")
+    if evaluation.model.score == "variance":
+        axes.axvline(evaluation.model.threshold, color="black", linewidth=0.8, label="threshold")
+    axes.set(xscale="log", yscale="log", ylim=(0.7, None))
+    return _png(axes)
+
+
+def _axes(horizontal: str, vertical: str) -> Axes:
+    axes = Figure(figsize=(6.4, 3.8), layout="constrained").add_subplot(xlabel=horizontal, ylabel=vertical)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _png(axes: Axes) -> bytes:
+    axes.legend(fontsize=9, frameon=True, edgecolor="none")
+    figure, file = axes.get_figure(root=True), BytesIO()
+    assert figure is not None
+    figure.savefig(file, format="png", dpi=140)
+    return file.getvalue()

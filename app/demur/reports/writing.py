@@ -1,0 +1,97 @@
+"""Write an evaluation as report.html, metrics.json and predictions.csv."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from io import BytesIO, StringIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+from pydantic import TypeAdapter
+
+from demur.datasets.image_set import Indices
+from demur.reports import plots
+from demur.reports.evaluation import Evaluation, Figures
+from demur.reports.verdict import judge, percent
+from demur.schema import REASONS
+from demur.spreadsheet import ENCODING, write_csv
+from demur.storage import atomic_write
+
+GALLERY_SIZE = 16
+MAX_MISTAKES_SHOWN = 48
+MAX_CLASSES_IN_COLUMNS = 20
+THUMBNAIL_SIDE = 128
+
+
+def write_report(evaluation: Evaluation, folder: Path, *, galleries: bool = True) -> None:
+    table, rows = StringIO(), list(_rows(evaluation))
+    write_csv(table, list(rows[0]), rows)
+    contents = {
+        "report.html": _page(evaluation, rows, galleries).encode(),
+        "metrics.json": TypeAdapter(Figures).dump_json(evaluation.figures, indent=2),
+        "predictions.csv": table.getvalue().encode(ENCODING),
+    }
+    for name, content in contents.items():
+        with atomic_write(folder / name) as file:
+            file.write(content)
+
+
+def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
+    found, labels = evaluation.assessment, evaluation.model.labels
+    answered = found.answered
+    for row, (index, predicted) in enumerate(zip(evaluation.indices, evaluation.predicted, strict=True)):
+        raised = found.uncertain[row], found.unfamiliar[row]
+        measures = {"distance": found.distance[row], "sharpness": found.sharpness[row]}
+        yield {
+            "file": evaluation.images.cases[index].name,
+            "true_label": labels[evaluation.truth[row]],
+            "label": labels[predicted],
+            "correct": not evaluation.wrong[row],
+            "abstain": not answered[row],
+            "reasons": " ".join(reason for reason, holds in zip(REASONS, raised, strict=True) if holds),
+            "probability": float(found.mean[row, predicted]),
+            **{name: float(scores[row]) for name, scores in found.scores.items()},
+            **{name: None if np.isnan(value) else float(value) for name, value in measures.items()},
+            **{
+                f"{moment}_{label}": float(values[row, number])
+                for number, label in enumerate(labels if len(labels) <= MAX_CLASSES_IN_COLUMNS else [])
+                for moment, values in (("mean", found.mean), ("variance", found.variance))
+            },
+        }
+
+
+def _page(evaluation: Evaluation, rows: list[dict[str, Any]], galleries: bool) -> str:
+    def gallery(chosen: Indices) -> list[dict[str, Any]]:
+        return [rows[row] | {"picture": _thumbnail(evaluation, row)} for row in chosen]
+
+    by_certainty = np.argsort(evaluation.assessment.scores[evaluation.model.score], kind="stable")
+    mistakes = by_certainty[(evaluation.wrong & evaluation.assessment.answered)[by_certainty]]
+    chosen = {
+        "Confident mistakes": mistakes[:MAX_MISTAKES_SHOWN],
+        "Most certain": by_certainty[:GALLERY_SIZE],
+        "Least certain": by_certainty[::-1][:GALLERY_SIZE],
+    }
+    templates = Environment(loader=PackageLoader("demur.reports", "."), autoescape=True, undefined=StrictUndefined)
+    templates.filters |= {"percent": percent, "inline": lambda png: f"data:image/png;base64,{b64encode(png).decode()}"}
+    return templates.get_template("report.html.jinja").render(
+        figures=evaluation.figures,
+        model=evaluation.model,
+        verdict=judge(evaluation.figures),
+        score_names={name: label for name, (label, *_) in plots.CURVES.items()},
+        risk_coverage=plots.risk_coverage_plot(evaluation),
+        reliability=plots.reliability_plot(evaluation),
+        variance=plots.variance_plot(evaluation),
+        galleries={title: gallery(members) for title, members in chosen.items()} if galleries else {},
+        unreadable=evaluation.images.unreadable,
+    )
+
+
+def _thumbnail(evaluation: Evaluation, row: int) -> bytes:
+    """What the network saw."""
+    planes = np.rint(255 * evaluation.images.pixels([evaluation.indices[row]])[0]).astype(np.uint8)
+    picture, file = Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)), BytesIO()
+    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    picture.save(file, "PNG")
+    return file.getvalue()
