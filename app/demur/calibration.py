@@ -24,7 +24,7 @@ from demur.triage.ranking import area_under_risk_coverage
 log = logging.getLogger(__name__)
 
 DEFAULT_FALSE_ALARMS = 0.01
-MIN_TUNING_UNITS = 2 * FOLDS
+MIN_TUNING_UNITS = FOLDS
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def train(
         float | None, Option(help="Peak learning rate. 0.003, or 0.0005 on a free pretrained backbone.")
     ] = None,
     weight_decay: float = 0.05,
-    augment: Annotated[str, Option(help="Any of flip,turn,shift,light, or none.")] = "shift",
+    augment: Annotated[str, Option(help="Any of flip,turn,shift,focus,light, or none.")] = "shift",
     amp: Annotated[bool, Option("--amp", help="Compute in bfloat16.")] = False,
     seed: shared.Seed = 0,
     resume: Annotated[bool, Option("--resume", help="Continue an interrupted run from its last epoch.")] = False,

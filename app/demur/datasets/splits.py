@@ -67,13 +67,10 @@ def split_for_training(images: ImageSet, seed: int) -> tuple[dict[Part, Indices]
 
 
 def roles(images: ImageSet, record: Record) -> NDArray[np.str_]:
-    """Each case's part for this model, or "" for a new case. A unit takes the part of its most spent case."""
+    """Each case's part: by the model's record, else by the data, else "". A unit takes its most spent part."""
     rank = np.array([PARTS.index(case.part) if case.part else len(PARTS) for case in images.cases])
     for part in reversed(PARTS):
-        known = np.isin(images.fingerprints, record.get(part, []))
-        # What was only set aside can still be spent. `val` covers what training set aside to certify.
-        overruled = (rank == PARTS.index("val")) & (part == "calibration")
-        rank = np.where(known & ((rank > PARTS.index(part)) | overruled), PARTS.index(part), rank)
+        rank[np.isin(images.fingerprints, record.get(part, []))] = PARTS.index(part)
     lowest = np.full(images.units.max() + 1, len(PARTS))
     np.minimum.at(lowest, images.units, rank)
     return np.array([*PARTS, ""])[lowest[images.units]]

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from demur.errors import ImageError
-from demur.images.intensity import to_grey
+from demur.images.intensity import to_picture
 
 PROFILE_SPACES = {"L": "GRAY", "RGB": "RGB ", "CMYK": "CMYK"}
 
@@ -23,20 +23,16 @@ def to_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
     curve = np.asarray(transform.apply(_ramps("L")))[0, :, 1]
     if picture.mode == "L":
         return picture.point(curve.tolist())
-    return to_grey(np.asarray(picture), lambda strip: np.interp(strip * 255, np.arange(256), curve / 255))
+    return to_picture(np.asarray(picture), lambda strip: np.interp(strip * 255, np.arange(256), curve / 255))
 
 
 def composite(picture: Image.Image, alpha: Image.Image, background: tuple[int, int, int]) -> Image.Image:
     if alpha.getextrema() == (255, 255):
         return picture
-    if len(set(background)) == 1 and picture.mode != "RGB":
-        canvas = Image.new(picture.mode, picture.size, background[0] / 255 if picture.mode == "F" else background[0])
-    else:
-        canvas = Image.new("RGB", picture.size, background)
-        if picture.mode == "F":
-            picture = picture.point(lambda value: value * 255 + 0.5).convert("L")
-    # Pillow blends the bytes of a float, so those pictures get a mask of all or nothing.
-    canvas.paste(picture, mask=alpha.convert("1", dither=Image.Dither.NONE) if picture.mode == "F" else alpha)
+    if picture.mode == "F":  # Pillow cannot blend floats
+        picture = picture.point(lambda value: value * 255 + 0.5).convert("L")
+    canvas = Image.new("RGB", picture.size, background)
+    canvas.paste(picture, mask=alpha)
     return canvas
 
 

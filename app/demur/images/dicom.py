@@ -13,7 +13,7 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder, pix
 
 from demur.errors import ImageError
 from demur.images.colour import to_srgb
-from demur.images.intensity import Samples, barely_used, black_and_white, extent, ramp, stretch, to_grey
+from demur.images.intensity import Samples, barely_used, black_and_white, extent, fit, ramp, to_picture
 from demur.images.limits import check_size, choose_frame
 from demur.images.preprocessing import Intensity, Pixels, Preprocessing
 
@@ -45,7 +45,7 @@ def read(data: bytes, preprocessing: Preprocessing, frame: int | None) -> Pixels
         picture = _grey(dataset, samples, preprocessing.intensity)
     else:
         picture = to_srgb(_colour(dataset, samples, preprocessing.intensity), dataset.get("ICCProfile"))
-    return preprocessing.resize(stretch(picture) if preprocessing.intensity == "minmax" else picture)
+    return fit(picture, preprocessing)
 
 
 def _decode(dataset: Dataset, index: int) -> Samples:
@@ -98,7 +98,7 @@ def _grey(dataset: Dataset, samples: Samples, rule: Intensity) -> Image.Image:
         ends = modality(np.array(_stored_range(dataset, samples, rule), samples.dtype))
         voi = between(*extent(ends))
     inverted = dataset.PhotometricInterpretation == "MONOCHROME1"
-    return to_grey(samples, lambda strip: 1 - voi(modality(strip)) if inverted else voi(modality(strip)))
+    return to_picture(samples, lambda strip: 1 - voi(modality(strip)) if inverted else voi(modality(strip)))
 
 
 def _stored_range(dataset: Dataset, samples: Samples, rule: Intensity) -> tuple[float, float]:
@@ -144,6 +144,4 @@ def _colour(dataset: Dataset, samples: Samples, rule: Intensity) -> Image.Image:
         )
     else:
         raise ImageError("The DICOM file's colour space is not supported. Send RGB, YBR_FULL or monochrome.")
-    if samples.dtype != np.uint8 or (black, white) != (0, 255):
-        samples = np.stack([np.rint(255 * ramp(row, black, white)).astype(np.uint8) for row in samples])
-    return Image.fromarray(samples)
+    return to_picture(samples, lambda strip: ramp(strip, black, white))

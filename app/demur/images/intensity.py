@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from demur.errors import ImageError
-from demur.images.preprocessing import Intensity
+from demur.images.preprocessing import Intensity, Pixels, Preprocessing
 
 Samples = NDArray[Any]
 Range = tuple[float, float]
@@ -55,16 +55,24 @@ def ramp(samples: Samples, black: float, white: float) -> Samples:
     return scaled.clip(0, 1)
 
 
-def to_grey(samples: Samples, tone: Callable[[Samples], Samples]) -> Image.Image:
-    """A picture of mode F. Strip by strip, because `tone` makes several float64 copies."""
-    height, width = samples.shape
-    picture, rows = Image.new("F", (width, height)), max(1, STRIP_PIXELS // width)
+def to_picture(samples: Samples, tone: Callable[[Samples], Samples]) -> Image.Image:
+    """[H, W] -> mode F, or [H, W, 3] -> RGB. Strip by strip, because `tone` makes several float64 copies."""
+    (height, width), is_grey = samples.shape[:2], samples.ndim == 2
+    picture, rows = Image.new("F" if is_grey else "RGB", (width, height)), max(1, STRIP_PIXELS // width)
     for top in range(0, height, rows):
-        picture.paste(Image.fromarray(tone(samples[top : top + rows]).astype(np.float32)), (0, top))
+        strip = tone(samples[top : top + rows])
+        picture.paste(
+            Image.fromarray(strip.astype(np.float32) if is_grey else np.rint(255 * strip).astype(np.uint8)), (0, top)
+        )
     return picture
 
 
-def stretch(picture: Image.Image) -> Image.Image:
+def fit(picture: Image.Image, preprocessing: Preprocessing) -> Pixels:
+    """The last step for every format."""
+    return preprocessing.resize(_stretch(picture) if preprocessing.intensity == "minmax" else picture)
+
+
+def _stretch(picture: Image.Image) -> Image.Image:
     """The minmax rule for a finished picture: its darkest sample becomes black, its brightest white."""
     low, high = extent(np.array(picture.getextrema()))
     if low == high or (low, high) == (0, 1 if picture.mode == "F" else 255):

@@ -8,16 +8,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from demur.errors import ImageError, ImageTooLargeError
-from demur.images.containers import open_picture, require_whole_scan
-from demur.images.intensity import stretch
+from demur.images import tiff
+from demur.images.containers import Opened, open_picture
+from demur.images.intensity import fit
 from demur.images.isolation import read_dicom
 from demur.images.limits import DEFAULT_MAX_PIXELS, check_size, room_for
 from demur.images.preprocessing import Pixels, Preprocessing
-from demur.images.raster import render, storage_of
+from demur.images.raster import from_pillow, from_samples
 
 ImageSource = bytes | str | PathLike[str] | Image.Image | NDArray[np.generic]
-
-DRAFT_MARGIN = 2  # decoding to twice the size leaves the resize filter the last word
 
 
 def read_image(
@@ -29,12 +28,14 @@ def read_image(
     if isinstance(source, bytes) and _is_dicom(source):
         return read_dicom(source, preprocessing, frame, max_pixels)
     try:
-        return _read_raster(source, preprocessing, frame, max_pixels)
+        opened = _open(source, preprocessing, frame, max_pixels)
+        with room_for(opened.pixels):
+            return fit(opened.decode().flatten(preprocessing), preprocessing)
     except (ImageError, MemoryError):
         raise
     except Image.DecompressionBombError:
         raise ImageTooLargeError(f"The image has more than the limit of {max_pixels:,} pixels.") from None
-    except Exception:  # Pillow raises all kinds, and their messages can quote the file
+    except Exception:  # the decoders raise all kinds, and their messages can quote the file
         raise ImageError("The image is truncated or damaged. Send the whole file.") from None
 
 
@@ -50,21 +51,18 @@ def _is_dicom(data: bytes) -> bool:
     return data[128:132] == b"DICM" or (data[:2] in (b"\x02\0", b"\x08\0") and data[3:4] == b"\0" and len(data) > 64)
 
 
-def _read_raster(
+def _open(
     source: bytes | Image.Image | NDArray[np.generic], preprocessing: Preprocessing, frame: int | None, max_pixels: int
-) -> Pixels:
+) -> Opened:
+    rule = preprocessing.intensity
     if isinstance(source, bytes):
-        enough = int(DRAFT_MARGIN * preprocessing.size / (preprocessing.crop or 1))
-        opened = open_picture(source, frame, max_pixels, enough if preprocessing.antialias else None)
-    else:
-        opened = source if isinstance(source, Image.Image) else Image.fromarray(source)
-        check_size(*opened.size, max_pixels)
-    with room_for(opened.width * opened.height):
-        try:
-            picture = render(opened, storage_of(opened), preprocessing)
-            if isinstance(source, bytes):
-                require_whole_scan(source, opened)
-            return preprocessing.resize(stretch(picture) if preprocessing.intensity == "minmax" else picture)
-        finally:
-            if opened is not source:
-                opened.close()  # frees the pixels before the next large image takes its turn
+        if Image.MAX_IMAGE_PIXELS and max_pixels > Image.MAX_IMAGE_PIXELS:
+            Image.MAX_IMAGE_PIXELS = max_pixels  # or Pillow's own limit would overrule the user's
+        if source.startswith(tiff.SIGNATURES):
+            return tiff.open_tiff(source, rule, frame, max_pixels)
+        return open_picture(source, preprocessing, frame, max_pixels)
+    if isinstance(source, np.ndarray) and source.dtype != np.uint8:
+        return Opened(source.size, lambda: from_samples(source, rule))
+    picture = source if isinstance(source, Image.Image) else Image.fromarray(source)
+    check_size(*picture.size, max_pixels)
+    return Opened(picture.width * picture.height, lambda: from_pillow(picture, rule))

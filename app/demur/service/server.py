@@ -47,8 +47,8 @@ def set_up_logs() -> None:
     """The audit trail goes to standard output. Libraries that could quote an upload are silenced."""
     trail.handlers, trail.propagate = [logging.StreamHandler(sys.stdout)], False
     trail.setLevel(logging.INFO)
-    warnings.filterwarnings("ignore", module="PIL|pillow_heif")
-    for name in ("PIL", "python_multipart"):
+    warnings.filterwarnings("ignore", module="PIL|pillow_heif|tifffile")
+    for name in ("PIL", "tifffile", "imagecodecs", "python_multipart"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 

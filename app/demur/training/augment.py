@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample
+from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
 
 
 def flip(images: Tensor) -> Tensor:
@@ -20,12 +20,19 @@ def turn(images: Tensor) -> Tensor:
 
 
 def shift(images: Tensor) -> Tensor:
-    """Move by up to 6%, rotate by up to 10 degrees and zoom by up to 10%."""
+    """Half the time, move by up to 6%, rotate by up to 10 degrees and zoom by up to 10%."""
     angle, zoom = _uniform(images, math.radians(10)), 1 + _uniform(images, 0.1)
     cos, sin = zoom * angle.cos(), zoom * angle.sin()
     matrix = torch.stack([cos, -sin, _uniform(images, 0.12), sin, cos, _uniform(images, 0.12)], dim=1)
     grid = affine_grid(matrix.view(-1, 2, 3), list(images.shape), align_corners=False)
-    return grid_sample(images, grid, padding_mode="border", align_corners=False)
+    # Resampling softens. A network that saw only softened images does worse on the sharp ones it is sent.
+    return _half_the_time(grid_sample(images, grid, padding_mode="border", align_corners=False), images)
+
+
+def focus(images: Tensor) -> Tensor:
+    """Soften or sharpen slightly, as another camera or another resize would."""
+    detail = images - avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
+    return (images + _uniform(images, 0.5) * detail).clamp(0, 1)
 
 
 def light(images: Tensor) -> Tensor:
@@ -34,7 +41,13 @@ def light(images: Tensor) -> Tensor:
     return (mean * (1 + _uniform(images, 0.1)) + (images - mean) * (1 + _uniform(images, 0.1))).clamp(0, 1)
 
 
-AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {"flip": flip, "turn": turn, "shift": shift, "light": light}
+AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "flip": flip,
+    "turn": turn,
+    "shift": shift,
+    "focus": focus,
+    "light": light,
+}
 
 
 def _uniform(images: Tensor, reach: float) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedType
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset, default_collate
 
@@ -58,7 +58,11 @@ class Trainer:
 
         self.model = model.to(self.device)
         self.ema_model = copy.deepcopy(self.model).eval().requires_grad_(False)
-        self._parallel, self.optimizer = self.accelerator.prepare(self.model, self.make_optimizer())
+        self.optimizer = self.make_optimizer()
+        self._parallel, wrapped = self.accelerator.prepare(self.model, self.optimizer)
+        # A plain run has no use for accelerate's wrapper, which takes as long as a small network's step.
+        if self.accelerator.scaler or self.accelerator.distributed_type != DistributedType.NO:
+            self.optimizer = wrapped
         self.ema_model.load_state_dict(self.model.state_dict())  # now the first process's weights
         self.inference = MCDropoutInference(self.ema_model, num_samples=num_mc_samples, task=task, tau=tau, seed=seed)
 

@@ -23,7 +23,7 @@ def explain_failure(tuning: Outcomes, certifying: Outcomes, target: Target, labe
     best = int(np.sum([promise.p_values() for promise in evidence], axis=0).argmin())
     subjects = ["answered cases", *(f"cases of {labels[number]!r}" for number in target.max_miss)]
     lines = [
-        f"Cannot certify the target with {target.confidence * 100:g}% confidence on {len(certifying)} independent cases."
+        f"Cannot certify that with {target.confidence * 100:g}% confidence on {len(certifying)} independent cases."
     ]
     for promise, subject in zip(evidence, subjects, strict=True):
         lines.append(_shortfall(promise, best, subject, len(certifying), target.confidence))
@@ -38,11 +38,11 @@ def _shortfall(promise: Promise, at: int, subject: str, cases: int, confidence: 
     )
     if not trials:
         return seen
-    sizes = np.unique(np.geomspace(trials, MAX_CASES, 4000).astype(int))
+    sizes = np.unique(np.geomspace(trials, MAX_CASES, 50_000).astype(int))
     enough = sizes[binom.cdf(np.ceil(sizes * failures / trials), sizes, promise.rate) <= 1 - confidence]
     if not len(enough):
         return f"{seen} At this error rate, more cases will not help: the model must improve."
-    more = math.ceil((enough[0] / trials - 1) * cases)
+    more = math.ceil((enough[0] - trials) * cases / trials)
     if not more:
         return f"{seen} That is enough only if it is the one threshold tried."
     return f"{seen} At this error rate, about {more} more certifying cases are needed."

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from demur.triage.policy import FamiliarityLimits, Floats
 
-FOLDS = 5
+FOLDS = 10
 MIN_SHRINKAGE = 1e-4
 SHARPNESS_ROWS = 64  # enough for a steady ratio, at a fraction of the cost on large images
 
@@ -27,21 +27,11 @@ class KnownData:
     variances: NDArray[np.float32]  # [rank + 1]: along each axis, then in every other direction
 
     @classmethod
-    def fit(cls, features: NDArray[Any]) -> "KnownData":
-        samples = features.astype(np.float64)
-        count, width = samples.shape
-        centre, spread = samples.mean(0), samples.std(0)
-        # A channel that never fired here must not make its first flicker look infinitely strange.
-        scale = np.maximum(spread, max(0.1 * float(np.median(spread)), 1e-6))
-        standard = (samples - centre) / scale
-
+    def fit(cls, features: NDArray[Any], shrinkage: float) -> "KnownData":
+        standard, centre, scale = _standardise(features)
         _, singular, axes = np.linalg.svd(standard, full_matrices=False)
-        eigenvalues = singular**2 / count
-        average, power = eigenvalues.sum() / width, np.square(eigenvalues).sum()
-        noise = (np.square(np.square(standard).sum(1)).mean() - power) / count
-        signal = power - width * average**2
-        shrinkage = np.clip(noise / signal, MIN_SHRINKAGE, 1) if signal > 0 else 1
-        variances = (1 - shrinkage) * np.append(eigenvalues, 0) + shrinkage * (average or 1)
+        eigenvalues = np.append(singular**2 / len(standard), 0)
+        variances = (1 - shrinkage) * eigenvalues + shrinkage * (eigenvalues.sum() / len(centre) or 1)
         return cls(*(np.ascontiguousarray(part, np.float32) for part in (centre, scale, axes, variances)))
 
     def distance(self, features: NDArray[Any]) -> Floats:
@@ -54,6 +44,24 @@ class KnownData:
             squared += (np.square(standard, dtype=np.float64).sum(1) - along.sum(1)).clip(0) / self.variances[-1]
         distance: Floats = np.sqrt(squared)
         return distance
+
+
+def ledoit_wolf_shrinkage(features: NDArray[Any]) -> float:
+    """How far to pull the covariance towards a sphere: its sampling noise over its distance from one."""
+    standard, *_ = _standardise(features)
+    count, width = standard.shape
+    eigenvalues = np.linalg.svd(standard, compute_uv=False) ** 2 / count
+    power = np.square(eigenvalues).sum()
+    noise = (np.square(np.square(standard).sum(1)).mean() - power) / count
+    signal = power - eigenvalues.sum() ** 2 / width
+    return float(np.clip(noise / signal, MIN_SHRINKAGE, 1)) if signal > 0 else 1
+
+
+def _standardise(features: NDArray[Any]) -> tuple[Floats, Floats, Floats]:
+    centre, spread = features.mean(0, np.float64), features.std(0, np.float64)
+    # A channel that never fired here must not make its first flicker look infinitely strange.
+    scale = np.maximum(spread, max(0.1 * float(np.median(spread)), 1e-6))
+    return (features - centre) / scale, centre, scale
 
 
 def sharpness(pixels: NDArray[np.float32]) -> Floats:
@@ -74,14 +82,15 @@ def learn_familiarity(
     """The fit, limits that `false_alarms` of ordinary images break, and each image's held-out distance.
 
     An image lies too close to a fit that saw it or its group, so the limit comes from fits that did not.
+    They share the whole fit's shrinkage: their own would be higher, and their distances too short.
     """
     fold = np.unique(groups, return_inverse=True)[1] % FOLDS
-    held_out = np.empty(len(features))
+    shrinkage, held_out = ledoit_wolf_shrinkage(features), np.empty(len(features))
     for left_out in (fold == number for number in np.unique(fold)):
-        held_out[left_out] = KnownData.fit(features[~left_out]).distance(features[left_out])
+        held_out[left_out] = KnownData.fit(features[~left_out], shrinkage).distance(features[left_out])
     # The Weibull position of a quantile is the chance that a new image falls below it.
     limits = FamiliarityLimits(
         max_distance=float(np.quantile(held_out, 1 - false_alarms / 2, method="weibull")),
         min_sharpness=float(np.quantile(sharpnesses, false_alarms / 2, method="weibull")),
     )
-    return KnownData.fit(features), limits, held_out
+    return KnownData.fit(features, shrinkage), limits, held_out

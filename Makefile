@@ -1,0 +1,46 @@
+PYTHON ?= python3
+PINS ?= --constraint constraints.txt
+BIN := .venv/bin
+DATA ?= ../shared/data
+
+.PHONY: run install test lint bench gpu test-image test-ray pins
+
+run: install
+	$(BIN)/demur serve $(ARGS)
+
+install: .venv/.with-dev
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: install .venv/.with-peers
+	$(BIN)/python -m benchmarks
+
+# Installs nothing: it is for a GPU machine that has torch, torchvision, timm, NumPy and pytest.
+gpu:
+	$(PYTHON) -m pytest --noconftest tests/cuda
+	PYTHONPATH=app $(PYTHON) -m benchmarks.cuda
+
+# As root, with buildah and debootstrap.
+test-image:
+	tests/deploy/image.sh
+
+# The cluster sees nothing but loopback.
+test-ray: install .venv/.with-ray
+	unshare --net --pid --fork --mount-proc --kill-child --map-root-user \
+		sh -c 'ip link set lo up && $(BIN)/pytest tests/deploy/ray_cluster.py'
+
+# Pins what is installed. torch pins its own CUDA libraries.
+pins:
+	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia-|cuda-|triton)' > constraints.txt
+
+.venv/.with-%: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Demur needs Python 3.11 or later: set PYTHON.")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(PINS) --editable '.[$*]'
+	touch $@

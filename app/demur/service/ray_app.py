@@ -1,0 +1,43 @@
+"""The same app as a Ray Serve deployment. deploy/ray holds its config."""
+
+import threading
+import time
+
+from fastapi import FastAPI
+from prometheus_client import CollectorRegistry
+from ray import serve
+from ray.util.metrics import Gauge
+
+from demur.service.app import create_app
+from demur.service.server import set_up_logs
+
+RELAY_SECONDS = 2
+
+
+class Demur:
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        set_up_logs()
+        self.api = create_app()
+        threading.Thread(target=_relay, args=(self.api.state.metrics.registry,), daemon=True).start()
+        return self.api
+
+    def check_health(self) -> None:
+        """Ray replaces a replica for which this raises."""
+        if not self.api.state.pipeline.batcher.healthy:
+            raise RuntimeError("The inference worker has died or hangs.")
+
+
+def _relay(registry: CollectorRegistry) -> None:
+    """A scrape of /metrics would reach one replica at random. Ray's exporter shows each, as `ray_demur_*`."""
+    gauges: dict[str, Gauge] = {}
+    while True:
+        for family in registry.collect():
+            for sample in family.samples:
+                if sample.name.startswith("demur_") and not sample.name.endswith("_created"):
+                    if sample.name not in gauges:
+                        gauges[sample.name] = Gauge(sample.name, family.documentation, tuple(sample.labels))
+                    gauges[sample.name].set(sample.value, sample.labels)
+        time.sleep(RELAY_SECONDS)
+
+
+app = serve.deployment(serve.ingress()(Demur), name="Demur").bind()

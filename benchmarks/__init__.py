@@ -1,0 +1,1 @@
+"""Measurements. Run each from the repository root, with nothing else running."""

@@ -1,0 +1,31 @@
+"""Everything side by side in one run: `make bench`. It prints Markdown and redraws the README's chart."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks import growth, in_process, over_http
+from benchmarks.timing import Timing, hardware, short
+
+CHART = Path("docs/images/speed.png")
+
+
+def draw_chart(results: dict[str, dict[str, Timing]]) -> None:
+    figure = Figure(figsize=(10, 2.7), layout="constrained")
+    panels = figure.subplots(1, len(results), sharey=True, sharex=True)
+    for axes, (network, timings) in zip(panels, results.items(), strict=True):
+        shown = {name: timing.ms for name, timing in timings.items() if name != in_process.FLOOR}
+        colours = [{in_process.DEMUR: "#0072b2", in_process.EAGER: "#cccccc"}.get(name, "#777777") for name in shown]
+        axes.bar_label(axes.barh(list(shown), list(shown.values()), color=colours), fmt=short, padding=3, fontsize=9)
+        axes.set(title=network, xscale="log", xlim=(0.3, 30_000))
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].invert_yaxis()
+    figure.supxlabel("Milliseconds for 50 samples of one image (log scale)", fontsize=10)
+    figure.savefig(CHART, dpi=130)
+
+
+if __name__ == "__main__":
+    print(hardware())
+    draw_chart(in_process.main())
+    growth.main()
+    over_http.main()

@@ -1,0 +1,76 @@
+"""`make test-ray` runs this, in namespaces that hold only loopback and end every process with it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from support import AMBIGUOUS, ROOT, require_program
+from support.servers import wait_until
+
+REQUESTS = 60
+
+
+def ask(_=None):
+    return httpx.post("http://127.0.0.1:8000/predict", content=AMBIGUOUS.read_bytes(), timeout=60)
+
+
+def exported(name, **labels):
+    """One value for each replica."""
+    text = httpx.get("http://127.0.0.1:8080/metrics", timeout=60).text
+    samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    return [s.value for s in samples if s.name == f"ray_{name}" and labels.items() <= s.labels.items()]
+
+
+def replicas():
+    return [p for p in psutil.process_iter(["cmdline"]) if "ServeReplica:demur" in " ".join(p.info["cmdline"] or [])]
+
+
+@pytest.fixture(scope="module")
+def calls(tmp_path_factory, digits):
+    """Starts the cluster, and gives the file in which its connections are traced."""
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this with `make test-ray`"
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    traced = tmp_path_factory.mktemp("ray") / "calls"
+    trace = [require_program("strace"), "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", traced]
+    cluster = subprocess.Popen([*trace, ROOT / "deploy/ray/start.sh", "--block", "--num-cpus", "2"])
+    deploy = ["serve", "deploy", ROOT / "deploy/ray/serve.yaml"]
+    wait_until(lambda: subprocess.run(deploy, capture_output=True).returncode == 0, 300)
+    wait_until(lambda: len(exported("demur_model_info", model="digits")) == 2, 400)
+    wait_until(lambda: "RUNNING: 2" in subprocess.run(["serve", "status"], capture_output=True, text=True).stdout)
+    yield traced
+    cluster.kill()
+
+
+def test_two_replicas_agree_and_their_metrics_add_up(calls, digits):
+    with ThreadPoolExecutor(8) as pool:
+        answers = [response.json() for response in pool.map(ask, range(REQUESTS))]
+    expected = digits.predict(AMBIGUOUS)
+    assert [answer["probability"] for answer in answers] == pytest.approx([expected.probability] * REQUESTS, abs=1e-5)
+    assert {answer["model"]["version"] for answer in answers} == {expected.model.version}
+
+    wait_until(lambda: sum(exported("demur_predictions_total", model="digits")) == REQUESTS)
+    shares = exported("demur_predictions_total", model="digits", label=expected.label)
+    assert len(shares) == 2
+    assert min(shares) > 0
+
+
+def test_service_continues_when_a_replica_is_killed(calls):
+    victim, _ = replicas()
+    os.kill(victim.pid, signal.SIGKILL)
+    assert [ask().status_code for _ in range(REQUESTS)] == [200] * REQUESTS
+    assert wait_until(lambda: len(set(replicas()) - {victim}) == 2)
+
+
+def test_the_cluster_tried_to_reach_no_one(calls):
+    attempts = [line for line in calls.read_text().splitlines() if "AF_INET" in line]
+    assert attempts
+    assert [line for line in attempts if "127.0.0.1" not in line and '"::1"' not in line] == []

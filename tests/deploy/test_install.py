@@ -1,0 +1,68 @@
+import json
+import re
+import shlex
+import shutil
+import site
+import subprocess
+import sys
+
+import pytest
+
+from demur.service import Settings
+from demur.service.server import DRAIN_MARGIN_SECONDS
+from support import CLEAR, ROOT, require_program
+from support.servers import serve_in_process
+
+
+def test_the_readmes_first_screen():
+    first_screen = (ROOT / "README.md").read_text().partition("\n## ")[0]
+    commands = re.findall(r"^curl .*", first_screen, re.MULTILINE)
+    shown = [
+        json.loads(block.replace(", …", "")) for block in re.findall(r"```json\n(.*?)```", first_screen, re.DOTALL)
+    ]
+    require_program("curl")
+    with serve_in_process() as server:
+        requests = [shlex.split(command.replace(":8000", f":{server.port}")) for command in commands]
+        answers = [json.loads(subprocess.check_output(request, cwd=ROOT)) for request in requests]
+        assert [model["name"] for model in server.http.get("/models").json()["models"]] == ["digits", "blood-cells"]
+
+    assert [answer["abstain"] for answer in answers] == [False, True]
+    for answer, excerpt in zip(answers, shown, strict=True):
+        for field, value in excerpt.items():
+            assert answer[field] == (pytest.approx(value, rel=0.05) if isinstance(value, float) else value)
+
+
+def test_the_librarys_documented_examples_run(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)
+    assert len(blocks) >= 3
+    done = subprocess.run([sys.executable, "-c", "\n".join(blocks)], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_wheel_serves_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]  # by way of the sdist
+    subprocess.run(build, check=True, capture_output=True)
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
+    # -S skips the .pth file that points at the checkout.
+    path = ":".join([str(tmp_path / "site"), *site.getsitepackages()])
+    with serve_in_process(
+        "digits", command=(sys.executable, "-S", "-m", "demur"), cwd=tmp_path, PYTHONPATH=path
+    ) as server:
+        assert server.http.post("/predict", content=CLEAR.read_bytes()).json()["label"] == "7"
+        assert [server.http.get(page).status_code for page in ("/", "/assets/main.js", "/assets/clear.png")] == [
+            200
+        ] * 3
+
+
+@pytest.mark.parametrize("files", [["docker-compose.yml"], ["docker-compose.yml", "docker-compose.gpu.yml"]])
+def test_compose_is_valid_and_hardened(files):
+    command = [require_program("docker-compose"), *(f"--file={file}" for file in files), "config", "--format", "json"]
+    services = json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
+    assert set(services) == {"demur", "prometheus", "grafana"}
+    for service in services.values():
+        assert (service["read_only"], service["cap_drop"], service["restart"]) == (True, ["ALL"], "unless-stopped")
+        assert int(service["mem_limit"]) > 0
+        assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
+    drain = Settings().request_timeout_seconds + DRAIN_MARGIN_SECONDS
+    assert int(services["demur"]["stop_grace_period"].removesuffix("s")) > drain

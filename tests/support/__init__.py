@@ -1,0 +1,85 @@
+"""What several test files need."""
+
+import contextlib
+import io
+import os
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+
+from demur.bundle import Architecture, Bundle, Manifest, save_bundle
+from demur.cli import main
+from demur.images import Preprocessing
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared" / "data"
+CLEAR, AMBIGUOUS, FOREIGN = (ROOT / "examples" / f"{name}.png" for name in ("clear", "ambiguous", "foreign"))
+
+
+class Done(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def run_cli(*args):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as exit:
+        main([str(arg) for arg in args])
+    return Done(exit.value.code, out.getvalue(), err.getvalue())
+
+
+def require_program(name):
+    """CI installs every program, so there a missing one is a failure."""
+    path = shutil.which(name)
+    if path is None:
+        (pytest.fail if os.environ.get("ALL_TESTS") else pytest.skip)(f"needs {name}")
+    return path
+
+
+def make_model(folder, labels=("a", "b"), **fields):
+    manifest = Manifest(
+        architecture=Architecture(name="compact-cnn", options={"base_channels": 4}),
+        labels=labels,
+        preprocessing=Preprocessing(size=16),
+        **fields,
+    )
+    torch.manual_seed(0)
+    save_bundle(Bundle(folder.name, manifest).with_weights(manifest.new_network()), folder)
+    return folder
+
+
+def encode(image, kind="PNG", **options):
+    file = io.BytesIO()
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(file, kind, **options)
+    return file.getvalue()
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def draw_shape(label, rng):
+    """A red disc or a blue square, on a noisy grey ground."""
+    picture = Image.fromarray(rng.integers(100, 156, (16, 16, 3), np.uint8))
+    x, y = rng.integers(1, 7, 2).tolist()
+    pen = ImageDraw.Draw(picture)
+    if label == "disc":
+        pen.ellipse((x, y, x + 8, y + 8), fill=(220, 40, 40))
+    else:
+        pen.rectangle((x, y, x + 8, y + 8), fill=(40, 40, 220))
+    return picture
+
+
+def write_shapes(folder, per_class, seed=0):
+    rng = np.random.default_rng(seed)
+    for label in ("disc", "square"):
+        (folder / label).mkdir(parents=True)
+        for number in range(per_class):
+            draw_shape(label, rng).save(folder / label / f"{number}.png")
+    return folder

@@ -1,0 +1,103 @@
+"""Real servers on free ports."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
+
+from demur.service import Settings, create_app
+
+
+def wait_until(condition, seconds=120):
+    """The limit only ends a test that is already failing."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def metric(http, name, **labels):
+    samples = [s for family in text_string_to_metric_families(http.get("/metrics").text) for s in family.samples]
+    return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+
+@contextmanager
+def serve_in_thread(predictors, **settings):
+    app = create_app(Settings(**settings), predictors)
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        wait_until(lambda: server.started)
+        url = f"http://127.0.0.1:{port}"
+        try:
+            with httpx.Client(base_url=url, timeout=60, limits=httpx.Limits(keepalive_expiry=1)) as http:
+                yield SimpleNamespace(app=app, port=port, url=url, http=http)
+        finally:
+            server.should_exit = True
+            thread.join(60)
+
+
+@contextmanager
+def serve_in_process(*args, command=(sys.executable, "-m", "demur"), cwd=None, **env):
+    with tempfile.TemporaryDirectory() as logs:
+        out, err = Path(logs, "out"), Path(logs, "err")
+        with out.open("w") as stdout, err.open("w") as stderr:
+            process = subprocess.Popen(
+                [*command, "serve", *map(str, args)],
+                stdout=stdout,
+                stderr=stderr,
+                cwd=cwd,
+                start_new_session=True,
+                env=os.environ | {"DEMUR_PORT": "0"} | env,
+            )
+
+        def port():
+            assert process.poll() is None, err.read_text()
+            return re.search(r"Ready at http://\S+:(\d+)\n", err.read_text())
+
+        try:
+            number = int(wait_until(port, 300)[1])
+            url = f"http://127.0.0.1:{number}"
+            with httpx.Client(base_url=url, timeout=60) as http:
+                yield SimpleNamespace(process=process, port=number, url=url, http=http, out=out, err=err)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+class Held:
+    """A real predictor whose inference waits until the test lets it go."""
+
+    def __init__(self, predictor, fault=None):
+        self.predictor, self.fault = predictor, fault
+        self.go = threading.Event()
+        self.batches = []
+
+    def __getattr__(self, name):
+        return getattr(self.predictor, name)
+
+    def assess(self, images):
+        self.batches.append(len(images))
+        assert self.go.wait(60)
+        return self.predictor.assess(self.fault(images) if self.fault else images)

@@ -1,0 +1,69 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from demur import Predictor
+from demur.bundle import load_bundle
+from demur.training.augment import AUGMENTATIONS
+from support import draw_shape, run_cli, write_shapes
+from support.servers import wait_until
+
+SMALL = ("--size", "16", "--arch-option", "base_channels=4", "--batch-size", "16")
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    return write_shapes(tmp_path_factory.mktemp("few"), per_class=40)
+
+
+def test_a_folder_of_classes_becomes_a_model(shapes_model):
+    predictor, rng = Predictor(shapes_model), np.random.default_rng(99)
+    assert [predictor.predict(draw_shape(label, rng)).label for label in ["disc", "square"] * 5] == [
+        "disc",
+        "square",
+    ] * 5
+    assert {path.name.split("-")[0] for path in shapes_model.iterdir()} == {"model.json", "weights", "splits"}
+
+
+def test_a_killed_run_resumes_to_the_same_weights(few, tmp_path):
+    def command(out):
+        flags = [*SMALL, "--epochs", "40", "--augment", ",".join(AUGMENTATIONS), "--out", tmp_path / out]
+        return [sys.executable, "-m", "demur", "train", few, *flags]
+
+    subprocess.run(command("whole"), check=True, capture_output=True)
+    with subprocess.Popen(command("killed"), stderr=subprocess.DEVNULL) as process:
+        wait_until((tmp_path / "killed/model-latest.pt").exists)
+        process.kill()
+
+    assert "--resume" in run_cli(*command("killed")[3:]).err
+    assert "other seed" in run_cli(*command("killed")[3:], "--resume", "--seed", 5).err
+    resumed = subprocess.run([*command("killed"), "--resume"], check=True, capture_output=True, text=True)
+    assert "Epoch 1 of" not in resumed.stderr
+    assert load_bundle(tmp_path / "killed").files == load_bundle(tmp_path / "whole").files
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_a_frozen_backbone_stays_as_it_was(few, tmp_path, frozen):
+    flags = ["--arch", "timm:test_resnet", "--size", 32, "--epochs", 1, "--batch-size", 16]
+    done = run_cli("train", few, "--out", tmp_path, *flags, *["--freeze-backbone"] * frozen)
+    assert "no dropout of its own" in done.err
+    bundle = load_bundle(tmp_path)
+    torch.manual_seed(0)
+    before, after = bundle.manifest.new_network().state_dict(), bundle.network().state_dict()
+    changed = {key for key in before if not torch.equal(before[key], after[key])}
+    assert changed == {"fc.weight", "fc.bias"} if frozen else "bn1.running_mean" in changed
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        (("--augment", "spin"), "flip, turn"),
+        (("--pretrained",), "no published weights"),
+        (("--intensity", "9:1"), "low to high"),
+    ],
+)
+def test_bad_flags(few, tmp_path, flags, advice):
+    assert advice in run_cli("train", few, "--out", tmp_path, *flags).err

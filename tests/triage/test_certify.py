@@ -1,0 +1,103 @@
+import math
+
+import numpy as np
+import pytest
+
+from demur.triage.advice import explain_failure, least_cases
+from demur.triage.certify import Outcomes, Promise, Target, certify, fixed_sequences
+
+DRAWS = 400
+GRID = np.linspace(0, 1, 20_001)
+# The chance of an error at each score, for scores that are uniform from 0 to 1.
+WORLDS = {
+    "rising": lambda score: 0.3 * score**3,
+    "barely rising": lambda score: 0.04 + 0.03 * score,
+    "with confident mistakes": lambda score: np.where(score < 0.03, 0.3, 0.4 * score**4),
+}
+
+
+def draw(rng, cases, chance, ties=None):
+    scores = rng.random(cases)
+    wrong = rng.random(cases) < chance(scores)
+    return Outcomes(
+        np.ceil(scores * ties) / ties if ties else scores, np.ones(cases, bool), wrong, np.zeros(cases, int)
+    )
+
+
+def true_risk(chance, threshold):
+    return chance(GRID[threshold >= GRID]).mean()
+
+
+def naive_threshold(cases, max_error):
+    order = cases.scores.argsort()
+    passing = cases.wrong[order].cumsum() / np.arange(1, len(cases) + 1) <= max_error
+    return cases.scores[order][passing].max(initial=0)
+
+
+@pytest.mark.parametrize("ties", [None, 40])
+@pytest.mark.parametrize("world", WORLDS)
+def test_the_promise_is_rarely_broken_and_the_naive_one_often(world, ties):
+    rng, chance, target = np.random.default_rng(0), WORLDS[world], Target(max_error=0.05, confidence=0.9)
+    certified, naive = [], []
+    for _ in range(DRAWS):
+        tuning, certifying = draw(rng, 400, chance, ties), draw(rng, 1000, chance, ties)
+        certified.append(certify(tuning, certifying, target))
+        naive.append(naive_threshold(certifying, target.max_error))
+    found = [threshold for threshold in certified if threshold is not None]
+
+    assert sum(true_risk(chance, threshold) > 0.05 for threshold in found) <= 0.1 * DRAWS
+    assert sum(true_risk(chance, threshold) > 0.05 for threshold in naive) > 0.4 * DRAWS
+    if world != "barely rising":  # and it is no use to keep a promise by answering nothing
+        assert len(found) > 0.9 * DRAWS
+        assert np.median(found) > 0.7
+
+
+def test_a_rare_class_is_guarded_only_when_asked():
+    def world(rng, cases):
+        truth, scores = (rng.random(cases) < 0.05).astype(int), rng.random(cases)
+        return Outcomes(scores, np.ones(cases, bool), (truth == 1) & (rng.random(cases) < scores), truth)
+
+    rng, pooled, guarded = np.random.default_rng(0), [], []
+    for _ in range(100):
+        tuning, certifying = world(rng, 1000), world(rng, 3000)
+        pooled.append(certify(tuning, certifying, Target(0.05, 0.9)) ** 2 / 2)  # the true miss rate
+        guarded.append((certify(tuning, certifying, Target(0.05, 0.9, {1: 0.1})) or 0) ** 2 / 2)
+    assert min(pooled) > 0.4
+    assert sum(rate > 0.1 for rate in guarded) <= 10
+    assert np.median(guarded) > 0.03
+
+
+def flawless(cases):
+    return Outcomes(np.zeros(cases), np.ones(cases, bool), np.zeros(cases, bool), np.zeros(cases, int))
+
+
+def test_299_flawless_cases_are_the_least():
+    target = Target(0.01, 0.95)
+    assert least_cases(0.01, 0.95) == 299
+    assert certify(flawless(100), flawless(299), target) == 0
+    assert certify(flawless(100), flawless(298), target) is None
+    advice = explain_failure(flawless(100), flawless(200), target, ["a"])
+    assert "about 99 more" in advice
+    assert "--max-error 0.015" in advice
+
+
+def test_unfamiliar_cases_are_not_counted_as_answered():
+    cases = flawless(400)
+    assert (
+        certify(cases, Outcomes(cases.scores, np.arange(400) < 298, cases.wrong, cases.truth), Target(0.01, 0.95))
+        is None
+    )
+
+
+def test_p_values_are_binomial_tails():
+    trials, failures = [0, 10, 299, 1000], [0, 3, 0, 7]
+    tails = [
+        sum(math.comb(n, i) * 0.01**i * 0.99 ** (n - i) for i in range(k + 1))
+        for n, k in zip(trials, failures, strict=True)
+    ]
+    assert Promise(0.01, np.array(trials), np.array(failures)).p_values() == pytest.approx(tails)
+
+
+def test_a_sequence_stops_at_its_first_failure_and_passes_its_level_on():
+    p_values = np.array([0, 0.01, 0.03, 0, 0.02, 0.03, 0.05, 0])
+    assert fixed_sequences(p_values, (1, 4, 5), 0.06).tolist() == [False, True, False, False, True, True, False, False]
