@@ -8,17 +8,17 @@ DATA ?= ../shared/data
 run: install
 	$(BIN)/demur serve $(ARGS)
 
-install: .venv/.with-dev
+install: .venv/.with-nothing
 
-test: install
+test: .venv/.with-dev
 	$(BIN)/pytest $(ARGS)
 
-lint: install
+lint: .venv/.with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: install .venv/.with-peers
+bench: .venv/.with-dev .venv/.with-peers
 	$(BIN)/python -m benchmarks
 
 # Installs nothing: it is for a GPU machine that has torch, torchvision, timm, NumPy and pytest.
@@ -31,7 +31,7 @@ test-image:
 	tests/deploy/image.sh
 
 # The cluster sees nothing but loopback.
-test-ray: install .venv/.with-ray
+test-ray: .venv/.with-dev .venv/.with-ray
 	unshare --net --pid --fork --mount-proc --kill-child --map-root-user \
 		sh -c 'ip link set lo up && $(BIN)/pytest tests/deploy/ray_cluster.py'
 
@@ -42,5 +42,5 @@ pins:
 .venv/.with-%: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Demur needs Python 3.11 or later: set PYTHON.")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PINS) --editable '.[$*]'
+	$(BIN)/pip install --quiet $(PINS) --editable '.$(if $(filter nothing,$*),,[$*])'
 	touch $@

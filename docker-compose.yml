@@ -9,6 +9,7 @@ services:
   demur:
     <<: *hardened
     build: .
+    init: true
     ports: ["127.0.0.1:8000:8000"]
     env_file: [{path: .env, required: false}]  # any DEMUR_* setting
     environment:
@@ -16,6 +17,7 @@ services:
     volumes:
       - ${MODELS_DIR:-./models}:/models:ro
       - compiled:/var/cache/demur
+    logging: {driver: local, options: {max-size: 100m, max-file: "10"}}  # the audit trail
     mem_limit: 4g
     memswap_limit: 4g  # no swap and no core dumps: either would put images on disk
     ulimits: {core: 0}

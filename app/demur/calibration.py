@@ -1,7 +1,7 @@
 """Labelled images -> an abstain policy and its certificate."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -24,7 +24,6 @@ from demur.triage.ranking import area_under_risk_coverage
 log = logging.getLogger(__name__)
 
 DEFAULT_FALSE_ALARMS = 0.01
-MIN_TUNING_UNITS = FOLDS
 
 
 @dataclass(frozen=True)
@@ -48,47 +47,47 @@ def calibrate(
     """Tuning cases fix everything but the threshold. Separate cases then certify one. Nothing is written."""
     labels, record = bundle.manifest.labels, bundle.arrays("splits")
     target = _target(guarantee, labels)
-    tuning, spent = split_for_calibration(images, record, seed)
-    certifying = one_per_unit(images, spent, seed)
-    _check_sizes(images, tuning, certifying, spent, labels, target)
+    tuning, certifying = split_for_calibration(images, record, seed)
+    lone_tuning, lone_certifying = (np.isin(part, one_per_unit(images, part, seed)) for part in (tuning, certifying))
+    _check_sizes(int(lone_tuning.sum()), images.labels[certifying[lone_certifying]], labels, target)
     truth = images.class_numbers(labels)
 
     bundle = bundle.with_manifest(certificate=None)
     tuned = _assess(Predictor(bundle, features=True, trust_code=trust_code, options=options), images, tuning, "Tuning")
     known, limits, held_out = learn_familiarity(tuned.features, tuned.sharpness, images.units[tuning], false_alarms)
-    familiar = ~Policy(familiarity=limits).unfamiliar(held_out, tuned.sharpness)
-    wrong = tuned.mean.argmax(1) != truth[tuning]
-    score = score or min(
-        SCORES, key=lambda name: area_under_risk_coverage(tuned.scores[name][familiar], wrong[familiar])
-    )
+    tuned = replace(tuned, unfamiliar=Policy(familiarity=limits).unfamiliar(held_out, tuned.sharpness))
+    candidates = {name: _outcomes(tuned, name, truth[tuning]).among(lone_tuning) for name in SCORES}
+    score = score or min(SCORES, key=lambda name: _ranking_loss(candidates[name]))
     policy = Policy(score=score, familiarity=limits)
     bundle = bundle.with_arrays("familiarity", asdict(known)).with_manifest(policy=policy)
 
-    tested = _assess(Predictor(bundle, trust_code=trust_code, options=options), images, certifying, "Certifying")
-    plan = Outcomes(tuned.scores[score], familiar, wrong, truth[tuning])
-    evidence = Outcomes(
-        tested.scores[score], ~tested.unfamiliar, tested.mean.argmax(1) != truth[certifying], truth[certifying]
-    )
-    threshold = certify(plan, evidence, target)
+    predictor = Predictor(bundle, trust_code=trust_code, options=options)
+    every = _outcomes(_assess(predictor, images, certifying, "Certifying"), score, truth[certifying])
+    evidence = every.among(lone_certifying)
+    threshold = certify(candidates[score], evidence, target, every)
     if threshold is None:
-        raise CertificationError(explain_failure(plan, evidence, target, labels))
+        raise CertificationError(explain_failure(candidates[score], evidence, target, labels))
 
     policy = policy.model_copy(update={"threshold": threshold})
-    final = replace(tested, uncertain=policy.uncertain(evidence.scores))
     bundle = bundle.with_manifest(policy=policy)
+    [answered] = evidence.answered(np.array([threshold]))
+    grouped = not lone_certifying.all() and any(images.cases[index].group for index in certifying)
     certificate = Certificate(
-        guarantee=guarantee,
+        guarantee=guarantee.model_copy(update={"per_group": grouped}),
         version=bundle.manifest.version,
-        cases=len(certifying),
-        answered=int(final.answered.sum()),
-        errors=int((final.answered & evidence.wrong).sum()),
-        abstained={"uncertain": int(final.uncertain.sum()), "unfamiliar": int(final.unfamiliar.sum())},
+        probe=predictor.probe,
+        cases=len(evidence),
+        answered=int(answered.sum()),
+        errors=int((answered & evidence.wrong).sum()),
+        abstained={
+            "uncertain": int(policy.uncertain(evidence.scores).sum()),
+            "unfamiliar": int((~evidence.familiar).sum()),
+        },
     )
-    for part, used in (("val", tuning), ("calibration", spent)):
-        record[part] = np.union1d(record.get(part, images.fingerprints[:0]), images.fingerprints[used])
-    return Calibration(
-        bundle.with_manifest(certificate=certificate).with_arrays("splits", record), certificate, len(tuning)
-    )
+    for part, used in (("val", tuning), ("calibration", certifying)):
+        record[part] = np.union1d(record.get(part, images.fingerprints[:0]), images.marks[used])
+    bundle = bundle.with_manifest(certificate=certificate).with_arrays("splits", record)
+    return Calibration(bundle, certificate, len(tuning))
 
 
 def assess_in_batches(
@@ -117,16 +116,21 @@ def _target(guarantee: Guarantee, labels: tuple[str, ...]) -> Target:
     return Target(guarantee.max_error, guarantee.confidence, misses)
 
 
-def _check_sizes(
-    images: ImageSet, tuning: Indices, certifying: Indices, spent: Indices, labels: tuple[str, ...], target: Target
-) -> None:
-    if len(np.unique(images.units[tuning])) < MIN_TUNING_UNITS:
+def _outcomes(found: Assessment, score: Score, truth: Indices) -> Outcomes:
+    return Outcomes(found.scores[score], ~found.unfamiliar, found.mean.argmax(1) != truth, truth)
+
+
+def _ranking_loss(outcomes: Outcomes) -> float:
+    familiar = outcomes.among(outcomes.familiar)
+    return area_under_risk_coverage(familiar.scores, familiar.wrong)
+
+
+def _check_sizes(tuning: int, certifying: Collection[str], labels: tuple[str, ...], target: Target) -> None:
+    if tuning < FOLDS:
         needed = least_cases(target.max_error, target.confidence)
         raise CertificationError(
-            f"Too few cases: {len(tuning)} to tune on and {len(certifying)} to certify with. The target takes at "
-            f"least {needed} answered cases with no error, and half as many again for tuning."
+            f"Too few independent cases: {tuning} to tune on and {len(certifying)} to certify with. The target takes "
+            f"at least {needed} answered cases with no error, and half as many again for tuning."
         )
-    if len(certifying) < len(spent):
-        log.info("Certifying with one image of each group or duplicate: %d of %d.", len(certifying), len(spent))
-    if absent := sorted(set(labels) - set(images.labels[certifying])):
+    if absent := sorted(set(labels) - set(certifying)):
         log.warning("No certifying case is of %s, so the guarantee says nothing about such images.", absent[:10])

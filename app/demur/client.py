@@ -199,6 +199,8 @@ def _predict_request(image: ImageInput, options: PredictOptions) -> dict[str, An
     """The image goes as the raw body, so its name stays here."""
     if unknown := options.keys() - PredictOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    if isinstance(image, Image.Image):
+        image, options = _at_frame(image, options.get("frame")), options | {"frame": None}
     model, request_id = options.get("model"), options.get("request_id")
     query = {
         "top_k": options.get("top_k"),
@@ -212,6 +214,15 @@ def _predict_request(image: ImageInput, options: PredictOptions) -> dict[str, An
         "headers": {"Content-Type": "application/octet-stream"} | ({"X-Request-ID": request_id} if request_id else {}),
         "content": _encode(image),
     }
+
+
+def _at_frame(image: Image.Image, frame: int | None) -> Image.Image:
+    frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    if (frame is None and frames > 1 and not image.tell()) or not 0 <= (frame or 0) < frames:
+        raise ImageRejectedError(f"The image holds {frames} frame(s). Pick one with frame=, counted from 0.")
+    if frame is not None:
+        image.seek(frame)
+    return image
 
 
 def _encode(image: ImageInput) -> bytes:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from demur.bundle import Bundle, load_bundle
-from demur.errors import DemurError, ImageError, InferenceError, ModelError
+from demur.errors import DemurError, InferenceError, ModelError
 from demur.images import DEFAULT_MAX_PIXELS, ImageSource, Pixels, read_image
 from demur.sampling import Moments, SamplerOptions, class_moments, load_sampler
 from demur.sampling.cuda import Precision
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_TOP_K = 20
 BATCH_SIZE = 16
+PROBE_TOLERANCE = 0.01  # wide enough for another GPU's float16
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,6 @@ class Predictor:
         bundle = stored.with_manifest(**{key: value for key, value in overrides.items() if value is not None})
 
         self.name, self.manifest, self.max_pixels = bundle.name, bundle.manifest, max_pixels
-        self.certificate = self.manifest.valid_certificate
         self._id = ModelId(name=self.name, version=self.manifest.version)
         self._known = KnownData(**bundle.arrays("familiarity")) if self.manifest.policy.familiarity else None
         self._measures = features or self._known is not None
@@ -97,9 +97,12 @@ class Predictor:
             identity=self._network_identity(),
             options=options or SamplerOptions(cache_dir=cache_dir()),
         )
-        self._warm_up()
+        self.probe = self._probe()
+        self.certificate = self.manifest.valid_certificate
+        if self.certificate and not _alike(self.certificate.probe, self.probe):
+            self.certificate = None
         if self.manifest.certificate and not self.certificate:
-            log.warning("%s differs from what was certified, so its guarantee is null.", self.name)
+            log.warning("%s or its code differs from what was certified, so its guarantee is null.", self.name)
 
     @property
     def info(self) -> ModelInfo:
@@ -131,7 +134,7 @@ class Predictor:
             for place, image in enumerate(batch):
                 try:
                     readable[place] = self.read(image, frame)
-                except ImageError as error:
+                except DemurError as error:
                     results[place] = error
             if readable:
                 assessment = self.assess(list(readable.values()))
@@ -230,6 +233,14 @@ class Predictor:
             return None  # the user's code can change while the folder does not
         return f"{self.manifest.architecture!r} {self.manifest.outputs} {self.manifest.files['weights']}"
 
-    def _warm_up(self) -> None:
-        noise = np.random.default_rng(0).random((1, *self.manifest.input_shape), np.float32)
-        self.assess(noise)
+    def _probe(self) -> tuple[float, ...]:
+        """Sums up the samples and features of a fixed input. It also warms everything up."""
+        shape = self.manifest.input_shape
+        noise = (np.random.PCG64(0).random_raw(shape) / 2**64).astype(np.float32)[None]
+        features = self.assess(noise).features
+        outputs = self.sampler(torch.from_numpy(noise)).outputs.double().cpu().numpy()
+        return tuple(float(np.linalg.norm(part)) for part in (outputs, outputs.std(0), outputs[0], features))
+
+
+def _alike(certified: Sequence[float], found: Sequence[float]) -> bool:
+    return len(certified) == len(found) and np.allclose(certified, found, rtol=PROBE_TOLERANCE, atol=0)

@@ -47,6 +47,8 @@ class Guarantee(Message):
     confidence: float
     max_miss: dict[str, float] = Field(default={}, exclude_if=lambda rates: not rates)
     """By label, the most of that class's cases that are answered as something else."""
+    per_group: bool = Field(default=False, exclude_if=lambda value: not value)
+    """The rates weigh each group, such as a patient, equally, however many images it has."""
 
 
 class ModelId(Message):

@@ -20,7 +20,7 @@ groups:
           abs(model_reason:demur_abstentions:ratio1h{reason=~"any|unfamiliar"} - model_reason:demur_abstentions:expected)
           > 0.02 + 3 * sqrt(
             model_reason:demur_abstentions:expected * (1 - model_reason:demur_abstentions:expected)
-            / on (model) group_left (model:demur_predictions:increase1h >= 100)
+            / on (model) group_left () (model:demur_predictions:increase1h >= 100)
           )
         for: 15m
         labels: {severity: critical}
@@ -47,6 +47,7 @@ groups:
         expr: |
           sum(rate(demur_requests_total{route=~".*/predict.*", status=~"500|504"}[5m]))
           / sum(rate(demur_requests_total{route=~".*/predict.*"}[5m])) > 0.01
+          or sum(rate(demur_batch_failures_total{status="500"}[5m])) / sum(rate(demur_predictions_total[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
         annotations:

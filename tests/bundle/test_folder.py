@@ -3,9 +3,10 @@ import shutil
 
 import pytest
 
-from demur import Predictor
+from demur import BayesianCNN, Predictor
 from demur.bundle import BUNDLED, folder, load_bundle, locate, save_bundle
 from demur.errors import ModelError
+from demur.sampling import SamplerOptions
 from support import CLEAR, run_cli
 
 
@@ -86,8 +87,13 @@ def test_an_override_nulls_the_guarantee_with_a_warning(digits, override, caplog
     assert Predictor("digits", samples=50).predict(CLEAR) == digits.predict(CLEAR)
 
 
-def test_lower_precision_needs_a_gpu():
-    from demur.sampling import SamplerOptions
+def test_changed_code_nulls_the_guarantee(monkeypatch):
+    monkeypatch.setitem(BayesianCNN.__init__.__kwdefaults__, "fc_dropout_rate", 0.3)
+    assert Predictor("digits", options=SamplerOptions(engine="replicate")).info.guarantee is None
+    monkeypatch.undo()
+    assert Predictor("digits", options=SamplerOptions(engine="replicate")).info.guarantee is not None
 
+
+def test_lower_precision_needs_a_gpu():
     with pytest.raises(ModelError, match="needs a CUDA device"):
         Predictor("digits", precision="tf32", options=SamplerOptions(device="cpu"))

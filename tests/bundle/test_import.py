@@ -1,5 +1,6 @@
 import argparse
 import io
+import runpy
 
 import numpy as np
 import pytest
@@ -72,6 +73,7 @@ def test_checkpoints_as_people_save_them(name, do_import, tmp_path):
         (STATE, (), "a,b,c", "2 classes, but --labels names 3"),
         (STATE, (), "a,a", "only once"),
         (STATE, ("--arch", "four-block-cnn"), "a,b", "--size"),
+        (STATE, ("--arch", "torchvision:googlenet"), "a,b", "transform_input"),
         (STATE, ("--arch", "resnet"), "a,b", "timm:NAME"),
         (STATE, ("--arch", "timm:hf-hub:someone/model"), "a,b", "timm has no model"),
         (STATE, (*FOUR_BLOCK, "--mean", "0.5,0.5"), "a,b", "one for each"),
@@ -126,6 +128,28 @@ def test_own_code_with_a_single_output(do_import, tmp_path, monkeypatch):
     expected = functional.linear(inputs, state["1.weight"], state["1.bias"]).sigmoid().mean().item()
     found = {entry.label: entry.probability for entry in predictor.predict(image).classes}
     assert found == pytest.approx({"a": 1 - expected, "b": expected}, abs=1e-5)
+
+
+OWN_CODE = """
+import torch
+class Net(torch.nn.Module):
+    def __init__(self, rate=0.5):
+        super().__init__()
+        self.fc, self.drop, self.conv = torch.nn.Linear(16, 2), torch.nn.Dropout(rate), torch.nn.Conv2d(3, 4, 3)
+    def forward(self, x):
+        return self.fc(self.drop(self.conv(x).view(x.size(0), -1))).sigmoid()
+"""
+
+
+def test_own_code_that_declares_its_classifier_first_and_ends_in_a_sigmoid(do_import, tmp_path, monkeypatch):
+    (tmp_path / "odd_network.py").write_text(OWN_CODE)
+    monkeypatch.chdir(tmp_path)
+    state = runpy.run_path("odd_network.py")["Net"]().state_dict()
+    flags = ("--arch", "python:odd_network:Net", "--trust-code")
+
+    assert "Check --size" in do_import(state, *flags, "--size", 9).err
+    assert "--activation none" in do_import(state, *flags, "--size", 4, "--activation", "sigmoid").err
+    assert do_import(state, *flags, "--size", 4, "--activation", "none").code == 0
 
 
 def test_the_published_cats_and_dogs_checkpoint(shared, tmp_path):

@@ -38,10 +38,10 @@ def test_cuda_equals_the_cpu(name, options, caplog):
 @pytest.mark.parametrize("precision", ["tf32", "float16"])
 def test_lower_precision_is_close_and_leaves_torchs_settings(precision):
     network, inputs = build_case("four-block-cnn")
-    before = torch.backends.cuda.matmul.fp32_precision
+    before = torch.backends.cudnn.allow_tf32
     exact, rough = (class_moments(on_gpu(network, inputs, kind)(inputs).outputs) for kind in ("float32", precision))
     assert_close(rough.mean, exact.mean, atol=2e-2, rtol=0)
-    assert torch.backends.cuda.matmul.fp32_precision == before
+    assert torch.backends.cudnn.allow_tf32 == before
 
 
 def test_the_library_follows_the_model_to_the_gpu():

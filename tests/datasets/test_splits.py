@@ -71,3 +71,10 @@ def test_images_that_trained_or_picked_the_checkpoint_never_certify(caplog):
     with pytest.raises(DataError, match="has not seen"):
         split_for_evaluation(image_set(parts["train"]), record, None)
     assert "flatter" in split_for_evaluation(image_set(parts["calibration"]), record, None)[1]
+
+
+def test_new_images_of_a_training_patient_never_certify():
+    patients = [f"p{number}" for number in range(300)]
+    parts, record = split_for_training(image_set(range(300), patients), seed=0)
+    _, certifying = split_for_calibration(image_set(range(1000, 1300), patients), record, seed=0)
+    assert set() < set(certifying) <= set(parts["calibration"])

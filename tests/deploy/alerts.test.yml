@@ -3,6 +3,7 @@ evaluation_interval: 1m
 
 tests:
   - name: drift in either direction, but not chance or a trickle
+    interval: 1m
     input_series:
       - {series: 'demur_predictions_total{model="steady"}', values: 0+100x90}
       - {series: 'demur_reviews_total{model="steady"}', values: 0+11x90}
@@ -29,6 +30,7 @@ tests:
               summary: restained abstains (unfamiliar) at another rate than at calibration. The data has drifted, and the guarantee may not hold.
 
   - name: an uncertified model
+    interval: 1m
     input_series:
       - {series: 'demur_model_info{model="new", certified="false"}', values: 1+0x10}
       - {series: 'demur_model_info{model="old", certified="true"}', values: 1+0x10}
@@ -40,6 +42,7 @@ tests:
             exp_annotations: {summary: new is serving with no guarantee. Run demur calibrate.}
 
   - name: a service that is well for 20 minutes, and then is not
+    interval: 1m
     input_series:
       - {series: 'up{job="demur"}', values: 1+0x20 0+0x20}
       - {series: 'demur_requests_total{route="/predict", status="200"}', values: 0+100x40}
@@ -62,7 +65,7 @@ tests:
             exp_annotations: {summary: Prometheus cannot reach Demur.}
       - eval_time: 39m
         alertname: DemurErrors
-        exp_alerts:
+        exp_alerts: &errors
           - exp_labels: {severity: critical}
             exp_annotations: {summary: Over 1% of predictions fail or time out.}
       - eval_time: 39m
@@ -76,8 +79,12 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "The queue is nearly full, or is refusing requests. Add cores or replicas."}
 
-  - name: refusals between scrapes
+  - name: refusals between scrapes, and failures inside batches
+    interval: 1m
     input_series:
       - {series: 'demur_requests_total{route="/predict", status="503"}', values: 0+5x20}
+      - {series: 'demur_batch_failures_total{status="500"}', values: 0+5x20}
+      - {series: 'demur_predictions_total{model="m"}', values: 0+50x20}
     alert_rule_test:
+      - {eval_time: 15m, alertname: DemurErrors, exp_alerts: *errors}
       - {eval_time: 15m, alertname: DemurSaturated, exp_alerts: *saturated}

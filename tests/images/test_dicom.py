@@ -1,5 +1,6 @@
 import contextlib
 import io
+import signal
 
 import numpy as np
 import pytest
@@ -71,6 +72,7 @@ GREY_FILES = {
     "rescale and window": save(dataset(RESCALED, **RESCALE, **WINDOW)),
     "two windows": save(dataset(GREY.astype(np.uint16), WindowCenter=[128, 9], WindowWidth=[256, 9])),
     "windowed monochrome1": save(dataset(255 - GREY.astype(np.uint16), "MONOCHROME1", **WINDOW)),
+    "inverse presentation": save(dataset(255 - GREY, PresentationLUTShape="INVERSE")),
     "voi table": save(dataset(255 - GREY, VOILUTSequence=[REVERSING_TABLE])),
     "functional groups": save(
         dataset(
@@ -142,11 +144,29 @@ def test_a_truncated_codestream_in_a_whole_file_is_refused():
 def test_a_decoder_that_dies_costs_one_image():
     read(GREY_FILES["rle"])
     child = isolation._idle_child()
-    child.process.kill()
+    child.process.send_signal(signal.SIGABRT)
     with pytest.raises(ImageError, match="damaged"):
         child.ask("anything")
     isolation._idle.put(child)
     assert read(GREY_FILES["rle"]).shape == (SIDE, SIDE, 3)
+
+
+def test_an_interrupted_read_leaves_nothing_for_the_next(monkeypatch):
+    def interrupt(pixels):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(isolation, "room_for", interrupt)
+        read(save(dataset(np.full_like(GREY, 255))))
+    assert read(save(dataset(np.zeros_like(GREY)))).max() == 0
+
+
+def test_padding_is_no_part_of_the_range():
+    samples = GREY.astype(np.int16)
+    samples[0, :3] = 0, 255, -32768
+    made = dataset(samples)
+    made.add_new("PixelPaddingValue", "SS", -32768)
+    assert_allclose(read(save(made))[1:, :, 0], GREY[1:] / 255, atol=1e-6)
 
 
 def test_damage_gives_an_image_error_or_sound_pixels(capfd):

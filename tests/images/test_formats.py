@@ -67,6 +67,12 @@ GREY_FILES = {
     "float white is zero": tiff((1 - GREY / 255).astype(np.float32), photometric="miniswhite"),
     "16-bit lzw": tiff(DEEP, compression="lzw", predictor=True),
     "tiled": tiff(DEEP, tile=(16, 16)),
+    "planar with alpha": tiff(
+        np.stack([GREY, GREY * 0 + 255]), planarconfig="separate", extrasamples=["unassalpha"], compression="zlib"
+    ),
+    "premultiplied": tiff(np.dstack([GREY, GREY * 0 + 255]), extrasamples=["assocalpha"]),
+    "jpeg 2000 in tiff": tiff(GREY, compression="jpeg2000"),
+    "broken exif": encode(GREY, exif=b"Exif\0\0nonsense"),
     "bigtiff": tiff(GREY, bigtiff=True),
 }
 COLOUR_FILES = {
@@ -197,8 +203,9 @@ def test_nan_is_refused():
 def test_several_frames_need_a_choice(kind):
     frames = [Image.fromarray(noise(SIDE, SIDE, seed=seed)) for seed in range(3)]
     data = encode(frames[0], kind, save_all=True, append_images=frames[1:], lossless=True)
-    with pytest.raises(ImageError, match="3 frames"):
-        read(data)
+    for source in (data, Image.open(io.BytesIO(data))):
+        with pytest.raises(ImageError, match="3 frames"):
+            read(source)
     with pytest.raises(ImageError, match="no frame 3"):
         read(data, frame=3)
     assert_allclose(read(data, frame=2)[..., 0], np.asarray(frames[2]) / 255, atol=1e-6)
@@ -220,11 +227,24 @@ def test_truncated_files_are_refused(kind, kept):
         read(data[: int(len(data) * kept)])
 
 
-def test_a_cut_jpeg_with_an_end_marker_is_refused_but_real_grey_is_not():
-    picture = noise(96, 96, 3)
-    data = encode(picture, "JPEG")
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+@pytest.mark.parametrize("tail", [b"\xff\xd9", b"\xff\xd9\0", bytes(50_000)], ids=["marker", "padded marker", "zeros"])
+def test_a_cut_jpeg_is_refused_whatever_follows(mode, tail):
+    data = encode(Image.fromarray(noise(96, 96, 3)).convert(mode), "JPEG")
+    assert np.array_equal(read(data + tail), read(data))
     with pytest.raises(ImageError, match="truncated"):
-        read(data[: len(data) // 2] + b"\xff\xd9")
+        read(data[: len(data) // 2] + tail)
+
+
+def test_tiffs_that_hide_channels_or_frames_are_refused():
+    with pytest.raises(ImageError, match="neither plain grey nor RGB"):
+        read(tiff(noise(3, SIDE, SIDE), photometric="minisblack", planarconfig="separate"))
+    with pytest.raises(ImageError, match="5 frames"):
+        read(tiff(noise(5, SIDE, SIDE), imagej=True, truncate=True))
+
+
+def test_real_grey_in_a_jpeg_is_no_truncation():
+    picture = noise(96, 96, 3)
     picture[48:] = 128
     assert_allclose(read(encode(picture, "JPEG"))[-1], 128 / 255, atol=1e-6)
 

@@ -6,6 +6,9 @@ from torch.testing import assert_close
 from demur.errors import ModelError
 from demur.sampling import Sampler, SamplerOptions, load_sampler
 from demur.sampling.compiling import mask_network, torch_engine
+from demur.sampling.cuda import computing_in
+from demur.sampling.folding import FoldedConv, FoldedLinear
+from demur.sampling.graph import split_network
 from demur.sampling.masks import draw_masks
 from sampling_cases import CASES, build_case, dropout_on, loop_of_whole_passes
 
@@ -79,6 +82,14 @@ def test_without_dropout_is_the_plain_pass(case):
         assert_close(fast.without_dropout(inputs), network(inputs), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(
+    ("name", "folded"), [("four-block-cnn", FoldedLinear), ("bayesian-cnn", FoldedConv), ("residual", type(None))]
+)
+def test_which_first_masks_fold(name, folded):
+    network, inputs = build_case(name)
+    assert type(split_network(mask_network(network, inputs, features=False), inputs).sampled.folded) is folded
+
+
 def test_running_out_of_memory_retries_in_smaller_chunks():
     network, inputs = build_case("residual")
     sampler = load(network, inputs.shape[1:], "replicate")
@@ -142,3 +153,11 @@ def test_the_cache_spares_the_network_and_survives_damage(tmp_path, caplog):
 
     assert torch.equal(load(network, inputs.shape[1:], cache_dir=entry / "unwritable")(inputs).outputs, first)
     assert "each start will compile" in caplog.text
+
+
+def test_setting_a_gpus_precision_does_not_break_export():
+    network, inputs = build_case("windows")
+    with computing_in("float32"):
+        assert not torch.backends.cudnn.allow_tf32
+        assert torch_engine(mask_network(network, inputs, features=False), inputs).name == "split"
+    assert torch.backends.cudnn.allow_tf32

@@ -82,3 +82,10 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
 def test_every_setting_is_documented():
     page = (ROOT / "docs/operations.md").read_text()
     assert [name for name in Settings.model_fields if f"`DEMUR_{name.upper()}`" not in page] == []
+
+
+def test_the_process_exits_when_its_worker_is_dead(tiny_model):
+    sabotage = "from demur.service.batcher import Batcher; Batcher._run = lambda *_: exit(); import demur.__main__"
+    with serve_in_process(tiny_model, command=(sys.executable, "-c", sabotage)) as server:
+        assert server.http.post("/predict", content=AMBIGUOUS.read_bytes()).status_code == 500
+        assert server.process.wait(120) == 1

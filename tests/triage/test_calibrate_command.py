@@ -71,3 +71,12 @@ def test_out_makes_a_copy_and_bundled_models_need_it(model, shapes, tmp_path):
     assert run_cli("calibrate", model, shapes, "--max-error", 0.1, "--out", tmp_path / "copy").code == 0
     assert contents(model) == before
     assert load_bundle(tmp_path / "copy").manifest.valid_certificate
+
+
+def test_a_group_counts_once(model, tmp_path):
+    files = sorted(write_shapes(tmp_path / "data", per_class=90, seed=5).glob("*/*.png"))
+    lines = [f"{file},{file.parent.name},p{number // 2}" for number, file in enumerate(files)]
+    (tmp_path / "cases.csv").write_text("\n".join(["path,label,group", *lines]))
+    assert "each group counts equally" in run_cli("calibrate", model, tmp_path / "cases.csv", "--max-error", 0.2).out
+    certificate = load_bundle(model).manifest.certificate
+    assert (certificate.cases, certificate.guarantee.per_group) == (60, True)

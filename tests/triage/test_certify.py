@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -101,3 +102,10 @@ def test_p_values_are_binomial_tails():
 def test_a_sequence_stops_at_its_first_failure_and_passes_its_level_on():
     p_values = np.array([0, 0.01, 0.03, 0, 0.02, 0.03, 0.05, 0])
     assert fixed_sequences(p_values, (1, 4, 5), 0.06).tolist() == [False, True, False, False, True, True, False, False]
+
+
+def test_errors_hidden_in_a_few_large_groups_block_the_certificate():
+    every = replace(flawless(1000), wrong=np.arange(1000) >= 900)
+    one_of_each = every.among(np.arange(1000) < 600)
+    assert certify(flawless(100), one_of_each, Target(0.01, 0.95)) == 0
+    assert certify(flawless(100), one_of_each, Target(0.01, 0.95), every) is None

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 
 from demur.errors import ModelError, first_line
-from demur.networks import classifier_of
 
 log = logging.getLogger(__name__)
 
@@ -69,10 +68,10 @@ def select_weights(state: StateDict, network: nn.Module, prefix: str | None = No
     return {own[key]: value for key, value in inside.items()}
 
 
-def class_count(weights: StateDict, network: nn.Module) -> int:
-    classifier = classifier_of(network)
+def class_count(weights: StateDict, network: nn.Module, classifier: nn.Module) -> int | None:
+    """None where the classifier's weight is stored under another name, as with weight normalisation."""
     name = next(name for name, layer in network.named_modules() if layer is classifier)
-    return len(weights.get(f"{name}.weight", classifier.state_dict().get("weight", [])))
+    return len(weights[f"{name}.weight"]) if f"{name}.weight" in weights else None
 
 
 def load_weights(weights: StateDict, network: nn.Module) -> None:

@@ -1,6 +1,7 @@
 """Checkpoint -> model."""
 
 import logging
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,6 +11,7 @@ from demur.bundle.checkpoint import class_count, load_weights, read_state_dict, 
 from demur.bundle.folder import Bundle
 from demur.bundle.manifest import Manifest
 from demur.errors import ModelError
+from demur.networks import classifier_of
 from demur.sampling.anatomy import examine
 from demur.sampling.loading import probe_inputs
 
@@ -21,11 +23,12 @@ def import_checkpoint(
 ) -> Bundle:
     network = manifest.new_network(trust_code=trust_code)
     weights = select_weights(read_state_dict(checkpoint), network, prefix)
-    classes = class_count(weights, network)
+    classes = class_count(weights, network, classifier_of(network, manifest.input_shape))
     if classes == 1 and len(manifest.labels) == 2:
         if manifest.activation == "softmax":
             raise ModelError(
-                "The checkpoint has a single output. Pass --activation sigmoid, and it will score the second label."
+                "The checkpoint has a single output, which will score the second label. Pass --activation sigmoid, "
+                "or none if the network ends in one."
             )
         manifest = manifest.replace(architecture=manifest.architecture.model_copy(update={"single_output": True}))
         network = manifest.new_network(trust_code=trust_code)
@@ -42,6 +45,7 @@ def import_checkpoint(
 
 
 def has_dropout(manifest: Manifest, network: nn.Module) -> bool:
+    classifier_of(network, manifest.input_shape)  # explains a wrong input shape
     return bool(examine(network, probe_inputs(manifest.input_shape)).sites)
 
 
@@ -66,10 +70,13 @@ def _warn_of_added_dropout(manifest: Manifest, trust_code: bool) -> None:
 
 @torch.no_grad()
 def _check_activation(manifest: Manifest, network: nn.Module) -> None:
-    """A second softmax would flatten every answer, and none at all would report logits."""
-    outputs = network(probe_inputs(manifest.input_shape))
-    in_range = bool(((outputs >= 0) & (outputs <= 1)).all())
-    if manifest.activation == "none" and not in_range:
+    """A second softmax or sigmoid would distort every answer, and none at all would report logits."""
+    classifier, outputs = classifier_of(network, manifest.input_shape), []
+    for push in (-1e4, 1e4):  # only a final activation can bring both back to between 0 and 1
+        with classifier.register_forward_hook(partial(lambda push, _, __, logits: logits + push, push)):
+            outputs.append(network(probe_inputs(manifest.input_shape)))
+    ends_in_probabilities = all(output.min() >= 0 and output.max() <= 1 for output in outputs)
+    if manifest.activation == "none" and not ends_in_probabilities:
         raise ModelError("The network's outputs are not probabilities. Pass --activation softmax or sigmoid.")
-    if manifest.activation != "none" and in_range and torch.allclose(outputs.sum(-1), torch.ones(1), atol=1e-5):
+    if manifest.activation != "none" and ends_in_probabilities:
         raise ModelError("The network already ends in probabilities. Pass --activation none.")

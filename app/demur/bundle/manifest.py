@@ -31,6 +31,7 @@ class Architecture(Value):
 class Certificate(Value):
     guarantee: Guarantee
     version: str  # of the model that was tested; any other has no guarantee
+    probe: tuple[float, ...]  # how it reacted to a fixed input, since `version` cannot see the network's code
     cases: int
     answered: int
     errors: int

@@ -69,6 +69,8 @@ def calibrate(
     )
     for label, rate in guarantee.max_miss.items():
         print(f"  And at most {rate * 100:g}% of {label} cases are answered as something else.")
+    if certificate.guarantee.per_group:
+        print("  A case is one image of one group, so each group counts equally, however many images it has.")
     print(f"  It abstains when {policy.score} is above {policy.threshold:.4g}, or the image is unfamiliar.")
     print(
         f"  Tuned on {result.tuning_cases} cases. Of {certificate.cases} others it answered {certificate.answered} "

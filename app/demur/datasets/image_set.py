@@ -52,7 +52,13 @@ class ImageSet:
             raise DataError(f"None of the {len(cases)} images could be read.")
         self.fingerprints = np.array(fingerprints, np.int64)
         self.labels = np.array([case.label for case in self.cases], object)
-        self.units = _units(self.cases, self.fingerprints)
+        # [cases, 2]: what ties a case to others. Without a group, only its picture does.
+        groups = [
+            _hash(case.group.encode()) if case.group else own
+            for case, own in zip(self.cases, fingerprints, strict=True)
+        ]
+        self.marks = np.stack([self.fingerprints, np.array(groups, np.int64)], axis=1)
+        self.units = _units(self.marks)
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -75,19 +81,16 @@ class ImageSet:
 
 def fingerprint(pixels: Pixels) -> int:
     """A hash of what the network sees, so a renamed or losslessly converted copy has the same one."""
-    digest = hashlib.sha256(np.rint(pixels * 255).astype(np.uint8).tobytes()).digest()
-    return int.from_bytes(digest[:8], "little", signed=True)
+    return _hash(np.rint(pixels * 255).astype(np.uint8).tobytes())
 
 
-def _units(cases: Sequence[Case], fingerprints: NDArray[np.int64]) -> Indices:
+def _hash(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little", signed=True)
+
+
+def _units(marks: NDArray[np.int64]) -> Indices:
     """A number for each case, shared by all that a group or a duplicate image ties together."""
-    first_with: dict[object, int] = {}
-    links = [
-        (index, first_with.setdefault(key, index))
-        for index, (case, image) in enumerate(zip(cases, fingerprints.tolist(), strict=True))
-        for key in (image, case.group)
-        if key is not None
-    ]
-    rows, columns = np.array(links).T
-    graph = coo_array((np.ones(len(links)), (rows, columns)), shape=(len(cases), len(cases)))
-    return connected_components(graph, directed=False)[1].astype(np.intp)
+    distinct, numbers = np.unique(marks, return_inverse=True)
+    pictures, groups = numbers.reshape(marks.shape).T
+    links = coo_array((np.ones(len(marks)), (pictures, groups)), shape=(len(distinct), len(distinct)))
+    return connected_components(links, directed=False)[1][pictures].astype(np.intp)

@@ -13,7 +13,7 @@ from demur.errors import DataError
 
 log = logging.getLogger(__name__)
 
-Record = Mapping[str, NDArray[np.int64]]  # part -> fingerprints of the images that a model spent on it
+Record = Mapping[str, NDArray[np.int64]]  # part -> hashes of the images and groups that a model spent on it
 
 PARTS: tuple[Part, ...] = ("train", "val", "calibration", "test")  # from most to least spent
 TUNE_AND_CERTIFY = (1 / 3, 2 / 3)
@@ -58,19 +58,17 @@ def split_for_training(images: ImageSet, seed: int) -> tuple[dict[Part, Indices]
         parts["val"], parts["calibration"] = divide(images, parts["val"], TUNE_AND_CERTIFY, seed)
     if not len(parts["train"]) or not len(parts["val"]):
         raise DataError("Too few images, or too few groups, to keep both a train part and a val part.")
-    if leaked := int(
-        np.isin(images.units[np.concatenate([parts[p] for p in PARTS[1:]])], images.units[parts["train"]]).sum()
-    ):
+    if leaked := int(np.isin(np.delete(images.units, parts["train"]), images.units[parts["train"]]).sum()):
         log.warning("%d held-out images share a group or a picture with train. They will not certify or test.", leaked)
     remembered = PARTS[:-1] if own_test else PARTS
-    return parts, {part: np.unique(images.fingerprints[parts[part]]) for part in remembered}
+    return parts, {part: np.unique(images.marks[parts[part]]) for part in remembered}
 
 
 def roles(images: ImageSet, record: Record) -> NDArray[np.str_]:
     """Each case's part: by the model's record, else by the data, else "". A unit takes its most spent part."""
     rank = np.array([PARTS.index(case.part) if case.part else len(PARTS) for case in images.cases])
     for part in reversed(PARTS):
-        rank[np.isin(images.fingerprints, record.get(part, []))] = PARTS.index(part)
+        rank[_recorded(images, record, part)] = PARTS.index(part)
     lowest = np.full(images.units.max() + 1, len(PARTS))
     np.minimum.at(lowest, images.units, rank)
     return np.array([*PARTS, ""])[lowest[images.units]]
@@ -83,10 +81,15 @@ def split_for_calibration(images: ImageSet, record: Record, seed: int) -> tuple[
     if trained := sum(case.part != "train" for case, part in zip(images.cases, role, strict=True) if part == "train"):
         log.warning("Leaving out %d images that the model trained on, or that share a group with one.", trained)
     if not len(certifying):
-        tuned_units = images.units[np.isin(images.fingerprints, record.get("val", []))]
+        tuned_units = images.units[_recorded(images, record, "val")]
         fresh = tuning[~np.isin(images.units[tuning], tuned_units)]
         _, certifying = divide(images, fresh, TUNE_AND_CERTIFY, seed)
         tuning = np.setdiff1d(tuning, certifying)
+        if len(certifying):
+            log.warning(
+                "Certifying with a share of val. If val picked this checkpoint, the guarantee is too hopeful: "
+                "give a calibration part that had no say in training."
+            )
     elif len(tuning) < max(MIN_TUNING_CASES, len(certifying) / 10):
         more, certifying = divide(images, certifying, TUNE_AND_CERTIFY, seed)
         tuning = np.union1d(tuning, more)
@@ -118,6 +121,10 @@ def one_per_unit(images: ImageSet, indices: Indices, seed: int) -> Indices:
     """Independent cases, as the binomial test needs: one at random from each group or set of duplicates."""
     shuffled = np.random.default_rng(seed).permutation(indices)
     return np.sort(shuffled[np.unique(images.units[shuffled], return_index=True)[1]])
+
+
+def _recorded(images: ImageSet, record: Record, part: Part) -> NDArray[np.bool_]:
+    return np.asarray(np.isin(images.marks, record.get(part, [])).any(1))
 
 
 def _given(images: ImageSet, part: Part) -> Indices:

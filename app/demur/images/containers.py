@@ -7,12 +7,12 @@ from io import BytesIO
 from typing import NamedTuple
 
 import imagecodecs
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from demur.errors import ImageError, UnknownFormatError
 from demur.images.limits import check_size, choose_frame
 from demur.images.preprocessing import Intensity, Preprocessing
-from demur.images.raster import Layers, from_pillow, from_samples
+from demur.images.raster import Layers, from_pillow, from_samples, orientation_of
 
 # Pillow knows many more, some of which run other programs.
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "AVIF"]
@@ -40,11 +40,11 @@ class Opened(NamedTuple):
 def open_picture(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Opened:
     picture = _open(data)
     check_size(*picture.size, max_pixels)
-    # An MPO is a camera's JPEG, followed by previews or a depth map.
-    index = choose_frame(1 if picture.format == "MPO" else getattr(picture, "n_frames", 1), frame)
-    is_large = picture.width * picture.height > DRAFT_ABOVE_PIXELS
+    index = choose_frame(frame_count(picture), frame)
+    pixels = picture.width * picture.height  # a progressive JPEG takes memory for them all, even when drafted
+    scan_start = picture.fp.tell() if picture.fp else 0
     enough = int(DRAFT_MARGIN * preprocessing.size / (preprocessing.crop or 1))
-    drafted = picture.draft(None, (enough, enough)) if is_large and preprocessing.antialias else None
+    drafted = picture.draft(None, (enough, enough)) if pixels > DRAFT_ABOVE_PIXELS and preprocessing.antialias else None
 
     def decode() -> Layers:
         picture.seek(index)
@@ -52,13 +52,18 @@ def open_picture(data: bytes, preprocessing: Preprocessing, frame: int | None, m
         if picture.format == "PNG":
             return _decode_png(data, picture, preprocessing.intensity)
         layers = from_pillow(picture, preprocessing.intensity)
-        if picture.format == "JPEG":
-            _require_whole_scan(data, picture)
+        if picture.format in ("JPEG", "MPO"):
+            _require_whole_scan(data, scan_start, picture)
         if drafted and drafted[1][2:] != picture.size:  # the last row or column is only partly real
             return replace(layers, picture=picture.resize(picture.size, Image.Resampling.BICUBIC, drafted[1]))
         return layers
 
-    return Opened(picture.width * picture.height, decode)
+    return Opened(pixels, decode)
+
+
+def frame_count(picture: Image.Image) -> int:
+    """An MPO is one picture: a camera's JPEG, followed by previews or a depth map."""
+    return 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
 
 
 def _open(data: bytes) -> Image.Image:
@@ -80,26 +85,29 @@ def _decode_png(data: bytes, picture: Image.Image, rule: Intensity) -> Layers:
     _open(data).verify()  # the decoder itself skips the checksums
     depth, is_grey = data[PNG_DEPTH], data[PNG_COLOUR_TYPE] == 0
     if depth == 16 and not is_grey:  # of which Pillow would keep only the top 8 bits
-        if getattr(picture, "n_frames", 1) > 1:
+        if frame_count(picture) > 1:
             raise ImageError("Animated PNG in 16-bit colour is not supported. Send the frame as a file of its own.")
         profile = picture.info.get("icc_profile")
-        orientation = _open(data).getexif().get(ExifTags.Base.Orientation) if b"eXIf" in data else None
+        orientation = orientation_of(_open(data)) if b"eXIf" in data else None
         return replace(from_samples(imagecodecs.png_decode(data), rule), profile=profile, orientation=orientation)
     if is_grey and depth in (2, 4) and "transparency" in picture.info:
         picture.info["transparency"] *= 255 // (2**depth - 1)  # Pillow scales the samples, but not their key
     return from_pillow(picture, rule)
 
 
-def _require_whole_scan(data: bytes, picture: Image.Image) -> None:
-    """libjpeg fills the rest with grey when a cut-off file was given an end marker.
+def _require_whole_scan(data: bytes, scan_start: int, picture: Image.Image) -> None:
+    """libjpeg decodes the padding of a cut-off file, and fills the rest with grey if it was given an end marker.
 
     Grey in the last corner may also be real. Then bytes slipped in before the marker change nothing.
     """
-    corner = (picture.width - 1, picture.height - 1)
-    if not data.endswith(END_OF_IMAGE) or picture.getpixel(corner) not in (128, (128, 128, 128)):
-        return
-    whole, padded = (_open(data[:-2] + extra + END_OF_IMAGE) for extra in (b"", b"\x55" * 256))
-    for version in (whole, padded):
-        version.draft(None, (1, 1))
-    if whole.tobytes() != padded.tobytes():
-        raise ImageError("The JPEG is truncated: its data ends before the picture does. Send the whole file.")
+    truncated = ImageError("The JPEG is truncated: its data ends before the picture does. Send the whole file.")
+    end = data.find(END_OF_IMAGE, scan_start)
+    if end < 0:
+        raise truncated
+    corner = picture.crop((picture.width - 1, picture.height - 1, *picture.size)).tobytes()
+    if set(corner) <= {127, 128}:
+        whole, padded = (_open(data[:end] + extra + END_OF_IMAGE) for extra in (b"", b"\x55" * 256))
+        for version in (whole, padded):
+            version.draft(None, (1, 1))
+        if whole.tobytes() != padded.tobytes():
+            raise truncated

@@ -12,10 +12,10 @@ from pydicom.encaps import get_frame
 from pydicom.pixels import apply_color_lut, apply_modality_lut, get_decoder, pixel_array
 
 from demur.errors import ImageError
-from demur.images.colour import to_srgb
-from demur.images.intensity import Samples, barely_used, black_and_white, extent, fit, ramp, to_picture
+from demur.images.intensity import Samples, barely_used, black_and_white, extent, ramp, to_picture
 from demur.images.limits import check_size, choose_frame
 from demur.images.preprocessing import Intensity, Pixels, Preprocessing
+from demur.images.raster import Layers
 
 Tone = Callable[[Samples], Samples]
 
@@ -42,10 +42,9 @@ def read(data: bytes, preprocessing: Preprocessing, frame: int | None) -> Pixels
     samples = _decode(dataset, index)
     if dataset.PhotometricInterpretation in ("MONOCHROME1", "MONOCHROME2"):
         _lift_functional_groups(dataset, index)
-        picture = _grey(dataset, samples, preprocessing.intensity)
-    else:
-        picture = to_srgb(_colour(dataset, samples, preprocessing.intensity), dataset.get("ICCProfile"))
-    return fit(picture, preprocessing)
+        return Layers(_grey(dataset, samples, preprocessing.intensity)).pixels(preprocessing)
+    picture = _colour(dataset, samples, preprocessing.intensity)
+    return Layers(picture, profile=dataset.get("ICCProfile")).pixels(preprocessing)
 
 
 def _decode(dataset: Dataset, index: int) -> Samples:
@@ -97,12 +96,16 @@ def _grey(dataset: Dataset, samples: Samples, rule: Intensity) -> Image.Image:
     if voi is None:
         ends = modality(np.array(_stored_range(dataset, samples, rule), samples.dtype))
         voi = between(*extent(ends))
-    inverted = dataset.PhotometricInterpretation == "MONOCHROME1"
+    inverted = dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
     return to_picture(samples, lambda strip: 1 - voi(modality(strip)) if inverted else voi(modality(strip)))
 
 
 def _stored_range(dataset: Dataset, samples: Samples, rule: Intensity) -> tuple[float, float]:
     """With no window, the full range if the file uses it. Otherwise the values present, as viewers do."""
+    if (padding := dataset.get("PixelPaddingValue")) is not None:
+        ends = np.array([padding, dataset.get("PixelPaddingRangeLimit", padding)]).astype(samples.dtype)
+        anatomy = samples[(samples < ends.min()) | (samples > ends.max())]
+        samples = anatomy if anatomy.size else samples
     low, high = extent(samples)
     if rule == "full" and samples.dtype.kind == "u" and not barely_used(high, 2**dataset.BitsStored - 1):
         return 0, 2**dataset.BitsStored - 1

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from demur.errors import ImageError
-from demur.images.preprocessing import Intensity, Pixels, Preprocessing
+from demur.images.preprocessing import Intensity
 
 Samples = NDArray[Any]
 Range = tuple[float, float]
@@ -67,12 +67,7 @@ def to_picture(samples: Samples, tone: Callable[[Samples], Samples]) -> Image.Im
     return picture
 
 
-def fit(picture: Image.Image, preprocessing: Preprocessing) -> Pixels:
-    """The last step for every format."""
-    return preprocessing.resize(_stretch(picture) if preprocessing.intensity == "minmax" else picture)
-
-
-def _stretch(picture: Image.Image) -> Image.Image:
+def stretch(picture: Image.Image) -> Image.Image:
     """The minmax rule for a finished picture: its darkest sample becomes black, its brightest white."""
     low, high = extent(np.array(picture.getextrema()))
     if low == high or (low, high) == (0, 1 if picture.mode == "F" else 255):

@@ -8,18 +8,20 @@ import atexit
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
 from pathlib import Path
 from typing import Any
 
-from demur.errors import ImageError, ImageTooLargeError
+from demur.errors import ImageError, ImageTooLargeError, InferenceError
 from demur.images.limits import room_for
 from demur.images.preprocessing import Pixels, Preprocessing
 
 DAMAGED = "The DICOM file is truncated or damaged."
 TIME_LIMIT_SECONDS = 120
+KILLED = -9
 BASE_MEMORY = 1 << 30
 MEMORY_PER_PIXEL = 16
 
@@ -27,11 +29,18 @@ MEMORY_PER_PIXEL = 16
 def read_dicom(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Pixels:
     child = _idle_child()
     try:
-        with room_for(child.ask((data, preprocessing, frame, max_pixels))):
-            pixels: Pixels = child.ask("decode")
-            return pixels
-    finally:
-        _idle.put(child)
+        reply = child.ask((data, preprocessing, frame, max_pixels))
+        if isinstance(reply, int):
+            with room_for(reply):
+                reply = child.ask("decode")
+    except BaseException:
+        child.stop()  # left in mid-exchange, it would answer the next file with this one's pixels
+        raise
+    _idle.put(child)
+    if isinstance(reply, ImageError):
+        raise reply
+    pixels: Pixels = reply
+    return pixels
 
 
 class _Child:
@@ -54,15 +63,15 @@ class _Child:
         try:
             pickle.dump(message, self.process.stdin)
             self.process.stdin.flush()
-            reply = pickle.load(self.process.stdout)
+            return pickle.load(self.process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            self.stop()
-            raise ImageError(DAMAGED) from None
+            if (code := self.process.wait()) in (1, KILLED):
+                raise InferenceError(
+                    f"The DICOM decoder could not run, or ran out of memory or time ({code})."
+                ) from None
+            raise ImageError(DAMAGED) from None  # it crashed on this file
         finally:
             watchdog.cancel()
-        if isinstance(reply, ImageError):
-            raise reply
-        return reply
 
     def stop(self) -> None:
         atexit.unregister(self.stop)
@@ -87,6 +96,7 @@ def serve() -> None:
     """The child's loop: a file's pixel count, then its pixels once the parent has room for them."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the decoders print
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it ends with its parent, which may still be draining
     from demur.images import dicom
 
     def reply(value: object) -> None:

@@ -1,5 +1,6 @@
 """Turn a decoded file into the picture that a person would see: mode L, RGB or F, upright."""
 
+import struct
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,8 @@ from PIL import ExifTags, Image
 
 from demur.errors import ImageError
 from demur.images.colour import composite, to_srgb
-from demur.images.intensity import Samples, black_and_white, ramp, to_picture
-from demur.images.preprocessing import Intensity, Preprocessing
+from demur.images.intensity import Samples, black_and_white, ramp, stretch, to_picture
+from demur.images.preprocessing import Intensity, Pixels, Preprocessing
 
 Turn = Image.Transpose
 UPRIGHT = {
@@ -31,16 +32,26 @@ class Layers:
     profile: bytes | None = None
     orientation: int | None = None
 
-    def flatten(self, preprocessing: Preprocessing) -> Image.Image:
-        picture = to_srgb(self.picture, self.profile)
+    def pixels(self, preprocessing: Preprocessing) -> Pixels:
+        picture = stretch(self.picture) if preprocessing.intensity == "minmax" else self.picture
+        picture = to_srgb(picture, self.profile)
         if self.alpha is not None:
             picture = composite(picture, self.alpha, preprocessing.background)
-        return picture.transpose(UPRIGHT[self.orientation]) if self.orientation in UPRIGHT else picture
+        if self.orientation in UPRIGHT:
+            picture = picture.transpose(UPRIGHT[self.orientation])
+        return preprocessing.resize(picture)
+
+
+def orientation_of(picture: Image.Image) -> int | None:
+    try:
+        return picture.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):  # viewers show a picture with broken EXIF as it is stored
+        return None
 
 
 def from_pillow(picture: Image.Image, rule: Intensity) -> Layers:
     picture.load()
-    profile, orientation = picture.info.get("icc_profile"), picture.getexif().get(ExifTags.Base.Orientation)
+    profile, orientation = picture.info.get("icc_profile"), orientation_of(picture)
     if picture.mode.startswith(("I", "F")):
         samples, key = np.asarray(picture), picture.info.get("transparency")
         alpha = None if key is None else Image.fromarray(samples != key).convert("L")

@@ -5,18 +5,19 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from demur.errors import ImageError, ImageTooLargeError
 from demur.images import tiff
-from demur.images.containers import Opened, open_picture
-from demur.images.intensity import fit
+from demur.images.containers import Opened, frame_count, open_picture
 from demur.images.isolation import read_dicom
-from demur.images.limits import DEFAULT_MAX_PIXELS, check_size, room_for
+from demur.images.limits import DEFAULT_MAX_PIXELS, check_size, choose_frame, room_for
 from demur.images.preprocessing import Pixels, Preprocessing
 from demur.images.raster import from_pillow, from_samples
 
 ImageSource = bytes | str | PathLike[str] | Image.Image | NDArray[np.generic]
+
+MAX_METADATA_BYTES = 16 * 2**20  # editors leave more in a PNG than Pillow's default allows
 
 
 def read_image(
@@ -30,7 +31,7 @@ def read_image(
     try:
         opened = _open(source, preprocessing, frame, max_pixels)
         with room_for(opened.pixels):
-            return fit(opened.decode().flatten(preprocessing), preprocessing)
+            return opened.decode().pixels(preprocessing)
     except (ImageError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -58,11 +59,14 @@ def _open(
     if isinstance(source, bytes):
         if Image.MAX_IMAGE_PIXELS and max_pixels > Image.MAX_IMAGE_PIXELS:
             Image.MAX_IMAGE_PIXELS = max_pixels  # or Pillow's own limit would overrule the user's
+        PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, MAX_METADATA_BYTES)
         if source.startswith(tiff.SIGNATURES):
             return tiff.open_tiff(source, rule, frame, max_pixels)
         return open_picture(source, preprocessing, frame, max_pixels)
     if isinstance(source, np.ndarray) and source.dtype != np.uint8:
         return Opened(source.size, lambda: from_samples(source, rule))
     picture = source if isinstance(source, Image.Image) else Image.fromarray(source)
+    if frame is not None or not picture.tell():  # else the caller has picked a frame already
+        picture.seek(choose_frame(frame_count(picture), frame))
     check_size(*picture.size, max_pixels)
     return Opened(picture.width * picture.height, lambda: from_pillow(picture, rule))

@@ -1,4 +1,4 @@
-"""TIFF. Pillow reads the 8-bit kinds well, but drops bits, signs and byte orders from deeper ones."""
+"""TIFF. Pillow drops bits, signs, byte orders and planes, so it gets only palette, CMYK, YCbCr and the like."""
 
 from dataclasses import replace
 from io import BytesIO
@@ -19,25 +19,27 @@ MAX_BYTES_PER_PIXEL = 8
 
 
 def open_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) -> Opened:
-    every_page = [page.aspage() for page in TiffFile(BytesIO(data)).pages]
+    file = TiffFile(BytesIO(data))
+    every_page = [page.aspage() for page in file.pages]
     pages = [page for page in every_page if not page.is_reduced] or every_page  # a thumbnail is no frame
     if not pages:
         raise ImageError("The TIFF is truncated or damaged: it lists no picture.")
+    if len(pages) == 1 and (frames := file.series[0].size // pages[0].size) > 1:
+        raise ImageError(f"The TIFF holds {frames} frames but lists only one. Save the wanted frame by itself.")
     page = pages[choose_frame(len(pages), frame)]
     width, height = max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength)
     check_size(width, height, max_pixels)
-    if (
-        width * height * page.imagedepth * page.samplesperpixel * page.bitspersample
-        > 8 * MAX_BYTES_PER_PIXEL * max_pixels
-    ):
+    bits = width * height * page.imagedepth * page.samplesperpixel * page.bitspersample
+    if bits > 8 * MAX_BYTES_PER_PIXEL * max_pixels:
         raise ImageTooLargeError(f"The TIFF's samples would take more memory than {max_pixels:,} pixels may.")
     pieces = list(zip(page.dataoffsets, page.databytecounts, strict=True))
     if not pieces or any(not start or not size or start + size > len(data) for start, size in pieces):
         raise ImageError("The TIFF is truncated: some of its pixels are missing. Send the whole file.")
 
     def decode() -> Layers:
-        if page.dtype not in (np.uint8, np.bool_):
-            return _decode_deep(page, rule)
+        if page.dtype not in (np.uint8, np.bool_) or (page.bitspersample == 8 and page.photometric in COLOURS):
+            layers = _decode_samples(page, rule)
+            return replace(layers, profile=page.iccprofile, orientation=page.tags.valueof("Orientation"))
         picture = Image.open(BytesIO(data), formats=["TIFF"])
         picture.seek(page.index)
         check_size(*picture.size, max_pixels)
@@ -46,17 +48,30 @@ def open_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) 
     return Opened(width * height, decode)
 
 
-def _decode_deep(page: TiffPage, rule: Intensity) -> Layers:
-    has_alpha = page.extrasamples == (EXTRASAMPLE.UNASSALPHA,)
-    if COLOURS.get(PHOTOMETRIC(page.photometric)) != page.samplesperpixel - has_alpha or page.imagedepth > 1:
-        raise ImageError("The TIFF holds deep samples that are neither plain grey nor RGB. Export it as one of those.")
+def _decode_samples(page: TiffPage, rule: Intensity) -> Layers:
+    colours = COLOURS.get(PHOTOMETRIC(page.photometric), 0)
+    extras = page.samplesperpixel - colours
+    is_alpha = page.extrasamples in ((EXTRASAMPLE.UNASSALPHA,), (EXTRASAMPLE.ASSOCALPHA,))
+    if not colours or page.imagedepth > 1 or extras not in (0, int(is_alpha or colours == 3)):
+        raise ImageError("The TIFF's channels are neither plain grey nor RGB. Export it as one of those.")
     samples = page.asarray(maxworkers=1)
-    if page.axes.startswith("S"):
-        samples = np.moveaxis(samples, 0, -1)
+    samples = np.atleast_3d(np.moveaxis(samples, 0, -1) if page.axes.startswith("S") else samples)
+    samples = samples[..., : colours + is_alpha]
+    white_is_zero = page.photometric == PHOTOMETRIC.MINISWHITE
+    premultiplied = page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,)
+
+    if samples.dtype == np.uint8:
+        if white_is_zero:
+            samples[..., 0] ^= 255
+        mode = ("L" if colours == 1 else "RGB") + ("a" if premultiplied else "A") * is_alpha
+        picture = Image.frombytes(mode, samples.shape[1::-1], np.ascontiguousarray(samples).data)
+        return from_pillow(picture.convert(mode.upper()) if premultiplied else picture, rule)
     full = None
     if samples.dtype.kind == "u" and page.bitspersample <= 16:
         declared = int(np.max(page.tags.valueof("MaxSampleValue", 0)))
         # Only a depth counts. Some writers put the brightest pixel there, which would stretch each image.
         full = declared if declared > 255 and (declared + 1).bit_count() == 1 else 2**page.bitspersample - 1
-    layers = from_samples(samples, rule, full=full, white_is_zero=page.photometric == PHOTOMETRIC.MINISWHITE)
-    return replace(layers, profile=page.iccprofile, orientation=page.tags.valueof("Orientation"))
+    layers = from_samples(samples, rule, full=full, white_is_zero=white_is_zero)
+    if premultiplied and layers.alpha and layers.alpha.getextrema() != (255, 255):
+        raise ImageError("The TIFF holds deep samples with premultiplied transparency. Flatten it first.")
+    return layers

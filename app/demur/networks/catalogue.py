@@ -3,12 +3,14 @@
 import inspect
 import pkgutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 from torch.nn.functional import dropout as drop
+from torch.nn.modules.conv import _ConvNd
 from torch.nn.modules.dropout import _DropoutNd
 
 from demur.errors import ModelError, first_line
@@ -48,16 +50,19 @@ def build_network(
         if family == "timm":
             network = _from_timm(name, classes, channels, size, dropout, options, pretrained)
         elif family == "torchvision":
-            network = _with_dropout(_from_torchvision(name, classes, channels, options, pretrained), dropout)
+            network = _from_torchvision(name, classes, channels, options, pretrained)
         elif family == "python":
-            network = _with_dropout(_from_factory(name, classes, options), dropout)
+            network = _from_factory(name, classes, options)
         else:
             network = _own(architecture, classes, channels, size, dropout, options)
     except ModelError:
         raise
     except Exception as error:
         raise ModelError(f"Cannot build {architecture}: {first_line(error)}") from error
-    return network.eval()
+    network.eval()
+    if dropout is not None and family in ("torchvision", "python"):
+        _set_dropout(network, dropout, (channels, size, size))
+    return network
 
 
 def published_preprocessing(architecture: str) -> dict[str, Any]:
@@ -90,12 +95,24 @@ def published_preprocessing(architecture: str) -> dict[str, Any]:
     return dict(OWN_PREPROCESSING[architecture])
 
 
-def classifier_of(network: nn.Module) -> nn.Module:
-    """The last linear or convolutional layer."""
-    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    if not layers:
-        raise ModelError("The network has no Linear or Conv2d layer that could be its classifier.")
-    return layers[-1]
+def classifier_of(network: nn.Module, input_shape: Sequence[int]) -> nn.Module:
+    """The linear or convolutional layer that runs last, in a network in eval mode."""
+    called: list[nn.Module] = []
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | _ConvNd)]
+    hooks = [layer.register_forward_pre_hook(lambda layer, _: called.append(layer)) for layer in layers]
+    try:
+        with torch.no_grad():
+            network(torch.zeros(2, *input_shape))
+    except Exception as error:
+        raise ModelError(
+            f"The network fails on inputs of {tuple(input_shape)}: {first_line(error)}. Check --size and --channels."
+        ) from error
+    finally:
+        for hook in hooks:
+            hook.remove()
+    if not called:
+        raise ModelError("The network runs no Linear or convolution layer that could be its classifier.")
+    return called[-1]
 
 
 def _unknown(architecture: str) -> ModelError:
@@ -158,6 +175,11 @@ def _from_torchvision(name: str, classes: int, channels: int, options: dict[str,
     weights = _torchvision_weights(name)
     if channels != 3:
         raise ModelError("torchvision's networks take 3 channels. Grey images are expanded to fit.")
+    if name in ("inception_v3", "googlenet") and "transform_input" not in options:
+        raise ModelError(
+            f"{name} rescales its input if it began from torchvision's weights, and a checkpoint does not say. "
+            "Pass --arch-option transform_input=true or false, and to train it, --arch-option aux_logits=false."
+        )
     network: nn.Module = models.get_model(name, weights=None, num_classes=classes, **options)
     if pretrained:
         own = network.state_dict()
@@ -181,12 +203,10 @@ def _from_factory(reference: str, classes: int, options: dict[str, Any]) -> nn.M
     return network
 
 
-def _with_dropout(network: nn.Module, rate: float | None) -> nn.Module:
-    if rate is None:
-        return network
+def _set_dropout(network: nn.Module, rate: float, input_shape: Sequence[int]) -> None:
     active = [layer for layer in network.modules() if isinstance(layer, _DropoutNd) and layer.p > 0]
     if active:
         active[-1].p = rate
     else:  # a hook, since a new layer would rename the checkpoint's keys
-        classifier_of(network).register_forward_pre_hook(lambda layer, args: drop(args[0], rate, layer.training))
-    return network
+        classifier = classifier_of(network, input_shape)
+        classifier.register_forward_pre_hook(lambda layer, args: drop(args[0], rate, layer.training))

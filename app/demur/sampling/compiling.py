@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from demur.errors import ModelError, first_line
 from demur.sampling.anatomy import batch_like, examine
 from demur.sampling.cache import Compiled
+from demur.sampling.cuda import computing_in
 from demur.sampling.engines import Engine, ReplicateEngine, SplitEngine
 from demur.sampling.graph import split_network
 from demur.sampling.masks import MaskedNetwork, draw_masks
@@ -65,8 +66,9 @@ def verify(engine: Engine, masked: MaskedNetwork, example: Tensor) -> None:
     dtype = inputs.dtype if inputs.is_floating_point() else None
     masks = [mask.to(inputs.device, dtype) for mask in draw_masks(masked.anatomy.sites, 0, 0, 3)]
     literal = ReplicateEngine(masked)
-    first, second = (literal(row, [masks]) for row in inputs.split(1))
-    pair, lone = engine(inputs, [masks]), engine(inputs[:1], [[mask[:1] for mask in masks]])
+    with computing_in("float32") if inputs.is_cuda else nullcontext():
+        first, second = (literal(row, [masks]) for row in inputs.split(1))
+        pair, lone = engine(inputs, [masks]), engine(inputs[:1], [[mask[:1] for mask in masks]])
     for found, expected in [
         (pair.outputs, torch.cat([first.outputs, second.outputs], dim=1)),
         (pair.features, torch.cat([first.features, second.features])),

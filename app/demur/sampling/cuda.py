@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Literal
@@ -21,17 +21,18 @@ GRAPHED_BATCHES = (1, 2, 4, 8, 16)
 
 @contextmanager
 def computing_in(precision: Precision) -> Iterator[None]:
-    """cuDNN uses TF32 unless told not to, which moves probabilities by more than 1e-4."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
-    for backend in backends:
-        backend.fp32_precision = "tf32" if precision == "tf32" else "ieee"
+    """cuDNN uses TF32 unless told not to, which moves probabilities by more than 1e-4.
+
+    These are the older flags, because torch.export fails once the newer ones have been mixed in.
+    """
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = matmul.allow_tf32, cudnn.allow_tf32
+    matmul.allow_tf32 = cudnn.allow_tf32 = precision == "tf32"
     try:
-        with torch.autocast("cuda", torch.float16, enabled=precision == "float16", cache_enabled=False):
+        with torch.autocast("cuda", torch.float16, cache_enabled=False) if precision == "float16" else nullcontext():
             yield
     finally:
-        for backend, setting in zip(backends, before, strict=True):
-            backend.fp32_precision = setting
+        matmul.allow_tf32, cudnn.allow_tf32 = before
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,17 @@
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import SymInt, Tensor, nn
 from torch.fx import Graph, GraphModule, Node
 
 from demur.sampling.anatomy import batch_like
+from demur.sampling.folding import find_fold
 from demur.sampling.masks import MaskedNetwork
 
 aten = torch.ops.aten
 TRACED_BATCH = 2  # export would take a batch of one for a constant
-MAX_FOLDED_CLASSES = 32
 
 
 @dataclass(frozen=True)
@@ -36,33 +35,24 @@ def stretch(mask: Tensor, times: int) -> Tensor:
 
 
 class SampledPart(nn.Module):
-    """Runs what follows the cut as one batch of T x B rows."""
+    """Runs what follows the cut as one batch of T x B rows. `folded` takes the first tensor and mask."""
 
-    def __init__(self, rest: GraphModule, batch_axes: Sequence[int], rows_per_image: int) -> None:
+    def __init__(
+        self, rest: GraphModule, folded: nn.Module | None, batch_axes: Sequence[int], rows_per_image: int
+    ) -> None:
         super().__init__()
-        self.rest = rest
-        self.batch_axes = batch_axes
+        self.rest, self.folded, self.batch_axes = rest, folded, batch_axes
         self.rows_per_image = rows_per_image  # of the first crossing tensor
 
     def forward(self, crossing: list[Tensor], masks: list[Tensor]) -> Tensor:
         samples = masks[0].shape[0]
         batch = crossing[0].shape[self.batch_axes[0]] // self.rows_per_image
-        tiled = [tile(x, samples, axis) for x, axis in zip(crossing, self.batch_axes, strict=True)]
-        outputs: Tensor = self.rest(*(stretch(mask, batch) for mask in masks), *tiled)[0]
+        rows = [self.folded(crossing[0], masks[0])] if self.folded else []
+        done = len(rows)
+        rows += [stretch(mask, batch) for mask in masks[done:]]
+        rows += [tile(x, samples, axis) for x, axis in zip(crossing[done:], self.batch_axes[done:], strict=True)]
+        outputs: Tensor = self.rest(*rows)[0]
         return outputs.reshape(samples, batch, *outputs.shape[1:])
-
-
-class FoldedHead(nn.Module):
-    """Dropout then Linear, with all T samples as one matrix product and no T copies of anything."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        super().__init__()
-        self.weight, self.bias = weight, bias
-
-    def forward(self, crossing: list[Tensor], masks: list[Tensor]) -> Tensor:
-        votes = crossing[0].unsqueeze(1) * self.weight  # [B, classes, units]
-        logits: Tensor = nn.functional.linear(masks[0], votes.flatten(0, 1)).unflatten(1, votes.shape[:2])
-        return logits if self.bias is None else logits + self.bias
 
 
 def split_network(masked: MaskedNetwork, example: Tensor) -> Split:
@@ -74,12 +64,17 @@ def split_network(masked: MaskedNetwork, example: Tensor) -> Split:
     sampled = _downstream(whole.graph, masks)
     shared = _downstream(whole.graph, [inputs]) - sampled
     crossing = [node for node in whole.graph.nodes if node in shared and not sampled.isdisjoint(node.users)]
-    axes = tuple(_batch_axis(node) for node in crossing)
+    rest_inputs = [*masks, *crossing]
+    fold = find_fold(whole, masks[0])
+    if fold and fold.source is crossing[0] and len(sampled.intersection(fold.source.users)) == 1:
+        folded, rest_inputs = fold.module, [fold.layer, *masks[1:], *crossing[1:]]
+    else:
+        folded = None
 
-    trunk = _extract(whole, [inputs], [features, *crossing])
-    rest = _extract(whole, [*masks, *crossing], [outputs])
+    axes = tuple(_batch_axis(node) for node in crossing)
     rows_per_image = _per_row(crossing[0].meta["val"].shape[axes[0]])
-    return Split(trunk, _fold(rest) or SampledPart(rest, axes, rows_per_image), axes)
+    rest = SampledPart(_extract(whole, rest_inputs, [outputs]), folded, axes, rows_per_image)
+    return Split(_extract(whole, [inputs], [features, *crossing]), rest, axes)
 
 
 def _export(masked: MaskedNetwork, example: Tensor) -> GraphModule:
@@ -141,22 +136,8 @@ def _extract(whole: GraphModule, inputs: Sequence[Node], outputs: Sequence[Node]
             copies[node] = graph.node_copy(node, copies.__getitem__)
             if node.target is aten.view.default:  # tiling changes the strides that a view relied on
                 copies[node].target = aten.reshape.default
-    for node, copy in copies.items():
-        copy.meta = {"rank": getattr(node.meta.get("val"), "ndim", None)}
+    for copy in copies.values():
+        copy.meta = {}  # its sizes belong to the old trace
     graph.output(tuple(copies[node] for node in outputs))
     graph.eliminate_dead_code()
     return GraphModule(whole, graph).eval()
-
-
-def _fold(rest: GraphModule) -> FoldedHead | None:
-    calls = [node for node in rest.graph.nodes if node.op == "call_function"]
-    inputs = rest.graph.find_nodes(op="placeholder")
-    if [call.target for call in calls] != [aten.mul.Tensor, aten.linear.default]:
-        return None
-    if [node.meta["rank"] for node in inputs] != [2, 2]:
-        return None
-    operands: Any = calls[1].args[1:]
-    if any(operand is not None and operand.op != "get_attr" for operand in operands):
-        return None
-    weight, *bias = (operator.attrgetter(operand.target)(rest) for operand in operands if operand is not None)
-    return FoldedHead(weight, *bias or [None]) if len(weight) <= MAX_FOLDED_CLASSES else None

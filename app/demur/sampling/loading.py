@@ -12,7 +12,7 @@ from demur.errors import ModelError, first_line
 from demur.sampling.anatomy import Anatomy
 from demur.sampling.cache import cache_file, read_compiled, write_compiled
 from demur.sampling.compiling import compile_for_cpu, mask_network, torch_engine, verify
-from demur.sampling.cuda import CudaEngine, Precision, computing_in
+from demur.sampling.cuda import CudaEngine, Precision
 from demur.sampling.engines import Engine, ReplicateEngine
 from demur.sampling.masks import MaskedNetwork
 from demur.sampling.sampler import DEFAULT_MEMORY_BUDGET, Sampler
@@ -54,9 +54,8 @@ def load_sampler(
     engine: Engine
     if device.type == "cuda":
         budget = options.memory_budget or torch.cuda.get_device_properties(device).total_memory // 4
-        with computing_in("float32"):
-            network = masked()
-            plain = torch_engine(network, example) if options.engine == "split" else ReplicateEngine(network)
+        network = masked()
+        plain = torch_engine(network, example) if options.engine == "split" else ReplicateEngine(network)
         engine, anatomy = CudaEngine(plain, precision), network.anatomy
     elif precision != "float32":
         raise ModelError(f"Precision {precision} needs a CUDA device.")
@@ -93,7 +92,7 @@ def probe_inputs(shape: Sequence[int]) -> Tensor:
 def _checked(network: nn.Module, example: Tensor, features: bool) -> MaskedNetwork:
     try:
         masked = mask_network(network, example, features=features)
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:
         raise ModelError(f"The network fails on inputs of {tuple(example.shape[1:])}: {first_line(error)}") from error
     try:
         verify(ReplicateEngine(masked), masked, example)

@@ -1,11 +1,13 @@
 """What T samples say about each input."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 Activation = Literal["softmax", "sigmoid", "none"]
+TINY = 1e-300
 
 
 class Moments(NamedTuple):
@@ -25,23 +27,29 @@ class Moments(NamedTuple):
 
 def class_moments(outputs: Tensor, activation: Activation = "softmax") -> Moments:
     """Moments of [T, B, classes] outputs, in float64: a float32 softmax is exactly 1 at a logit gap of 17."""
-    draws = outputs.double()
-    if activation == "softmax":
-        draws = shares = draws.softmax(-1)
-    elif activation == "sigmoid":  # scores are reported as they are, but entropy needs them to sum to one
-        draws, shares = draws.sigmoid(), torch.nn.functional.logsigmoid(draws).softmax(-1)
-    else:
-        shares = draws / draws.sum(-1, keepdim=True)
-    mean, variance = mean_and_variance(draws)
-    entropy = _entropy(mean if shares is draws else shares.mean(0))
-    return Moments(draws, mean, variance, entropy, (entropy - _entropy(shares).mean(0)).clamp_min(0))
+    if outputs.device.type != "cpu":
+        return Moments(*_moments(torch, outputs.double(), activation))
+    # In NumPy, because torch would wake its threads, which then spin against ONNX Runtime's.
+    with np.errstate(all="ignore"):
+        return Moments(*map(torch.from_numpy, _moments(np, np.asarray(outputs.detach(), np.float64), activation)))
 
 
-def mean_and_variance(draws: Tensor) -> tuple[Tensor, Tensor]:
+def mean_and_variance(draws: Any) -> tuple[Any, Any]:
     mean = draws.mean(0)
-    return mean, (draws - mean).square().mean(0)
+    return mean, ((draws - mean) ** 2).mean(0)
 
 
-def _entropy(shares: Tensor) -> Tensor:
-    entropy: Tensor = torch.special.entr(shares).sum(-1)
-    return entropy
+def _moments(xp: Any, outputs: Any, activation: Activation) -> tuple[Any, ...]:
+    """`xp` is numpy or torch, whichever `outputs` belongs to."""
+
+    def entropy(shares: Any) -> Any:
+        return -(shares * xp.log(shares.clip(TINY))).sum(-1)
+
+    if activation == "softmax":
+        weights = xp.exp(outputs - xp.amax(outputs, -1, keepdims=True))
+    else:
+        weights = 1 / (1 + xp.exp(-outputs.clip(-700))) if activation == "sigmoid" else outputs
+    shares = weights / weights.sum(-1, keepdims=True)
+    draws = shares if activation == "softmax" else weights  # other scores sum to one only for the entropy
+    total = entropy(shares.mean(0))
+    return draws, *mean_and_variance(draws), total, (total - entropy(shares).mean(0)).clip(0)

@@ -24,6 +24,7 @@ class Metrics:
             return Histogram(name, about, labels, namespace="demur", registry=registry, buckets=buckets)
 
         self.requests = counter("requests", "Requests. Status 499 is a client that left.", "route", "status")
+        self.batch_failures = counter("batch_failures", "Images that failed inside a batch request.", "status")
         self.request_seconds = histogram("request_seconds", "Time from arrival to response.", SECONDS, "route")
         self.stage_seconds = histogram("stage_seconds", "Time that an image spent in a stage.", SECONDS, "stage")
         self.batch_size = histogram("batch_size", "Images in one run of a model.", (1, 2, 4, 8, 16, 32, 64))

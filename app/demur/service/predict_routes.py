@@ -120,7 +120,9 @@ async def _many(request: Request, predictor: Predictor, options: Options) -> Bat
                 index=index, filename=filename, prediction=await _classify(request, predictor, options, data)
             )
         except Exception as error:
-            return BatchItem(index=index, filename=filename, error=problem_for(error, request.state.request_id))
+            problem = problem_for(error, request.state.request_id)
+            request.app.state.metrics.batch_failures.labels(problem.status).inc()
+            return BatchItem(index=index, filename=filename, error=problem)
 
     results = await asyncio.gather(*(item(index, *upload) for index, upload in enumerate(uploads)))
     return BatchResult(results=results, request_id=request.state.request_id)

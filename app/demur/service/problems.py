@@ -47,6 +47,8 @@ def _diagnose(error: Exception, request_id: str) -> tuple[int, str]:
     if isinstance(error, RequestValidationError):  # whose own report would echo the upload
         faults = [SEND_AN_IMAGE if e["loc"][0] == "body" else f"{e['loc'][1]}: {e['msg']}." for e in error.errors()]
         return 422, " ".join(dict.fromkeys(faults))
+    if isinstance(error, InferenceError):
+        log.error("Request %s failed: %s", request_id, error)
     for kind, status in STATUSES.items():
         if isinstance(error, kind):
             return status, str(error)

@@ -5,9 +5,12 @@ import logging
 import signal
 import socket
 import sys
+import threading
+import time
 import warnings
 
 import uvicorn
+from fastapi import FastAPI
 
 from demur.errors import DemurError
 from demur.service.app import create_app
@@ -18,6 +21,7 @@ from demur.service.settings import Settings
 log = logging.getLogger(__name__)
 
 DRAIN_MARGIN_SECONDS = 5
+HEALTH_PERIOD_SECONDS = 5
 
 
 def run(settings: Settings) -> None:
@@ -40,7 +44,21 @@ def run(settings: Settings) -> None:
     if not settings.api_keys and not ipaddress.ip_address(host).is_loopback:
         log.warning("Listening on %s with no API keys: anyone who reaches it can use it. Set DEMUR_API_KEYS.", host)
     log.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    given_up = threading.Event()
+    threading.Thread(target=_exit_when_unhealthy, args=(app, server, given_up), daemon=True).start()
     server.run([listener])
+    if given_up.is_set():
+        raise DemurError("Exiting, because the inference worker has died or hangs.")
+
+
+def _exit_when_unhealthy(app: FastAPI, server: uvicorn.Server, given_up: threading.Event) -> None:
+    """Docker restarts a container that exits, but not one that only fails its health check."""
+    while not server.should_exit:
+        failing = server.started and not app.state.pipeline.batcher.healthy
+        time.sleep(HEALTH_PERIOD_SECONDS)
+        if failing and not server.should_exit and not app.state.pipeline.batcher.healthy:
+            given_up.set()
+            server.should_exit = True
 
 
 def set_up_logs() -> None:

@@ -62,11 +62,14 @@ class ClassifierTrainer(Trainer):
         self.classes = images.class_numbers(manifest.labels)
         self.best: dict[str, Any] = {}
         self.accuracy: float | None = None
+        # Channels-last is faster, but breaks the `x.view(len(x), -1)` that users' networks often hold.
+        is_users = manifest.architecture.name.startswith("python:")
+        self.layout = torch.contiguous_format if is_users else torch.channels_last
         if recipe.freeze_backbone:
             network.requires_grad_(False)
-            classifier_of(network).requires_grad_(True)
+            classifier_of(network, manifest.input_shape).requires_grad_(True)
         super().__init__(
-            network.to(memory_format=torch.channels_last),
+            network.to(memory_format=self.layout),
             parts["train"],
             task="classification",
             train_lr=recipe.learning_rate,
@@ -144,7 +147,7 @@ class ClassifierTrainer(Trainer):
             pixels = AUGMENTATIONS[name](pixels)
         inputs = torch.from_numpy(self.manifest.preprocessing.normalise(pixels.numpy()))
         targets = torch.from_numpy(self.classes[cases]).long()
-        return inputs.to(self.device, memory_format=torch.channels_last), targets.to(self.device)
+        return inputs.to(self.device, memory_format=self.layout), targets.to(self.device)
 
     @torch.no_grad()
     def _validate(self) -> tuple[float, float]:

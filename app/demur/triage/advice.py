@@ -19,6 +19,11 @@ def least_cases(rate: float, confidence: float) -> int:
 
 
 def explain_failure(tuning: Outcomes, certifying: Outcomes, target: Target, labels: Sequence[str]) -> str:
+    if certify(tuning, certifying, target) is not None:
+        return (
+            "One image of each group meets the target, but all the images together do not: "
+            "the groups with many images are answered wrongly too often."
+        )
     evidence = promises(certifying, make_plan(tuning, len(certifying), target).thresholds, target)
     best = int(np.sum([promise.p_values() for promise in evidence], axis=0).argmin())
     subjects = ["answered cases", *(f"cases of {labels[number]!r}" for number in target.max_miss)]

@@ -32,6 +32,9 @@ class Outcomes:
     def __len__(self) -> int:
         return len(self.scores)
 
+    def among(self, chosen: Flags) -> "Outcomes":
+        return Outcomes(self.scores[chosen], self.familiar[chosen], self.wrong[chosen], self.truth[chosen])
+
     def answered(self, thresholds: Floats) -> Flags:
         """[thresholds, cases], by the rule that serves."""
         return np.stack([~Policy(threshold=value).uncertain(self.scores) for value in thresholds]) & self.familiar
@@ -113,10 +116,15 @@ def fixed_sequences(p_values: Floats, starts: tuple[int, ...], level: float) -> 
     return rejected
 
 
-def certify(tuning: Outcomes, certifying: Outcomes, target: Target) -> float | None:
-    """The certified threshold that answers most, or None."""
+def certify(tuning: Outcomes, certifying: Outcomes, target: Target, every: Outcomes | None = None) -> float | None:
+    """The certified threshold that answers most, or None.
+
+    Where `certifying` is one case of each group, the rates must also be met, as counted, by `every` case.
+    """
     plan = make_plan(tuning, len(certifying), target)
     # A threshold breaks the target if it breaks any promise, so the largest p-value is the valid one.
     p_values = np.max([promise.p_values() for promise in promises(certifying, plan.thresholds, target)], axis=0)
-    certified = plan.thresholds[fixed_sequences(p_values, plan.starts, 1 - target.confidence)]
-    return float(certified[-1]) if len(certified) else None
+    passed = fixed_sequences(p_values, plan.starts, 1 - target.confidence)
+    for promise in promises(every, plan.thresholds, target) if every else []:
+        passed &= promise.failures <= promise.rate * promise.trials
+    return float(plan.thresholds[passed][-1]) if passed.any() else None

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from demur.triage.policy import FamiliarityLimits, Floats
 
 FOLDS = 10
+MAX_AXES = 128  # bounds what the distance costs
 MIN_SHRINKAGE = 1e-4
 SHARPNESS_ROWS = 64  # enough for a steady ratio, at a fraction of the cost on large images
 
@@ -17,7 +18,7 @@ SHARPNESS_ROWS = 64  # enough for a steady ratio, at a fraction of the cost on l
 class KnownData:
     """A Gaussian over standardised features, its covariance shrunk as by Ledoit and Wolf (2004).
 
-    It is kept as at most min(images, features) axes plus a common variance in all other directions,
+    It is kept as its main axes plus a common variance in all other directions,
     so a few hundred images suffice for thousands of features.
     """
 
@@ -30,8 +31,10 @@ class KnownData:
     def fit(cls, features: NDArray[Any], shrinkage: float) -> "KnownData":
         standard, centre, scale = _standardise(features)
         _, singular, axes = np.linalg.svd(standard, full_matrices=False)
-        eigenvalues = np.append(singular**2 / len(standard), 0)
-        variances = (1 - shrinkage) * eigenvalues + shrinkage * (eigenvalues.sum() / len(centre) or 1)
+        eigenvalues, axes = singular**2 / len(standard), axes[:MAX_AXES]
+        elsewhere = eigenvalues[MAX_AXES:].sum() / max(1, len(centre) - len(axes))
+        kept = np.append(eigenvalues[:MAX_AXES], elsewhere)
+        variances = (1 - shrinkage) * kept + shrinkage * (eigenvalues.sum() / len(centre) or 1)
         return cls(*(np.ascontiguousarray(part, np.float32) for part in (centre, scale, axes, variances)))
 
     def distance(self, features: NDArray[Any]) -> Floats:

@@ -17,7 +17,8 @@ export function describeGuarantee(guarantee) {
   );
   return (
     `Certified with ${rate(guarantee.confidence)} confidence: at most ${rate(guarantee.max_error)} of answers ` +
-    `are wrong${misses.join("")}, on images like its calibration set.`
+    `are wrong${misses.join("")}, on images like its calibration set.` +
+    (guarantee.per_group ? " Each patient or group counts equally." : "")
   );
 }
 
