@@ -33,7 +33,7 @@ test-image:
 # The cluster sees nothing but loopback.
 test-ray: .venv/.with-dev .venv/.with-ray
 	unshare --net --pid --fork --mount-proc --kill-child --map-root-user \
-		sh -c 'ip link set lo up && $(BIN)/pytest tests/deploy/ray_cluster.py'
+		sh -c 'ip link set lo up && $(BIN)/pytest --tb=short --show-capture=stderr tests/deploy/ray_cluster.py'
 
 # Pins what is installed. torch pins its own CUDA libraries.
 pins:

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw
 from scipy.interpolate import make_splprep
 
 SIDE = 112
-PEN = 0.095
+PEN = 0.08
 OVERSAMPLING = 4
 
 # Each stroke is a curve through points of the unit square.
@@ -26,7 +26,7 @@ def draw(strokes: list[list[tuple[float, float]]]) -> Image.Image:
         curve, _ = make_splprep(np.array(stroke).T, k=2)
         for x, y in curve(np.linspace(0, 1, 200)).T:
             ImageDraw.Draw(picture).circle((x * side, y * side), PEN * side / 2, fill=255)
-    return picture.filter(ImageFilter.GaussianBlur(2)).resize((SIDE, SIDE), Image.Resampling.LANCZOS)
+    return picture.resize((SIDE, SIDE), Image.Resampling.LANCZOS)
 
 
 if __name__ == "__main__":

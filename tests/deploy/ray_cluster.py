@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -14,9 +15,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support import AMBIGUOUS, ROOT, require_program
-from support.servers import wait_until
+from support import servers
 
 REQUESTS = 60
+wait_until = partial(servers.wait_until, seconds=240, pause=2)  # Ray's workers are niced, and polling starves them
 
 
 def ask(_=None):
@@ -25,7 +27,8 @@ def ask(_=None):
 
 def exported(name, **labels):
     """One value for each replica."""
-    text = httpx.get("http://127.0.0.1:8080/metrics", timeout=60).text
+    token = {"Authorization": f"Bearer {(Path.home() / '.ray/auth_token').read_text().strip()}"}
+    text = httpx.get("http://127.0.0.1:8080/metrics", headers=token, timeout=60).raise_for_status().text
     samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
     return [s.value for s in samples if s.name == f"ray_{name}" and labels.items() <= s.labels.items()]
 
@@ -39,12 +42,14 @@ def calls(tmp_path_factory, digits):
     """Starts the cluster, and gives the file in which its connections are traced."""
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this with `make test-ray`"
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    os.environ["HOME"] = str(tmp_path_factory.mktemp("home"))
     traced = tmp_path_factory.mktemp("ray") / "calls"
     trace = [require_program("strace"), "-f", "--seccomp-bpf", "-e", "trace=connect", "-o", traced]
     cluster = subprocess.Popen([*trace, ROOT / "deploy/ray/start.sh", "--block", "--num-cpus", "2"])
-    deploy = ["serve", "deploy", ROOT / "deploy/ray/serve.yaml"]
-    wait_until(lambda: subprocess.run(deploy, capture_output=True).returncode == 0, 300)
-    wait_until(lambda: len(exported("demur_model_info", model="digits")) == 2, 400)
+    wait_until(lambda: cluster.poll() is not None or servers.is_listening(8265))
+    assert cluster.poll() is None
+    wait_until(lambda: subprocess.run(["serve", "deploy", ROOT / "deploy/ray/serve.yaml"]).returncode == 0)
+    wait_until(lambda: len(exported("demur_model_info", model="digits")) == 2)
     wait_until(lambda: "RUNNING: 2" in subprocess.run(["serve", "status"], capture_output=True, text=True).stdout)
     yield traced
     cluster.kill()

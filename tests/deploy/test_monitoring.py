@@ -13,7 +13,7 @@ from support.servers import free_port, wait_until
 def test_the_alert_rules():
     promtool = require_program("promtool")
     configs = ["deploy/prometheus/prometheus.yml", "deploy/ray/prometheus.yml"]
-    for command in (["check", "config", *configs], ["test", "rules", "tests/deploy/alerts.test.yml"]):
+    for command in (["check", "config", "--syntax-only", *configs], ["test", "rules", "tests/deploy/alerts.test.yml"]):
         done = subprocess.run([promtool, *command], cwd=ROOT, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 

@@ -11,7 +11,7 @@ from PIL import PngImagePlugin
 
 from demur.service import Settings
 from support import AMBIGUOUS, ROOT, encode, noise, require_program
-from support.servers import metric, serve_in_process, wait_until
+from support.servers import is_listening, metric, serve_in_process, wait_until
 
 
 def test_the_audit_trail_and_a_restart(digits, tiny_model):
@@ -42,15 +42,11 @@ def test_the_audit_trail_and_a_restart(digits, tiny_model):
 def test_sigterm_finishes_an_accepted_request(tiny_model):
     image = AMBIGUOUS.read_bytes()
 
-    def is_closed():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", server.port)) != 0
-
     with serve_in_process(tiny_model) as server, socket.create_connection(("127.0.0.1", server.port)) as connection:
         connection.sendall(f"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: {len(image)}\r\n\r\n".encode())
         wait_until(lambda: metric(server.http, "demur_queue_depth") == 1)
         server.process.send_signal(signal.SIGTERM)
-        wait_until(is_closed)
+        wait_until(lambda: not is_listening(server.port))
         connection.sendall(image)
         assert connection.recv(9999).startswith(b"HTTP/1.1 200")
         assert server.process.wait(60) == 0
