@@ -75,7 +75,8 @@ def _summary(turns: list[Traffic]) -> str:
     rates = [turn.answers_per_second for turn in turns]
     pooled = Traffic(latencies=[latency for turn in turns for latency in turn.latencies])
     spread = f" ± {short((max(rates) - min(rates)) / 2, 2)}" if len(rates) > 1 else ""
-    return f"{short(statistics.median(rates))}{spread} ({short(pooled.latency_ms(50), 2)} / {short(pooled.latency_ms(99), 2)})"
+    p50, p99 = (short(pooled.latency_ms(percentile), 2) for percentile in (50, 99))
+    return f"{short(statistics.median(rates))}{spread} ({p50} / {p99})"
 
 
 def main() -> None:

@@ -55,16 +55,10 @@ def row(client: Client, model: str, name: str, images: Iterable, labels: list[st
     outcome = ""
     if labels:
         wrong = np.array([result.label != label for result, label in zip(results, labels, strict=True)])
-        outcome = f"{wrong[~abstained].sum()} of {(~abstained).sum():,} ({wrong[~abstained].mean():.2%}); {wrong.mean():.2%} of all"
-    return [
-        model,
-        name,
-        f"{len(results):,}",
-        f"{abstained.mean():.1%}",
-        f"{uncertain:.1%}",
-        f"{unfamiliar:.1%}",
-        outcome,
-    ]
+        answers = wrong[~abstained]
+        outcome = f"{answers.sum()} of {len(answers):,} ({answers.mean():.2%}); {wrong.mean():.2%} without abstaining"
+    shares = [f"{share:.1%}" for share in (abstained.mean(), uncertain, unfamiliar)]
+    return [model, name, f"{len(results):,}", *shares, outcome]
 
 
 def main(data: Path, part: str) -> None:

@@ -14,8 +14,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from support import AMBIGUOUS, ROOT, require_program
-from support import servers
+from support import AMBIGUOUS, ROOT, require_program, servers
 
 REQUESTS = 60
 wait_until = partial(servers.wait_until, seconds=240, pause=2)  # Ray's workers are niced, and polling starves them

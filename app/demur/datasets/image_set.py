@@ -93,4 +93,4 @@ def _units(marks: NDArray[np.int64]) -> Indices:
     distinct, numbers = np.unique(marks, return_inverse=True)
     pictures, groups = numbers.reshape(marks.shape).T
     links = coo_array((np.ones(len(marks)), (pictures, groups)), shape=(len(distinct), len(distinct)))
-    return connected_components(links, directed=False)[1][pictures].astype(np.intp)
+    return np.asarray(connected_components(links, directed=False)[1][pictures], np.intp)

@@ -7,7 +7,7 @@ from io import BytesIO
 from typing import NamedTuple
 
 import imagecodecs
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from demur.errors import ImageError, UnknownFormatError
 from demur.images.limits import check_size, choose_frame
@@ -66,7 +66,7 @@ def frame_count(picture: Image.Image) -> int:
     return 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
 
 
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes) -> ImageFile.ImageFile:
     try:
         return Image.open(BytesIO(data), formats=FORMATS)
     except UnidentifiedImageError:

@@ -47,9 +47,8 @@ class Metrics:
         """Series start at zero, or `rate` would miss their first increase."""
         model, certificate = predictor.info, predictor.certificate
         certified = "true" if certificate else "false"
-        self._info.labels(model.name, model.version, model.architecture, predictor.sampler.engine.name, certified).set(
-            1
-        )
+        engine = predictor.sampler.engine.name
+        self._info.labels(model.name, model.version, model.architecture, engine, certified).set(1)
         self._threshold.labels(model.name, model.score).set(model.threshold)
         self._reviews.labels(model.name)
         for label in model.labels:
