@@ -8,13 +8,14 @@ from benchmarks import growth, in_process, over_http
 from benchmarks.timing import Timing, hardware, short
 
 CHART = Path("docs/images/speed.png")
+LEFT_OUT = (in_process.FLOOR, in_process.TUNED)
 
 
 def draw_chart(results: dict[str, dict[str, Timing]]) -> None:
     figure = Figure(figsize=(10, 2.7), layout="constrained")
     panels = figure.subplots(1, len(results), sharey=True, sharex=True)
     for axes, (network, timings) in zip(panels, results.items(), strict=True):
-        shown = {name: timing.ms for name, timing in timings.items() if name != in_process.FLOOR}
+        shown = {name: timing.ms for name, timing in timings.items() if name not in LEFT_OUT}
         colours = [{in_process.DEMUR: "#0072b2", in_process.EAGER: "#cccccc"}.get(name, "#777777") for name in shown]
         axes.bar_label(axes.barh(list(shown), list(shown.values()), color=colours), fmt=short, padding=3, fontsize=9)
         axes.set(title=network, xscale="log", xlim=(0.3, 30_000))

@@ -15,12 +15,21 @@ from benchmarks import subjects
 from benchmarks.subjects import SHAPES, T
 from benchmarks.timing import Timing, hardware, print_table, race, short
 from demur.sampling.onnx_export import DYNAMIC, to_onnx
-from demur.sampling.onnx_runtime import Session, usable_cores
+from demur.sampling.onnx_runtime import onnxruntime, usable_cores
 
 Method = Callable[[Tensor], Tensor]
 
 DEMUR, EAGER, FLOOR = "Demur", "One plain eager pass", "One plain ONNX Runtime pass (the floor)"
+TUNED = "The same, in its best memory layout"
 ROUNDS = {1: 7, 16: 3}
+
+
+def in_onnx_runtime(model: nn.Module, shape: tuple[int, ...]) -> Callable[[Tensor], object]:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    session = onnxruntime.InferenceSession(to_onnx(model, (torch.rand(2, *shape),), ({0: DYNAMIC},)), options)
+    [argument] = session.get_inputs()
+    return lambda images: session.run(None, {argument.name: images.numpy()})
 
 
 def looping(model: nn.Module) -> Method:
@@ -49,25 +58,28 @@ PEERS: dict[str, list[Callable[[nn.Module], Method]]] = {
 
 
 def at_its_best(ways: list[Callable[[nn.Module], Method]], name: str) -> Method:
-    """The fastest of a peer's modes and torch's two memory layouts, on single images."""
+    """The fastest of a method's modes and torch's two memory layouts, on single images."""
     layouts = (torch.contiguous_format, torch.channels_last)
     models = [copy.deepcopy(subjects.network(name)).to(memory_format=layout) for layout in layouts]
     trials = {f"{way} {index}": way(model) for way in ways for index, model in enumerate(models)}
-    images = torch.rand(2, 1, *SHAPES[name])
-    timings = race(trials, images.unbind(), rounds=1)
-    best = trials[min(timings, key=lambda key: timings[key].ms)]
-    with torch.no_grad():
-        assert best(images[0]).var(0).max() > 0, "this peer is not sampling"
-    return best
+    timings = race(trials, torch.rand(2, 1, *SHAPES[name]).unbind(), rounds=2)
+    return trials[min(timings, key=lambda key: timings[key].ms)]
 
 
 def main() -> dict[str, dict[str, Timing]]:
     results: dict[int, dict[str, dict[str, Timing]]] = {batch: {} for batch in ROUNDS}
     for name, shape in SHAPES.items():
         model = subjects.network(name)
-        floor = Session(to_onnx(model, (torch.rand(2, *shape),), ({0: DYNAMIC},)), usable_cores())
-        methods = {DEMUR: subjects.with_moments(subjects.sampler(name)), FLOOR: floor, EAGER: model}
+        methods = {
+            DEMUR: subjects.with_moments(subjects.sampler(name)),
+            FLOOR: in_onnx_runtime(model, shape),
+            EAGER: model,
+            TUNED: at_its_best([lambda plain: plain], name),
+        }
         methods |= {peer: at_its_best(ways, name) for peer, ways in PEERS.items()}
+        with torch.no_grad():
+            for peer in PEERS:
+                assert methods[peer](torch.rand(1, *shape)).var(0).max() > 0, f"{peer} is not sampling"
         for batch, rounds in ROUNDS.items():
             # Each call gets another image, or baal's cache would answer for free.
             results[batch][name] = race(methods, torch.rand(4, batch, *shape).unbind(), rounds)

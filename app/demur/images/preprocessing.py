@@ -1,6 +1,6 @@
 """How a model wants its pictures: stored with the weights, applied the same way everywhere."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,10 +83,17 @@ def _interpolate(samples: NDArray[np.generic], box: Box, size: int) -> NDArray[n
         before = centres.astype(np.intp)
         return np.stack([before, np.minimum(before + 1, length - 1)]), (centres - before).astype(np.float32)
 
-    rows, down = neighbours(box[1], box[3], samples.shape[0])
-    columns, across = neighbours(box[0], box[2], samples.shape[1])
-    corners = samples[rows].take(columns, axis=2)  # [2, size, 2, size, C]
-    planar = np.ascontiguousarray(corners.transpose(2, 0, 4, 1, 3), np.float32)  # [2, 2, C, size, size]
-    above, below = planar[0] + (planar[1] - planar[0]) * across
-    mixed: NDArray[np.float32] = above + (below - above) * down[:, None]
-    return mixed
+    def mix(start: NDArray[Any], end: NDArray[Any], share: NDArray[np.float32]) -> NDArray[np.float32]:
+        mixed: NDArray[np.float32] = np.subtract(end, start, dtype=np.float32)
+        mixed *= share
+        mixed += start
+        return mixed
+
+    height, width, channels = samples.shape
+    rows, down = neighbours(box[1], box[3], height)
+    columns, across = neighbours(box[0], box[2], width)
+    left, right = channels * columns[:, None] + np.arange(channels)[:, None]  # [C, size], places in a flat row
+    above, below = (
+        mix(lines.take(left, axis=1), lines.take(right, axis=1), across) for lines in samples.reshape(height, -1)[rows]
+    )
+    return mix(above, below, down[:, None, None]).transpose(1, 0, 2)

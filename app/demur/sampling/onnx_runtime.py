@@ -26,7 +26,8 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4  # errors are raised as well
-        # Between runs, spinning threads would take the cores from decoding and from other sessions.
+        # Idle threads spin only from one layer to the next. Longer, they would take cores from other requests.
+        options.add_session_config_entry("session.intra_op.spin_duration_us", "20")
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self._names = [argument.name for argument in self._session.get_inputs()]

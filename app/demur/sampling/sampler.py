@@ -14,6 +14,7 @@ from demur.sampling.masks import draw_masks
 log = logging.getLogger(__name__)
 
 DEFAULT_MEMORY_BUDGET = 256 * 2**20
+CPU_BATCH_BYTES = 64 * 2**20  # a CPU gains nothing from a larger batch
 # Neither torch's CPU allocator nor ONNX Runtime has an exception type for it.
 OUT_OF_MEMORY = ("can't allocate memory", "Failed to allocate memory", "bad_alloc")
 
@@ -38,7 +39,8 @@ class Sampler:
         mask_bytes = 4 * sum(math.prod(site.shape) for site in anatomy.sites)
         replicated = anatomy.trunk_bytes if isinstance(engine, ReplicateEngine) else 0
         self.max_rows = max(1, memory_budget // (max(replicated, anatomy.sampled_bytes) + mask_bytes))
-        self.max_batch = max(1, memory_budget // max(1, anatomy.trunk_bytes))
+        batch_bytes = min(memory_budget, CPU_BATCH_BYTES) if device.type == "cpu" else memory_budget
+        self.max_batch = max(1, batch_bytes // max(1, anatomy.trunk_bytes, samples * anatomy.sampled_bytes))
         # A transformer's masks can reach gigabytes. Those are drawn again for each chunk.
         self.kept_masks = self._draw(0, samples) if samples * mask_bytes <= memory_budget else None
 

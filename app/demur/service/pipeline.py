@@ -72,7 +72,7 @@ class Pipeline:
         self._decoders = ThreadPoolExecutor(min(max(2, cores), MAX_DECODERS), "decode")
         self.batcher = Batcher(
             metrics,
-            workers=1,
+            workers=2 if all_onnx and cores > 1 else 1,  # one fills the cores while the other runs Python
             max_batch_size=settings.max_batch_size,
             stuck_after_seconds=max(60, 2 * settings.request_timeout_seconds),
         )
