@@ -28,7 +28,7 @@ from benchmarks.serving import (
     photos,
     serve,
 )
-from benchmarks.timing import hardware
+from benchmarks.timing import hardware, memory_mb
 from demur.service import Settings
 
 OVERLOAD, OVERLOAD_SECONDS, MAX_CONNECTIONS = 10, 15, 900
@@ -92,8 +92,15 @@ def largest_images() -> list[bytes]:
 
 async def huge_images(server: Server) -> str:
     bodies = largest_images()
-    traffic = await closed_loop(server.port, [*bodies, *map(as_form, bodies)], clients=32, seconds=30, pause=1)
-    return f"statuses {dict(Counter(traffic.statuses))}; peak {server.memory_mb():,.0f} MB, DICOM's process included"
+    bodies += [as_form(body) for body in bodies]
+    clients, with_children = asyncio.create_task(closed_loop(server.port, bodies, clients=32, seconds=60, pause=1)), 0.0
+    while not clients.done():
+        with_children = max(with_children, server.memory_mb("VmRSS"))
+        await asyncio.sleep(0.02)
+    return (
+        f"statuses {dict(Counter(clients.result().statuses))}; peak {memory_mb('VmHWM', server.process.pid):,.0f} MB, "
+        f"and {with_children:,.0f} MB with the DICOM decoders (sampled every 20 ms)"
+    )
 
 
 async def long_run(server: Server) -> str:

@@ -49,13 +49,14 @@ def open_picture(data: bytes, preprocessing: Preprocessing, frame: int | None, m
     def decode() -> Layers:
         picture.seek(index)
         check_size(*picture.size, max_pixels)
-        if picture.format == "PNG":
-            return _decode_png(data, picture, preprocessing.intensity)
-        layers = from_pillow(picture, preprocessing.intensity)
+        rule = preprocessing.intensity
+        layers = _decode_png(data, picture, rule) if picture.format == "PNG" else from_pillow(picture, rule)
         if picture.format in ("JPEG", "MPO"):
             _require_whole_scan(data, scan_start, picture)
         if drafted and drafted[1][2:] != picture.size:  # the last row or column is only partly real
             return replace(layers, picture=picture.resize(picture.size, Image.Resampling.BICUBIC, drafted[1]))
+        if layers.picture is not picture:
+            picture.close()  # frees up to 400 MB for the steps that follow
         return layers
 
     return Opened(pixels, decode)

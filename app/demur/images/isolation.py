@@ -24,6 +24,7 @@ TIME_LIMIT_SECONDS = 120
 KILLED = -9
 BASE_MEMORY = 1 << 30
 MEMORY_PER_PIXEL = 16
+FRUGAL = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(4 << 20)}  # an idle child keeps little
 
 
 def read_dicom(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Pixels:
@@ -51,7 +52,7 @@ class _Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": paths.rstrip(os.pathsep), "OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | FRUGAL | {"PYTHONPATH": paths.rstrip(os.pathsep)},
             start_new_session=True,  # Ctrl-C must not end it while the server finishes its requests
         )
         atexit.register(self.stop)

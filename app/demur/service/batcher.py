@@ -12,6 +12,7 @@ from demur.errors import InferenceError
 from demur.images import Pixels
 from demur.predictor import Assessment, Predictor
 from demur.schema import Prediction
+from demur.service.linux import yield_to_event_loop
 from demur.service.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -60,6 +61,7 @@ class Batcher:
     def _work(self) -> None:
         batch: list[Job] = []
         try:
+            yield_to_event_loop()
             while batch := self._take():
                 self._busy_since[threading.get_ident()] = started = time.perf_counter()
                 for job in batch:

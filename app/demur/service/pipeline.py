@@ -17,6 +17,7 @@ from demur.sampling.onnx_runtime import usable_cores
 from demur.schema import Prediction
 from demur.service import audit
 from demur.service.batcher import Batcher, Job
+from demur.service.linux import return_freed_memory, yield_to_event_loop
 from demur.service.metrics import Metrics
 from demur.service.settings import Settings
 from demur.storage import cache_dir
@@ -69,7 +70,8 @@ class Pipeline:
         cores = settings.threads or usable_cores()
         all_onnx = all(predictor.sampler.engine.name == "onnx" for predictor in predictors)
         torch.set_num_threads(1 if all_onnx else cores)  # torch's idle threads would spin against ONNX Runtime's
-        self._decoders = ThreadPoolExecutor(min(max(2, cores), MAX_DECODERS), "decode")
+        return_freed_memory()
+        self._decoders = ThreadPoolExecutor(min(max(2, cores), MAX_DECODERS), "decode", yield_to_event_loop)
         self.batcher = Batcher(
             metrics,
             workers=2 if all_onnx and cores > 1 else 1,  # one fills the cores while the other runs Python

@@ -87,7 +87,10 @@ async def _uploads(request: Request) -> list[tuple[str | None, bytes]]:
         parts = [(key, part) for key, part in (await request.form()).multi_items() if not isinstance(part, str)]
         if any(key not in FILE_FIELDS for key, _ in parts):
             raise HTTPException(422, f"A file came in a field with another name. {SEND_AN_IMAGE}")
-        uploads = [(part.filename, await part.read()) for _, part in parts]
+        uploads = []
+        for _, part in parts:
+            uploads.append((part.filename, await part.read()))
+            await part.close()  # or it would wait in memory twice
     if not uploads:
         raise HTTPException(422, f"The request holds no image. {SEND_AN_IMAGE}")
     return uploads

@@ -35,7 +35,7 @@ class Settings(BaseSettings):
     max_pixels: PositiveInt = DEFAULT_MAX_PIXELS
     max_batch_files: PositiveInt = 64
     max_queue: PositiveInt = 128
-    max_queued_bytes: PositiveInt = 512 * MIB
+    max_queued_bytes: PositiveInt = 256 * MIB
     request_timeout_seconds: PositiveFloat = 30
     upload_timeout_seconds: PositiveFloat = 10
 
