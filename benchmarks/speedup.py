@@ -6,12 +6,15 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
+from benchmarks.serving import photos
 from benchmarks.timing import hardware, print_table, race, short
 from demur.bundle import Bundle, load_bundle
 from demur.predictor import Predictor
 from demur.sampling import SamplerOptions
 from demur.triage.familiarity import learn_familiarity
 from demur.triage.policy import Policy
+
+WARY = "Demur with the familiarity check"
 
 
 def with_familiarity(bundle: Bundle) -> Bundle:
@@ -25,15 +28,22 @@ def with_familiarity(bundle: Bundle) -> Bundle:
 def main(model: str) -> None:
     bundle = load_bundle(model).with_manifest(policy=Policy(), certificate=None)
     network, on_cpu = bundle.network(), SamplerOptions(device="cpu")
+    plain, wary = (Predictor(version, options=on_cpu) for version in (bundle, with_familiarity(bundle)))
     methods = {
-        "Demur": Predictor(bundle, options=on_cpu).assess,
-        "Demur with the familiarity check": Predictor(with_familiarity(bundle), options=on_cpu).assess,
+        "Demur": plain.assess,
+        WARY: wary.assess,
         "One plain eager pass": lambda pixels: network(torch.from_numpy(pixels)),
         "`--engine replicate`": Predictor(bundle, options=SamplerOptions(device="cpu", engine="replicate")).assess,
     }
-    timings = race(methods, list(torch.rand(4, 1, *bundle.manifest.input_shape).numpy()), rounds=9)
-    rows = [[name, timing, short(timing.ms / timings["Demur"].ms)] for name, timing in timings.items()]
-    print_table(f"{bundle.name}, T = {bundle.manifest.samples}, from pixels to decision", ["", "ms", "/ Demur"], rows)
+    races = {
+        "pixels": race(methods, list(torch.rand(4, 1, *bundle.manifest.input_shape).numpy()), rounds=9),
+        "a JPEG": race({"Demur": plain.predict, WARY: wary.predict}, photos()[:1], rounds=15),
+    }
+    for start, timings in races.items():
+        rows = [[name, timing, short(timing.ms / timings["Demur"].ms)] for name, timing in timings.items()]
+        print_table(
+            f"{bundle.name}, T = {bundle.manifest.samples}, from {start} to decision", ["", "ms", "/ Demur"], rows
+        )
 
 
 if __name__ == "__main__":
