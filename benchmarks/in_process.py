@@ -21,7 +21,7 @@ Method = Callable[[Tensor], Tensor]
 
 DEMUR, EAGER, FLOOR = "Demur", "One plain eager pass", "One plain ONNX Runtime pass (the floor)"
 TUNED = "The same, in its best memory layout"
-ROUNDS = {1: 7, 16: 3}
+ROUNDS = {1: 15, 16: 3}
 
 
 def in_onnx_runtime(model: nn.Module, shape: tuple[int, ...]) -> Callable[[Tensor], object]:
