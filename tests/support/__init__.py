@@ -83,3 +83,15 @@ def write_shapes(folder, per_class, seed=0):
         for number in range(per_class):
             draw_shape(label, rng).save(folder / label / f"{number}.png")
     return folder
+
+
+def assert_same_answer(found, released):
+    """Every field of a released answer is still there, and each number is within 1e-4."""
+    if isinstance(released, dict):
+        for name in released:
+            assert_same_answer(found[name], released[name])
+    elif isinstance(released, list):
+        for pair in zip(found, released, strict=True):
+            assert_same_answer(*pair)
+    else:
+        assert found == (pytest.approx(released, abs=1e-4, rel=1e-4) if isinstance(released, float) else released)

@@ -1,0 +1,58 @@
+"""List what programs may rely on: names with their parameters, flags, routes, fields and settings."""
+
+import inspect
+from importlib import import_module
+
+from pydantic import BaseModel
+from typer.main import get_command
+
+from demur.cli import app
+from demur.service import Settings, create_app
+
+PACKAGES = ["", ".bundle", ".client", ".datasets", ".images", ".networks", ".reports", ".sampling", ".service"]
+
+
+def parameters(function):
+    """Positional parameters keep their place, and optional ones stay optional."""
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        yield parameter.name
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            yield f"{parameter.name} at {place}"
+        if parameter.default is not parameter.empty:
+            yield f"{parameter.name} optional"
+
+
+def members(value):
+    if inspect.isfunction(value):
+        yield from parameters(value)
+    if not inspect.isclass(value):
+        return
+    if issubclass(value, BaseModel):
+        yield from value.model_fields
+    elif inspect.isfunction(value.__init__):
+        yield from parameters(value)
+    yield from getattr(value, "_fields", ())
+    for name, member in inspect.getmembers(value):
+        function = member.fget if isinstance(member, property) else member
+        if not name.startswith("_") and (getattr(function, "__module__", None) or "").startswith("demur"):
+            yield f".{name}"
+            if inspect.isfunction(member):
+                yield from (f".{name}({parameter})" for parameter in parameters(member))
+
+
+def surface():
+    found = {}
+    for package in PACKAGES:
+        module = import_module(f"demur{package}")
+        for name in module.__all__:
+            found[f"{module.__name__}.{name}"] = sorted(members(getattr(module, name)))
+    for name, command in get_command(app).commands.items():
+        options = [option for option in command.params if option.param_type_name == "option"]
+        found[f"demur {name}"] = sorted(flag for option in options for flag in option.opts + option.secondary_opts)
+    document = create_app(Settings()).openapi()
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            found[f"{method.upper()} {path}"] = sorted(each["name"] for each in operation.get("parameters", []))
+    for name, schema in document["components"]["schemas"].items():
+        found[f"schema {name}"] = sorted(schema.get("properties", []))
+    return found
