@@ -5,10 +5,10 @@ DATA ?= ../shared/data
 
 .PHONY: run install test lint bench gpu test-image test-ray pins
 
-run: install
+run: .venv/.with-nothing
 	$(BIN)/demur serve $(ARGS)
 
-install: .venv/.with-nothing
+install: .venv/.with-torch
 
 test: .venv/.with-dev
 	$(BIN)/pytest $(ARGS)

@@ -1,14 +1,15 @@
 """Everything side by side in one run: `make bench`. It prints Markdown and redraws the README's chart."""
 
+import time
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import growth, in_process, over_http
+from benchmarks import footprint, growth, in_process, over_http
 from benchmarks.timing import Timing, hardware, short
 
 CHART = Path("docs/images/speed.png")
-LEFT_OUT = (in_process.FLOOR, in_process.TUNED)
+LEFT_OUT = (in_process.FLOOR, in_process.TUNED, in_process.INT8)
 
 
 def draw_chart(results: dict[str, dict[str, Timing]]) -> None:
@@ -26,7 +27,10 @@ def draw_chart(results: dict[str, dict[str, Timing]]) -> None:
 
 
 if __name__ == "__main__":
+    began = time.perf_counter()
     print(hardware())
     draw_chart(in_process.main())
     growth.main()
     over_http.main()
+    footprint.main()
+    print(f"\nThe run took {(time.perf_counter() - began) / 60:.0f} minutes.")

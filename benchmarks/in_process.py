@@ -11,17 +11,18 @@ from baal.modelwrapper import ModelWrapper, TrainingArgs
 from mc_dropout_pytorch import MCDropoutInference as TheirInference
 from torch import Tensor, nn
 
-from benchmarks import subjects
+from benchmarks import compiled, subjects
 from benchmarks.subjects import SHAPES, T
 from benchmarks.timing import Timing, hardware, print_table, race, short
+from demur.runtime.engine import onnxruntime, usable_cores
 from demur.sampling.onnx_export import DYNAMIC, to_onnx
-from demur.sampling.onnx_runtime import onnxruntime, usable_cores
 
 Method = Callable[[Tensor], Tensor]
 
 DEMUR, EAGER, FLOOR = "Demur", "One plain eager pass", "One plain ONNX Runtime pass (the floor)"
 TUNED = "The same, in its best memory layout"
-ROUNDS = {1: 15, 16: 3}
+INT8, FASTEST = "Demur in int8", "The peer that was fastest at batch 1"
+ROUNDS = {1: 15, 16: 5}
 
 
 def in_onnx_runtime(model: nn.Module, shape: tuple[int, ...]) -> Callable[[Tensor], object]:
@@ -62,40 +63,50 @@ def at_its_best(ways: list[Callable[[nn.Module], Method]], name: str) -> Method:
     layouts = (torch.contiguous_format, torch.channels_last)
     models = [copy.deepcopy(subjects.network(name)).to(memory_format=layout) for layout in layouts]
     trials = {f"{way} {index}": way(model) for way in ways for index, model in enumerate(models)}
-    timings = race(trials, torch.rand(2, 1, *SHAPES[name]).unbind(), rounds=2)
+    timings = race(trials, torch.rand(2, 1, *SHAPES[name]).unbind(), rounds=1)
     return trials[min(timings, key=lambda key: timings[key].ms)]
 
 
-def main() -> dict[str, dict[str, Timing]]:
-    results: dict[int, dict[str, dict[str, Timing]]] = {batch: {} for batch in ROUNDS}
-    for name, shape in SHAPES.items():
-        model = subjects.network(name)
-        methods = {
-            DEMUR: subjects.with_moments(subjects.sampler(name)),
-            FLOOR: in_onnx_runtime(model, shape),
-            EAGER: model,
-            TUNED: at_its_best([lambda plain: plain], name),
-        }
-        methods |= {peer: at_its_best(ways, name) for peer, ways in PEERS.items()}
-        with torch.no_grad():
-            for peer in PEERS:
-                assert methods[peer](torch.rand(1, *shape)).var(0).max() > 0, f"{peer} is not sampling"
-        for batch, rounds in ROUNDS.items():
-            # Each call gets another image, or baal's cache would answer for free.
-            results[batch][name] = race(methods, torch.rand(4, batch, *shape).unbind(), rounds)
+def measure(name: str) -> dict[int, dict[str, Timing]]:
+    """By batch size. Each call gets another image, or baal's cache would answer for free."""
+    model, shape = subjects.network(name), SHAPES[name]
+    ours = {
+        DEMUR: compiled.sampling(compiled.graph(name)),
+        INT8: compiled.sampling(compiled.in_int8(name)),
+        FLOOR: in_onnx_runtime(model, shape),
+        EAGER: model,
+        TUNED: at_its_best([lambda plain: plain], name),
+    }
+    peers = {peer: at_its_best(ways, name) for peer, ways in PEERS.items()}
+    with torch.no_grad():
+        for peer, method in peers.items():
+            assert method(torch.rand(1, *shape)).var(0).max() > 0, f"{peer} is not sampling"
+    single = race(ours | peers, torch.rand(4, 1, *shape).unbind(), ROUNDS[1])
+    fastest = min(peers, key=lambda peer: single[peer].ms)
+    return {1: single, 16: race(ours | {FASTEST: peers[fastest]}, torch.rand(4, 16, *shape).unbind(), ROUNDS[16])}
 
-    for batch, columns in results.items():
-        rows = [[method, *(f"{c[method]} ({c[method].peak_mb:,.0f})" for c in columns.values())] for method in methods]
-        rows += [
-            [
-                "Fastest peer / Demur",
-                *(short(min(c[peer].ms for peer in PEERS) / c[DEMUR].ms) for c in columns.values()),
-            ],
-            ["Demur / eager pass", *(f"{c[DEMUR].ms / c[EAGER].ms:.2f}" for c in columns.values())],
-            ["Demur / floor", *(f"{c[DEMUR].ms / c[FLOOR].ms:.2f}" for c in columns.values())],
+
+def ratios(timings: dict[str, Timing]) -> dict[str, str]:
+    ms = {method: timing.ms for method, timing in timings.items()}
+    return {
+        "Fastest peer / Demur": short(min(ms[peer] for peer in (*PEERS, FASTEST) if peer in ms) / ms[DEMUR]),
+        "Demur / eager pass": f"{ms[DEMUR] / ms[EAGER]:.2f}",
+        "Demur / floor": f"{ms[DEMUR] / ms[FLOOR]:.2f}",
+        "Demur in int8 / floor": f"{ms[INT8] / ms[FLOOR]:.2f}",
+    }
+
+
+def main() -> dict[str, dict[str, Timing]]:
+    results = {name: measure(name) for name in SHAPES}
+    for batch in ROUNDS:
+        columns = [
+            {method: f"{timing} ({timing.peak_mb:,.0f})" for method, timing in found[batch].items()}
+            | ratios(found[batch])
+            for found in results.values()
         ]
-        print_table(f"Batch {batch}, T = {T}: median ms ± half the interquartile range (peak MB)", ["", *columns], rows)
-    return results[1]
+        rows = [[title, *(column[title] for column in columns)] for title in columns[0]]
+        print_table(f"Batch {batch}, T = {T}: median ms ± half the interquartile range (peak MB)", ["", *SHAPES], rows)
+    return {name: found[1] for name, found in results.items()}
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from fastapi import Request
 from PIL import Image
 
 from benchmarks import subjects
-from demur.sampling.onnx_runtime import usable_cores
+from demur.runtime.engine import usable_cores
 
 
 class Api(litserve.LitAPI):

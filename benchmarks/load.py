@@ -130,8 +130,6 @@ def main() -> None:
     print(hardware())
     with tempfile.TemporaryDirectory() as folder:
         command = ["demur", "serve", make_model(Path(folder), "four-block-cnn", 256)]
-        with serve(*command):  # fills the cache, so that the compiler's memory is not counted
-            pass
         for trial in (overload, huge_images, long_run, terminate):
             if trial.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 with serve(*command) as server:

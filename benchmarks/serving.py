@@ -23,6 +23,7 @@ from PIL import Image
 
 from benchmarks.timing import memory_mb
 from demur.bundle import Architecture, Bundle, Manifest, save_bundle
+from demur.bundle.engines import compiled
 from demur.images import Preprocessing
 
 HOST = "127.0.0.1"
@@ -45,10 +46,12 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(*module_and_arguments: object, ready: str = "/readyz", **settings: str) -> Iterator[Server]:
+def serve(
+    *module_and_arguments: object, ready: str = "/readyz", python: object = sys.executable, **settings: str
+) -> Iterator[Server]:
     with socket.create_server((HOST, 0)) as listener:
         port = listener.getsockname()[1]
-    command = [sys.executable, "-m", *map(str, module_and_arguments), "--port", str(port)]
+    command = [str(python), "-m", *map(str, module_and_arguments), "--port", str(port)]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with httpx.Client(base_url=f"http://{HOST}:{port}") as http:
         began = time.perf_counter()
@@ -57,7 +60,7 @@ def serve(*module_and_arguments: object, ready: str = "/readyz", **settings: str
             while not server.start_seconds:
                 if server.process.poll() is not None or time.perf_counter() > began + 300:
                     raise RuntimeError(f"{' '.join(command)} did not start")
-                time.sleep(0.05)
+                time.sleep(0.02)
                 with contextlib.suppress(httpx.TransportError):
                     server.start_seconds = http.get(ready).is_success * (time.perf_counter() - began)
             yield server
@@ -72,7 +75,7 @@ def make_model(folder: Path, architecture: str, size: int, dropout: float | None
         labels=("a", "b"),
         preprocessing=Preprocessing(size=size),
     )
-    save_bundle(Bundle(folder.name, manifest).with_weights(manifest.new_network()), folder)
+    save_bundle(compiled(Bundle(folder.name, manifest).with_weights(manifest.new_network())), folder)
     return folder
 
 

@@ -10,7 +10,7 @@ from benchmarks.serving import photos
 from benchmarks.timing import hardware, print_table, race, short
 from demur.bundle import Bundle, load_bundle
 from demur.predictor import Predictor
-from demur.sampling import SamplerOptions
+from demur.runtime.options import SamplerOptions
 from demur.triage.familiarity import learn_familiarity
 from demur.triage.policy import Policy
 

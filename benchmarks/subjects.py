@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.networks import build_network
-from demur.sampling import Sampler, SamplerOptions, class_moments, load_sampler
+from demur.sampling import Sampler, class_moments
 
 T, CLASSES = 50, 10
 SHAPES = {
@@ -39,12 +39,6 @@ def network(name: str, size: int | None = None) -> nn.Module:
     with torch.no_grad():
         made.train()(torch.rand(4, channels, size or default_size, size or default_size))
     return made.eval()
-
-
-@cache
-def sampler(name: str, size: int | None = None) -> Sampler:
-    shape = (SHAPES[name][0], size, size) if size else SHAPES[name]
-    return load_sampler(lambda: network(name, size), shape, samples=T, options=SamplerOptions(device="cpu"))
 
 
 def with_moments(draw: Sampler) -> Callable[[Tensor], object]:

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-TURN_SECONDS = 0.3
-SLOW_SECONDS = 1.0
+TURN_SECONDS = 0.2
+SLOW_SECONDS, SLOW_TURNS = 0.7, 3
 
 
 @dataclass
@@ -28,6 +28,8 @@ class Timing:
         return 1000 * statistics.median(self.seconds)
 
     def __str__(self) -> str:
+        if len(self.seconds) < 2:
+            return short(self.ms)
         low, _, high = statistics.quantiles(self.seconds, n=4, method="inclusive")
         return f"{short(self.ms)} ± {short(500 * (high - low), 2)}"
 
@@ -36,10 +38,13 @@ def race(methods: Mapping[str, Callable[[Any], object]], inputs: Sequence[Any], 
     """The methods take turns, so that a noisy spell hits all alike. Successive calls get different inputs.
 
     Each turn begins with an untimed call, unless that call is too slow for warming up to matter.
+    A method that slow takes only the first few turns.
     """
     timings, feeds = {name: Timing() for name in methods}, {name: cycle(inputs) for name in methods}
     for number in range(rounds):
         for name, method in methods.items():
+            if number >= SLOW_TURNS and timings[name].ms > 1000 * SLOW_SECONDS:
+                continue
             time.sleep(0.05)  # the last method's threads stop spinning
             resting = _reset_peak() if number == 0 else 0
             turn = [_time(method, next(feeds[name]))]

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from demur.training.regression import predictive_log_likelihood, tau_from_weight_decay, weight_decay_from_tau
     from demur.training.trainer import Trainer
 
-# Imported on first use, so that `demur --help` and `demur.client` do without torch.
+# Imported on first use, since most of them need torch.
 _HOMES = {
     "BayesianCNN": "networks",
     "BayesianMLP": "networks",

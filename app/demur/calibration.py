@@ -11,11 +11,12 @@ from demur.datasets import ImageSet
 from demur.datasets.image_set import Indices
 from demur.datasets.splits import one_per_unit, split_for_calibration
 from demur.errors import CertificationError, InferenceError
-from demur.predictor import BATCH_SIZE, Assessment, Predictor
+from demur.predictor import BATCH_SIZE, Predictor
 from demur.progress import track
-from demur.sampling import SamplerOptions
+from demur.runtime.options import SamplerOptions
 from demur.schema import SCORES, Guarantee, Score
 from demur.triage.advice import explain_failure, least_cases
+from demur.triage.assessment import Assessment
 from demur.triage.certify import Outcomes, Target, certify
 from demur.triage.familiarity import FOLDS, learn_familiarity
 from demur.triage.policy import Policy
@@ -75,7 +76,8 @@ def calibrate(
     certificate = Certificate(
         guarantee=guarantee.model_copy(update={"per_group": grouped}),
         version=bundle.manifest.version,
-        probe=predictor.probe,
+        probe=predictor.probe.norms,
+        probe_outputs=predictor.probe.outputs,
         cases=len(evidence),
         answered=int(answered.sum()),
         errors=int((answered & evidence.wrong).sum()),

@@ -21,6 +21,10 @@ class ModelError(DemurError):
     """A network, checkpoint or model folder that cannot be used."""
 
 
+class GraphError(ModelError):
+    """A compiled graph that ONNX Runtime cannot load."""
+
+
 class DataError(DemurError):
     """A set of images or labels that cannot be used."""
 
@@ -31,6 +35,10 @@ class CertificationError(DemurError):
 
 class InferenceError(DemurError):
     """The network failed on an image, so there is no answer."""
+
+
+class MissingExtraError(DemurError, ModuleNotFoundError):
+    """An optional part of Demur that is not installed."""
 
 
 def first_line(error: BaseException) -> str:

@@ -30,7 +30,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 def cache_dir() -> Path:
-    """Where compiled graphs are kept."""
+    """Where the graphs of folders that were never compiled are kept."""
     from platformdirs import user_cache_path  # not at the top: `sampling` runs with torch and NumPy alone
 
     return Path(os.environ.get("DEMUR_CACHE_DIR") or user_cache_path("demur"))

@@ -1,6 +1,7 @@
-"""A model is a folder: `model.json` and safetensors files."""
+"""A model is a folder: `model.json`, safetensors files and a compiled graph."""
 
-from demur.bundle.folder import BUNDLED, Bundle, is_bundled, load_bundle, locate, models_in, save_bundle
+from demur.bundle.bundle import Bundle
+from demur.bundle.folder import BUNDLED, is_bundled, load_bundle, locate, models_in, save_bundle
 from demur.bundle.manifest import Architecture, Certificate, Manifest
 
 __all__ = [

@@ -2,22 +2,27 @@
 
 import hashlib
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, JsonValue, StringConstraints, model_validator
-from torch import nn
 
+from demur.errors import ModelError
 from demur.images import Preprocessing
-from demur.networks import build_network
-from demur.sampling.cuda import Precision
-from demur.sampling.moments import Activation
-from demur.schema import Guarantee, Reason
+from demur.runtime.masks import Array
+from demur.runtime.moments import Activation, Moments, class_moments
+from demur.runtime.options import Precision
+from demur.schema import Guarantee, ModelInfo, Reason
 from demur.triage.policy import Policy
 from demur.values import Value
 
+if TYPE_CHECKING:
+    from torch import nn
+
 FORMAT: Literal[1] = 1
 
-FileKind = Literal["weights", "familiarity", "splits"]
+FileKind = Literal["weights", "graph", "int8", "familiarity", "splits"]
+OUTSIDE_THE_VERSION = {"graph", "splits"}  # they change no answer
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 
 
@@ -32,6 +37,7 @@ class Certificate(Value):
     guarantee: Guarantee
     version: str  # of the model that was tested; any other has no guarantee
     probe: tuple[float, ...]  # how it reacted to a fixed input, since `version` cannot see the network's code
+    probe_outputs: tuple[float, ...] = ()  # the same by class, for several inputs
     cases: int
     answered: int
     errors: int
@@ -63,10 +69,14 @@ class Manifest(Value):
     @property
     def version(self) -> str:
         """A hash of all that affects an answer. Defaults are left out, so a new field changes no old hash."""
-        fields = self.model_dump(
-            mode="json", exclude={"certificate": True, "credit": True, "files": {"splits"}}, exclude_defaults=True
-        )
-        return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:12]
+        left_out: dict[str, Any] = {"certificate": True, "credit": True, "files": OUTSIDE_THE_VERSION}
+        return _digest(self.model_dump(mode="json", exclude=left_out, exclude_defaults=True))
+
+    @property
+    def network_identity(self) -> str:
+        """A hash of all that a compiled graph is made from."""
+        architecture = self.architecture.model_dump(mode="json", exclude_defaults=True)
+        return _digest([architecture, self.input_shape, self.outputs, self.files["weights"]])
 
     @property
     def valid_certificate(self) -> Certificate | None:
@@ -80,11 +90,36 @@ class Manifest(Value):
     def outputs(self) -> int:
         return 1 if self.architecture.single_output else len(self.labels)
 
+    def moments(self, outputs: Array) -> Moments:
+        """What the network's outputs, [T, B, ...], say about each label."""
+        if outputs[0, 0].size != self.outputs:
+            raise ModelError(f"The model has {self.outputs} labels but outputs of {outputs.shape[2:]}.")
+        outputs = outputs.reshape(*outputs.shape[:2], self.outputs)
+        if self.architecture.single_output:
+            first = 1 - outputs if self.activation == "none" else -outputs
+            outputs = np.concatenate([first, outputs], axis=-1)
+        return class_moments(outputs, self.activation)
+
+    def info(self, name: str, certificate: Certificate | None) -> ModelInfo:
+        return ModelInfo(
+            name=name,
+            version=self.version,
+            architecture=self.architecture.name,
+            labels=list(self.labels),
+            samples=self.samples,
+            score=self.policy.score,
+            threshold=self.policy.threshold,
+            guarantee=certificate and certificate.guarantee,
+            credit=self.credit,
+        )
+
     def replace(self, **changes: Any) -> "Manifest":
         """A validated copy."""
         return Manifest.model_validate(dict(self) | changes)
 
-    def new_network(self, *, pretrained: bool = False, trust_code: bool = False) -> nn.Module:
+    def new_network(self, *, pretrained: bool = False, trust_code: bool = False) -> "nn.Module":
+        from demur.networks import build_network
+
         return build_network(
             self.architecture.name,
             classes=self.outputs,
@@ -95,3 +130,7 @@ class Manifest(Value):
             pretrained=pretrained,
             trust_code=trust_code,
         )
+
+
+def _digest(fields: object) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,4 +1,4 @@
-"""The `demur` command. Commands import torch only when they run, so that `--help` is quick."""
+"""The `demur` command. Commands import what they need only when they run, so that `--help` is quick."""
 
 import logging
 import sys
@@ -6,7 +6,7 @@ import sys
 import typer
 from pydantic import ValidationError
 
-from demur.cli import calibrate, evaluate, import_, predict, rank, serve, train
+from demur.cli import calibrate, compile, evaluate, import_, predict, rank, serve, train
 from demur.errors import DemurError
 from demur.values import explain
 
@@ -20,6 +20,7 @@ app = typer.Typer(
 app.command()(serve.serve)
 app.command("import")(import_.import_checkpoint)
 app.command()(train.train)
+app.command("compile")(compile.compile_model)
 app.command()(calibrate.calibrate)
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)

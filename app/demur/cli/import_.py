@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from demur.cli import options as shared
+from demur.extras import needs_torch
 
 
 def import_checkpoint(
@@ -35,8 +36,12 @@ def import_checkpoint(
     force: shared.Force = False,
 ) -> None:
     """Make a model folder from a PyTorch checkpoint."""
-    from demur.bundle import Manifest, importing, save_bundle
+    from demur.bundle import Manifest, save_bundle
+    from demur.bundle.engines import compiled
     from demur.predictor import Predictor
+
+    with needs_torch("demur import"):
+        from demur.importing import from_checkpoint
 
     shared.require_free(out, force)
     preprocessing = shared.preprocessing_from(
@@ -52,8 +57,9 @@ def import_checkpoint(
         seed=seed,
         credit=credit,
     )
-    bundle = importing.import_checkpoint(checkpoint, out.name, manifest, prefix=prefix, trust_code=trust_code)
-    predictor = Predictor(bundle, trust_code=trust_code)  # proves that it serves, and fills the cache
+    bundle = from_checkpoint.import_checkpoint(checkpoint, out.name, manifest, prefix=prefix, trust_code=trust_code)
+    bundle = compiled(bundle, trust_code=trust_code)
+    predictor = Predictor(bundle, trust_code=trust_code, options=shared.sampler_options("cpu"))  # proves that it serves
     save_bundle(bundle, out)
 
     print(f"Wrote {out}, version {predictor.info.version}. These must match how the network was trained:")

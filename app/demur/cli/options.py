@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from demur.errors import DemurError
+from demur.runtime import options as runtime
+from demur.storage import cache_dir
 
 if TYPE_CHECKING:
     from demur.bundle import Architecture
     from demur.images import Preprocessing
-    from demur.sampling import SamplerOptions
 
 Model = Annotated[str, Argument(help="A model folder, or the name of a bundled model.")]
 Data = Annotated[Path, Argument(help="Labelled images: a folder, an .npz or a CSV file with path,label.")]
@@ -20,7 +21,9 @@ Device = Annotated[str, Option(envvar="DEMUR_DEVICE", help="auto, cpu, cuda or c
 Engine = Annotated[Literal["split", "replicate"], Option(help="replicate copies the input T times: the slow baseline.")]
 Samples = Annotated[int | None, Option(help="T, the number of samples, instead of the model's own.")]
 Threshold = Annotated[float | None, Option(help="Abstain above this score, instead of the model's threshold.")]
-Precision = Annotated[Literal["float32", "tf32", "float16"] | None, Option(help="On CUDA, instead of the model's own.")]
+Precision = Annotated[
+    runtime.Precision | None, Option(help="Instead of the model's own. int8 is for a CPU; tf32 and float16 for CUDA.")
+]
 TrustCode = Annotated[bool, Option("--trust-code", help="Allow a python: architecture to run its code.")]
 Frame = Annotated[int | None, Option(min=0, help="The frame to read from multi-frame files, from 0.")]
 MaxPixels = Annotated[int | None, Option(min=1, envvar="DEMUR_MAX_PIXELS", help="Default: 100 million.")]
@@ -66,11 +69,8 @@ def require_free(out: Path, force: bool) -> None:
         raise DemurError(f"{out} already holds a model. Choose another --out, or pass --force to replace it.")
 
 
-def sampler_options(device: str, engine: Literal["split", "replicate"] = "split") -> "SamplerOptions":
-    from demur.sampling import SamplerOptions
-    from demur.storage import cache_dir
-
-    return SamplerOptions(device=device, engine=engine, cache_dir=cache_dir())
+def sampler_options(device: str, engine: runtime.EngineName = "split") -> runtime.SamplerOptions:
+    return runtime.SamplerOptions(device=device, engine=engine, cache_dir=cache_dir())
 
 
 def architecture_from(name: str, dropout: float | None, options: list[str] | None) -> "Architecture":

@@ -8,10 +8,9 @@ from typer import Option
 
 from demur.cli import options as shared
 from demur.errors import DataError, DemurError
+from demur.extras import needs_torch
 
 log = logging.getLogger(__name__)
-
-ADDED_DROPOUT = 0.2
 
 
 def train(
@@ -49,14 +48,15 @@ def train(
     force: shared.Force = False,
 ) -> None:
     """Train a model with dropout on labelled images."""
-    import torch
-
     from demur.bundle import Bundle, Manifest, save_bundle
-    from demur.bundle.importing import has_dropout, require_dropout
+    from demur.bundle.engines import compiled
     from demur.datasets import ImageSet, read_cases
     from demur.datasets.layouts import labels_of
     from demur.datasets.splits import split_for_training
-    from demur.training.classifier import LATEST, ClassifierTrainer, Recipe
+
+    with needs_torch("demur train"):
+        from demur.training.classifier import LATEST, ClassifierTrainer, Recipe
+        from demur.training.start import untrained_network
 
     shared.require_free(out, force)
     recipe = Recipe(
@@ -82,12 +82,7 @@ def train(
 
     architecture = shared.architecture_from(arch, dropout, arch_option)
     manifest = Manifest(architecture=architecture, labels=names, preprocessing=preprocessing, credit=credit)
-    if dropout is None and not has_dropout(manifest, manifest.new_network(trust_code=trust_code)):
-        log.info("%s has no dropout of its own. Training with %g before the classifier.", arch, ADDED_DROPOUT)
-        manifest = manifest.replace(architecture=shared.architecture_from(arch, ADDED_DROPOUT, arch_option))
-    torch.manual_seed(seed)
-    network = manifest.new_network(pretrained=pretrained, trust_code=trust_code)
-    require_dropout(manifest, network)
+    manifest, network = untrained_network(manifest, seed=seed, pretrained=pretrained, trust_code=trust_code)
 
     images = ImageSet(cases, preprocessing, frame=frame, cache_bytes=cache_mb * 2**20)
     parts, record = split_for_training(images, seed)
@@ -106,7 +101,8 @@ def train(
     trainer.train()
 
     if trainer.accelerator.is_main_process:
-        save_bundle(Bundle(out.name, manifest).with_weights(trainer.best_network()).with_arrays("splits", record), out)
+        bundle = Bundle(out.name, manifest).with_weights(trainer.best_network()).with_arrays("splits", record)
+        save_bundle(compiled(bundle, trust_code=trust_code), out)
         checkpoint.unlink()
         print(f"Saved epoch {trainer.best['epoch']} (val accuracy {trainer.best['accuracy']:.2%}) in {out}.")
         print(f"Next: demur calibrate {out} {data}")

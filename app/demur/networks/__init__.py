@@ -1,8 +1,11 @@
 """Architectures, and the way from an architecture's name to an `nn.Module`."""
 
-from demur.networks.catalogue import build_network, classifier_of, published_preprocessing
-from demur.networks.cnn import BayesianCNN, CompactCNN, FourBlockCNN
-from demur.networks.mlp import BayesianMLP
+from demur.extras import needs_torch
+
+with needs_torch("demur.networks"):
+    from demur.networks.catalogue import build_network, classifier_of, published_preprocessing
+    from demur.networks.cnn import BayesianCNN, CompactCNN, FourBlockCNN
+    from demur.networks.mlp import BayesianMLP
 
 __all__ = [
     "BayesianCNN",

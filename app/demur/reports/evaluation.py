@@ -9,9 +9,10 @@ import numpy as np
 from demur.calibration import assess_in_batches
 from demur.datasets import ImageSet
 from demur.datasets.image_set import Indices
-from demur.predictor import Assessment, Predictor
+from demur.predictor import Predictor
 from demur.reports.statistics import Bin, Rate, aurc_difference, expected_calibration_error, reliability
 from demur.schema import ModelInfo
+from demur.triage.assessment import Assessment
 from demur.triage.policy import Flags, Floats
 from demur.triage.ranking import area_under_risk_coverage, error_auroc
 

@@ -1,9 +1,11 @@
 """Rates with their intervals, and calibration error."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import binomtest
+from numpy.typing import NDArray
+from scipy.stats import DegenerateDataWarning, binomtest, bootstrap
 
 from demur.triage.policy import Flags, Floats
 from demur.triage.ranking import area_under_risk_coverage
@@ -51,11 +53,16 @@ def expected_calibration_error(bins: list[Bin]) -> float:
 
 def aurc_difference(first: tuple[Floats, Flags], second: tuple[Floats, Flags]) -> tuple[float, float]:
     """A paired bootstrap interval for one (scores, wrong)'s AURC minus another's."""
-    rng, cases = np.random.default_rng(0), len(first[0])
-    differences = [
-        area_under_risk_coverage(first[0][rows], first[1][rows])
-        - area_under_risk_coverage(second[0][rows], second[1][rows])
-        for rows in (rng.integers(cases, size=cases) for _ in range(RESAMPLES))
-    ]
-    low, high = np.quantile(differences, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    return float(low), float(high)
+
+    def difference(rows: NDArray[np.intp]) -> float:
+        areas = [area_under_risk_coverage(scores[rows], wrong[rows]) for scores, wrong in (first, second)]
+        return areas[0] - areas[1]
+
+    rows = np.arange(len(first[0]))
+    if len(rows) < 2:
+        return -1.0, 1.0  # one case shows nothing
+    with warnings.catch_warnings(action="ignore", category=DegenerateDataWarning):  # where nothing is wrong
+        found = bootstrap(
+            (rows,), difference, n_resamples=RESAMPLES, batch=1, confidence_level=CONFIDENCE, method="percentile", rng=0
+        )
+    return float(found.confidence_interval.low), float(found.confidence_interval.high)

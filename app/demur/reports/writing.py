@@ -15,7 +15,6 @@ from demur.datasets.image_set import Indices
 from demur.reports import plots
 from demur.reports.evaluation import Evaluation, Figures
 from demur.reports.verdict import judge, percent
-from demur.schema import REASONS
 from demur.spreadsheet import ENCODING, write_csv
 from demur.storage import atomic_write
 
@@ -42,7 +41,6 @@ def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
     found, labels = evaluation.assessment, evaluation.model.labels
     answered = found.answered
     for row, (index, predicted) in enumerate(zip(evaluation.indices, evaluation.predicted, strict=True)):
-        raised = found.uncertain[row], found.unfamiliar[row]
         measures = {"distance": found.distance[row], "sharpness": found.sharpness[row]}
         yield {
             "file": evaluation.images.cases[index].name,
@@ -50,7 +48,7 @@ def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
             "label": labels[predicted],
             "correct": not evaluation.wrong[row],
             "abstain": not answered[row],
-            "reasons": " ".join(reason for reason, holds in zip(REASONS, raised, strict=True) if holds),
+            "reasons": " ".join(found.reasons(row)),
             "probability": float(found.mean[row, predicted]),
             **{name: float(scores[row]) for name, scores in found.scores.items()},
             **{name: None if np.isnan(value) else float(value) for name, value in measures.items()},

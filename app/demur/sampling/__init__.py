@@ -1,10 +1,14 @@
-"""T Monte Carlo dropout samples of a network. Importing this needs only torch and NumPy."""
+"""Find a torch network's dropouts, split it there, and sample it or compile it for the runtime."""
 
-from demur.sampling.engines import Draws
-from demur.sampling.inference import MCDropoutInference, MCOutput
-from demur.sampling.loading import SamplerOptions, load_sampler
-from demur.sampling.moments import Moments, class_moments
-from demur.sampling.sampler import Sampler
+from demur.extras import needs_torch
+from demur.runtime.options import SamplerOptions
+from demur.runtime.sampler import Draws
+
+with needs_torch("demur.sampling"):
+    from demur.sampling.inference import MCDropoutInference, MCOutput
+    from demur.sampling.loading import load_sampler
+    from demur.sampling.moments import Moments, class_moments
+    from demur.sampling.sampler import Sampler
 
 __all__ = [
     "Draws",

@@ -5,7 +5,6 @@ turns off the fused path of `TransformerEncoderLayer`, which would skip its drop
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from demur.errors import ModelError
+from demur.runtime.anatomy import Anatomy, Site
 
 Function = Callable[..., Any]
 
@@ -29,23 +29,6 @@ TAPPABLE = {functional.conv2d, functional.linear, torch.flatten, Tensor.flatten}
 MAX_TAPS = 6
 MAX_TAP_WIDTH = 4096
 LIVE_TENSORS = 4  # how many activations of the largest size a pass holds at once, roughly
-
-
-@dataclass(frozen=True)
-class Site:
-    """One dropout call with a rate above zero."""
-
-    rate: float
-    shape: tuple[int, ...]  # of one mask, without the batch
-    batch_axis: int  # of the tensor that it masks
-
-
-@dataclass(frozen=True)
-class Anatomy:
-    sites: tuple[Site, ...]
-    taps: tuple[int, ...]  # the tappable calls whose inputs give the features
-    trunk_bytes: int  # the memory of one row before the first dropout
-    sampled_bytes: int  # and after it
 
 
 class Watcher(TorchFunctionMode):

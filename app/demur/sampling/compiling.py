@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
@@ -10,16 +10,20 @@ import torch
 from torch import Tensor, nn
 
 from demur.errors import ModelError, first_line
+from demur.runtime.sampler import Engine
 from demur.sampling.anatomy import batch_like, examine
-from demur.sampling.cache import Compiled
 from demur.sampling.cuda import computing_in
-from demur.sampling.engines import Engine, ReplicateEngine, SplitEngine
+from demur.sampling.engines import CompiledEngine, ReplicateEngine, SplitEngine
 from demur.sampling.graph import split_network
 from demur.sampling.masks import MaskedNetwork, draw_masks
 
 log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4  # relative to the largest output
+
+
+def probe_inputs(shape: Sequence[int]) -> Tensor:
+    return torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
 
 
 def mask_network(network: nn.Module, example: Tensor, *, features: bool) -> MaskedNetwork:
@@ -32,12 +36,26 @@ def mask_network(network: nn.Module, example: Tensor, *, features: bool) -> Mask
     return MaskedNetwork(network, anatomy if features else replace(anatomy, taps=()))
 
 
-def torch_engine(masked: MaskedNetwork, example: Tensor) -> Engine:
+def checked_network(network: nn.Module, example: Tensor, *, features: bool) -> MaskedNetwork:
+    try:
+        masked = mask_network(network, example, features=features)
+    except (RuntimeError, AssertionError) as error:
+        raise ModelError(f"The network fails on inputs of {tuple(example.shape[1:])}: {first_line(error)}") from error
+    try:
+        verify(ReplicateEngine(masked), masked, example)
+    except ModelError:
+        raise ModelError(
+            "The network's answer depends on chance or on the rest of its batch, even in eval mode."
+        ) from None
+    return masked
+
+
+def torch_engine(masked: MaskedNetwork, example: Tensor) -> Engine[Tensor]:
     """The split network in torch or, with a warning, input replication."""
     try:
         with _quiet_tracing():
             split = split_network(masked, example)
-        engine = SplitEngine("split", split.trunk, split.sampled)
+        engine = SplitEngine(split.trunk, split.sampled)
         verify(engine, masked, example)
     except Exception as error:
         log.warning("Cannot split the network (%s). Replicating its input, which is slower.", first_line(error))
@@ -45,22 +63,22 @@ def torch_engine(masked: MaskedNetwork, example: Tensor) -> Engine:
     return engine
 
 
-def compile_for_cpu(masked: MaskedNetwork, example: Tensor) -> Compiled | None:
+def compile_graph(masked: MaskedNetwork, example: Tensor, identity: str) -> bytes | None:
+    """The split network as a graph for the runtime or, with a warning, None."""
     from demur.sampling.onnx_export import split_to_onnx
-    from demur.sampling.onnx_runtime import onnx_engine
 
     try:
         with _quiet_tracing():
-            trunk, sampled = split_to_onnx(split_network(masked, example), masked.anatomy, example)
-        verify(onnx_engine(trunk, sampled, threads=None), masked, example)
+            graph = split_to_onnx(split_network(masked, example), masked.anatomy, example, identity)
+        verify(CompiledEngine(graph), masked, example)
     except Exception as error:
-        log.warning("Cannot run the network in ONNX Runtime (%s). Using torch.", first_line(error))
+        log.warning("Cannot compile the network for ONNX Runtime (%s), so it needs torch to run.", first_line(error))
         return None
-    return Compiled(masked.anatomy, trunk, sampled)
+    return graph
 
 
 @torch.no_grad()
-def verify(engine: Engine, masked: MaskedNetwork, example: Tensor) -> None:
+def verify(engine: Engine[Tensor], masked: MaskedNetwork, example: Tensor) -> None:
     """Require that `engine`, alone or in a batch, gives each input what whole passes give it alone."""
     inputs = batch_like(example, 2)
     dtype = inputs.dtype if inputs.is_floating_point() else None

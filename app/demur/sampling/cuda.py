@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Literal
 
 import torch
 from torch import Tensor
 
 from demur.errors import first_line
-from demur.sampling.engines import Draws, Engine, MaskChunks
+from demur.runtime.options import Precision
+from demur.runtime.sampler import Draws, Engine
+from demur.sampling.engines import MaskChunks
 
 log = logging.getLogger(__name__)
 
-Precision = Literal["float32", "tf32", "float16"]
 GRAPHED_BATCHES = (1, 2, 4, 8, 16)
 
 
@@ -39,13 +39,13 @@ def computing_in(precision: Precision) -> Iterator[None]:
 class _Recording:
     graph: torch.cuda.CUDAGraph
     inputs: Tensor
-    draws: Draws
+    draws: Draws[Tensor]
 
 
 class CudaEngine:
     """For one thread at a time: the recordings share their buffers."""
 
-    def __init__(self, engine: Engine, precision: Precision) -> None:
+    def __init__(self, engine: Engine[Tensor], precision: Precision) -> None:
         self.name = f"{engine.name} on cuda"
         self.engine, self.precision = engine, precision
         self._masks: list[Tensor] | None = None
@@ -69,7 +69,7 @@ class CudaEngine:
             self._recordings.clear()
             log.warning("Cannot record CUDA graphs (%s). Launching kernels one by one.", first_line(error))
 
-    def __call__(self, inputs: Tensor, chunks: MaskChunks) -> Draws:
+    def __call__(self, inputs: Tensor, chunks: MaskChunks) -> Draws[Tensor]:
         rest = iter(chunks)
         first = list(islice(rest, 1))
         batch = len(inputs)

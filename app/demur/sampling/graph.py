@@ -20,7 +20,6 @@ TRACED_BATCH = 2  # export would take a batch of one for a constant
 class Split:
     trunk: nn.Module  # inputs -> (features, *crossing)
     sampled: nn.Module  # (crossing of B rows, masks of T rows) -> [T, B, outputs]
-    batch_axes: tuple[int, ...]  # of the tensors that cross the cut
 
 
 def tile(x: Tensor, times: int, axis: int = 0) -> Tensor:
@@ -74,7 +73,7 @@ def split_network(masked: MaskedNetwork, example: Tensor) -> Split:
     axes = tuple(_batch_axis(node) for node in crossing)
     rows_per_image = _per_row(crossing[0].meta["val"].shape[axes[0]])
     rest = SampledPart(_extract(whole, rest_inputs, [outputs]), folded, axes, rows_per_image)
-    return Split(_extract(whole, [inputs], [features, *crossing]), rest, axes)
+    return Split(_extract(whole, [inputs], [features, *crossing]), rest)
 
 
 def _export(masked: MaskedNetwork, example: Tensor) -> GraphModule:

@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from demur.runtime.moments import mean_and_variance
 from demur.sampling.compiling import mask_network, torch_engine
-from demur.sampling.moments import Moments, class_moments, mean_and_variance
+from demur.sampling.moments import Moments, class_moments
 from demur.sampling.sampler import Sampler
 
 Task = Literal["regression", "classification"]

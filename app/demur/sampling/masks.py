@@ -1,30 +1,17 @@
-"""The fixed dropout masks, and a network that takes them as inputs."""
+"""A network that takes its dropout masks as inputs."""
 
-import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.sampling.anatomy import Anatomy, Site, Watcher
+from demur.runtime import masks as runtime
+from demur.runtime.anatomy import Anatomy, Site
+from demur.sampling.anatomy import Watcher
 
 
 def draw_masks(sites: Sequence[Site], seed: int, start: int, stop: int) -> list[Tensor]:
-    """Masks `start` to `stop` of each site, as [samples, *site.shape], scaled as dropout scales them.
-
-    Mask t is the t-th stretch of PCG64's raw stream for (seed, site). NumPy keeps that stream stable,
-    so certificates outlive upgrades. Any change here voids every certificate ever issued.
-    """
-    masks = []
-    for index, site in enumerate(sites):
-        units = math.prod(site.shape)
-        stream = np.random.PCG64([seed, index])
-        stream.advance(start * units)
-        kept = stream.random_raw((stop - start) * units) >= int(site.rate * 2**64)
-        scale = np.float32(1 / (1 - site.rate) if site.rate < 1 else 0)
-        masks.append(torch.from_numpy(kept * scale).reshape(stop - start, *site.shape))
-    return masks
+    return [torch.from_numpy(mask) for mask in runtime.draw_masks(sites, seed, start, stop)]
 
 
 class MaskedNetwork(nn.Module):

@@ -1,13 +1,12 @@
-"""What T samples say about each input."""
+"""The runtime's moments, for tensors on any device."""
 
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-Activation = Literal["softmax", "sigmoid", "none"]
-TINY = 1e-300
+from demur.runtime import moments
+from demur.runtime.moments import Activation
 
 
 class Moments(NamedTuple):
@@ -26,30 +25,8 @@ class Moments(NamedTuple):
 
 
 def class_moments(outputs: Tensor, activation: Activation = "softmax") -> Moments:
-    """Moments of [T, B, classes] outputs, in float64: a float32 softmax is exactly 1 at a logit gap of 17."""
+    """Moments of [T, B, classes] outputs, in float64."""
     if outputs.device.type != "cpu":
-        return Moments(*_moments(torch, outputs.double(), activation))
+        return Moments(*moments.moments_with(torch, outputs.double(), activation))
     # In NumPy, because torch would wake its threads, which then spin against ONNX Runtime's.
-    with np.errstate(all="ignore"):
-        return Moments(*map(torch.from_numpy, _moments(np, np.asarray(outputs.detach(), np.float64), activation)))
-
-
-def mean_and_variance(draws: Any) -> tuple[Any, Any]:
-    mean = draws.mean(0)
-    return mean, ((draws - mean) ** 2).mean(0)
-
-
-def _moments(xp: Any, outputs: Any, activation: Activation) -> tuple[Any, ...]:
-    """`xp` is numpy or torch, whichever `outputs` belongs to."""
-
-    def entropy(shares: Any) -> Any:
-        return -(shares * xp.log(shares.clip(TINY))).sum(-1)
-
-    if activation == "softmax":
-        weights = xp.exp(outputs - xp.amax(outputs, -1, keepdims=True))
-    else:
-        weights = 1 / (1 + xp.exp(-outputs.clip(-700))) if activation == "sigmoid" else outputs
-    shares = weights / weights.sum(-1, keepdims=True)
-    draws = shares if activation == "softmax" else weights  # other scores sum to one only for the entropy
-    total = entropy(shares.mean(0))
-    return draws, *mean_and_variance(draws), total, (total - entropy(shares).mean(0)).clip(0)
+    return Moments(*map(torch.from_numpy, moments.class_moments(outputs.detach().numpy(), activation)))

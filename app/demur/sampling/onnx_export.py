@@ -1,36 +1,62 @@
-"""Translate the two halves of a network to ONNX."""
+"""Translate a split network to the one graph that the runtime runs."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxscript import ir
 from torch import Tensor, nn
 
-from demur.sampling.anatomy import Anatomy, batch_like
+from demur.runtime.anatomy import Anatomy
+from demur.runtime.engine import ANATOMY_KEY, IDENTITY_KEY
+from demur.sampling.anatomy import batch_like
 from demur.sampling.graph import Split
 
 DYNAMIC = torch.export.Dim.DYNAMIC
 
 
-def split_to_onnx(split: Split, anatomy: Anatomy, example: Tensor) -> tuple[bytes, bytes]:
-    inputs = batch_like(example, 2)
-    with torch.no_grad():
-        _, *crossing = split.trunk(inputs)
+class _Joined(nn.Module):
+    def __init__(self, split: Split) -> None:
+        super().__init__()
+        self.trunk, self.sampled = split.trunk, split.sampled
+
+    def forward(self, images: Tensor, masks: list[Tensor]) -> tuple[Tensor, Tensor]:
+        features, *crossing = self.trunk(images)
+        return self.sampled(crossing, masks), features
+
+
+def split_to_onnx(split: Split, anatomy: Anatomy, example: Tensor, identity: str) -> bytes:
     masks = [torch.ones(3, *site.shape) for site in anatomy.sites]
-    shapes = ([{axis: DYNAMIC} for axis in split.batch_axes], [{0: DYNAMIC}] * len(masks))
-    trunk = to_onnx(split.trunk, (inputs,), ({0: DYNAMIC},))
-    return trunk, to_onnx(split.sampled, ([x.contiguous() for x in crossing], masks), shapes)
+    rows = {0: DYNAMIC}
+    metadata = {ANATOMY_KEY: anatomy.to_json(), IDENTITY_KEY: identity}
+    return to_onnx(_Joined(split), (batch_like(example, 2), masks), (rows, [rows] * len(masks)), metadata)
 
 
-def to_onnx(module: nn.Module, args: tuple[Any, ...], dynamic_shapes: Sequence[Any]) -> bytes:
+def to_onnx(
+    module: nn.Module, args: tuple[Any, ...], dynamic_shapes: Sequence[Any], metadata: dict[str, str] | None = None
+) -> bytes:
     with torch.no_grad():
         program = torch.export.export(module.eval(), args, dynamic_shapes=tuple(dynamic_shapes))
     translated = torch.onnx.export(program, verbose=False)
     assert translated is not None
     _pool_instead_of_reducing(translated.model.graph)
+    RemoveUnusedNodesPass()(translated.model)
+    _forget_the_source(translated.model.graph)
+    translated.model.metadata_props.update(metadata or {})
     serialised: bytes = translated.model_proto.SerializeToString()
     return serialised
+
+
+def _forget_the_source(graph: ir.Graph) -> None:
+    """The exporter notes stack traces, whose paths do not belong in a model that is shared."""
+    graph.metadata_props.clear()
+    for value in (*graph.inputs, *graph.initializers.values()):
+        value.metadata_props.clear()
+    for node in graph.all_nodes():
+        node.metadata_props.clear()
+        for value in node.outputs:
+            value.metadata_props.clear()
 
 
 def _pool_instead_of_reducing(graph: ir.Graph) -> None:

@@ -1,30 +1,22 @@
-"""Feed an engine its masks, in pieces that fit the memory budget."""
+"""The runtime's sampler, for tensors on any device."""
 
-import logging
-import math
-from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from demur.sampling.anatomy import Anatomy
-from demur.sampling.engines import Draws, Engine, ReplicateEngine, join
-from demur.sampling.masks import draw_masks
-
-log = logging.getLogger(__name__)
-
-DEFAULT_MEMORY_BUDGET = 256 * 2**20
-CPU_BATCH_BYTES = 64 * 2**20  # a CPU gains nothing from a larger batch
-# Neither torch's CPU allocator nor ONNX Runtime has an exception type for it.
-OUT_OF_MEMORY = ("can't allocate memory", "Failed to allocate memory", "bad_alloc")
+from demur.runtime.anatomy import Anatomy
+from demur.runtime.masks import Array
+from demur.runtime.sampler import DEFAULT_MEMORY_BUDGET, Chunker, Draws, Engine
+from demur.sampling.engines import join
 
 
-class Sampler:
-    """inputs [B, ...] -> `samples` draws of each. A row is one sample of one input."""
+class Sampler(Chunker[Tensor]):
+    """inputs [B, ...] -> `samples` draws of each."""
 
     def __init__(
         self,
-        engine: Engine,
+        engine: Engine[Tensor],
         anatomy: Anatomy,
         *,
         samples: int,
@@ -33,58 +25,43 @@ class Sampler:
         dtype: torch.dtype = torch.float32,
         memory_budget: int = DEFAULT_MEMORY_BUDGET,
     ) -> None:
-        self.engine, self.anatomy = engine, anatomy
-        self.samples, self.seed, self.device, self.dtype = samples, seed, device, dtype
-
-        mask_bytes = 4 * sum(math.prod(site.shape) for site in anatomy.sites)
-        replicated = anatomy.trunk_bytes if isinstance(engine, ReplicateEngine) else 0
-        self.max_rows = max(1, memory_budget // (max(replicated, anatomy.sampled_bytes) + mask_bytes))
-        batch_bytes = min(memory_budget, CPU_BATCH_BYTES) if device.type == "cpu" else memory_budget
-        self.max_batch = max(1, batch_bytes // max(1, anatomy.trunk_bytes, samples * anatomy.sampled_bytes))
-        # A transformer's masks can reach gigabytes. Those are drawn again for each chunk.
-        self.kept_masks = self._draw(0, samples) if samples * mask_bytes <= memory_budget else None
+        self.device, self.dtype = device, dtype
+        on_cpu = device.type == "cpu"
+        super().__init__(engine, anatomy, samples=samples, seed=seed, memory_budget=memory_budget, on_cpu=on_cpu)
 
     @torch.no_grad()
-    def __call__(self, inputs: Tensor) -> Draws:
-        max_rows = self.max_rows
-        while True:
-            try:
-                return self._run(inputs, max_rows)
-            except Exception as error:
-                max_rows = min(max_rows, len(inputs) * self.samples) // 2
-                if not (max_rows and _is_out_of_memory(error)):
-                    raise
-                log.warning("Out of memory. Trying again with %d rows at a time.", max_rows)
+    def __call__(self, inputs: Tensor, span: range | None = None) -> Draws[Tensor]:
+        if self.device.type == "cuda" and inputs.device.type == "cpu":
+            inputs = inputs.pin_memory().to(self.device, non_blocking=True)
+        return super().__call__(inputs, span)
 
     @torch.no_grad()
     def without_dropout(self, inputs: Tensor) -> Tensor:
-        """The outputs of one plain pass, [B, ...]."""
-        ones = [torch.ones_like(mask) for mask in self._draw(0, 1)]
-        parts = inputs.to(self.device).split(min(self.max_batch, self.max_rows))
-        return join([self.engine(part, [ones]).outputs[0] for part in parts])
+        return super().without_dropout(inputs.to(self.device))
 
-    def batch_limit(self, max_rows: int) -> int:
-        return max(1, min(self.max_batch, max_rows // self.samples))
+    def _convert(self, mask: Array) -> Tensor:
+        return torch.from_numpy(mask).to(self.device, self.dtype)
 
-    def _run(self, inputs: Tensor, max_rows: int) -> Draws:
-        if self.device.type == "cuda" and inputs.device.type == "cpu":
-            inputs = inputs.pin_memory().to(self.device, non_blocking=True)
-        parts = [self.engine(part, self._chunks(max_rows)) for part in inputs.split(self.batch_limit(max_rows))]
-        return Draws(join([part.outputs for part in parts], dim=1), join([part.features for part in parts]))
-
-    def _chunks(self, size: int) -> Iterator[list[Tensor]]:
-        if self.kept_masks and size >= self.samples:
-            yield self.kept_masks
-            return
-        for start in range(0, self.samples, size):
-            stop = min(start + size, self.samples)
-            yield ([mask[start:stop] for mask in self.kept_masks] if self.kept_masks else self._draw(start, stop))
-
-    def _draw(self, start: int, stop: int) -> list[Tensor]:
-        return [mask.to(self.device, self.dtype) for mask in draw_masks(self.anatomy.sites, self.seed, start, stop)]
+    def _join(self, parts: list[Tensor], axis: int) -> Tensor:
+        return join(parts, axis)
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        phrase in str(error) for phrase in OUT_OF_MEMORY
-    )
+class OnArrays:
+    """A torch sampler that takes and returns NumPy arrays."""
+
+    def __init__(self, sampler: Sampler, threads: int | None = None) -> None:
+        if threads and sampler.engine.name != "onnx":
+            torch.set_num_threads(threads)  # by itself, torch ignores a container's CPU quota
+        self.sampler, self.anatomy = sampler, sampler.anatomy
+        self.engine: Engine[Any] = sampler.engine
+
+    def __call__(self, inputs: Array, span: range | None = None) -> Draws[Array]:
+        outputs, features = self.sampler(torch.from_numpy(inputs), span)
+        return Draws(_array(outputs), _array(features))
+
+    def without_dropout(self, inputs: Array) -> Array:
+        return _array(self.sampler.without_dropout(torch.from_numpy(inputs)))
+
+
+def _array(tensor: Tensor) -> Array:
+    return tensor.float().cpu().numpy()

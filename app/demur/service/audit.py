@@ -2,19 +2,20 @@
 
 import json
 import logging
-from datetime import UTC, datetime
 
-from demur.schema import Prediction
+from demur.service.decision import Decision
 
 trail = logging.getLogger("demur.audit")
 
 
-def record(prediction: Prediction, image_sha256: str, frame: int | None) -> None:
+def record(decision: Decision) -> None:
+    prediction = decision.prediction
     line = {
-        "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
+        "time": decision.time.isoformat(timespec="milliseconds"),
+        "decision_id": decision.id,
         "request_id": prediction.request_id,
-        "image_sha256": image_sha256,
-        "frame": frame,
+        "image_sha256": decision.image_sha256,
+        "frame": decision.frame,
         "model": prediction.model.name,
         "model_version": prediction.model.version,
         "label": prediction.label,

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 
 from demur.errors import InferenceError
 from demur.images import Pixels
-from demur.predictor import Assessment, Predictor
+from demur.predictor import Predictor
 from demur.schema import Prediction
 from demur.service.linux import yield_to_event_loop
 from demur.service.metrics import Metrics
+from demur.triage.assessment import Assessment
 
 log = logging.getLogger(__name__)
 

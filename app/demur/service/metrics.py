@@ -3,7 +3,8 @@
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from demur.predictor import Predictor
-from demur.schema import REASONS, Prediction
+from demur.schema import REASONS
+from demur.service.decision import Decision
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 SCORES = (1e-6, 1e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
@@ -60,7 +61,8 @@ class Metrics:
             for reason, count in certificate.abstained.items():
                 self._expected_abstentions.labels(model.name, reason).set(count / certificate.cases)
 
-    def count(self, prediction: Prediction) -> None:
+    def count(self, decision: Decision) -> None:
+        prediction = decision.prediction
         model = prediction.model.name
         self._predictions.labels(model, prediction.label).inc()
         self._score.labels(model, prediction.uncertainty.score).observe(prediction.uncertainty.value)

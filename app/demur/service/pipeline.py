@@ -6,21 +6,21 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import torch
-
 from demur.bundle import BUNDLED, models_in
 from demur.errors import ModelError
 from demur.images import Pixels
-from demur.predictor import Assessment, Predictor
-from demur.sampling import SamplerOptions
-from demur.sampling.onnx_runtime import usable_cores
+from demur.predictor import Predictor
+from demur.runtime.engine import usable_cores
+from demur.runtime.options import SamplerOptions
 from demur.schema import Prediction
 from demur.service import audit
 from demur.service.batcher import Batcher, Job
+from demur.service.decision import Decision, Sink
 from demur.service.linux import return_freed_memory, yield_to_event_loop
 from demur.service.metrics import Metrics
 from demur.service.settings import Settings
 from demur.storage import cache_dir
+from demur.triage.assessment import Assessment
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def load_predictors(settings: Settings) -> list[Predictor]:
     options = SamplerOptions(
         device=settings.device,
         engine=settings.engine,
-        threads=settings.threads,
+        threads=settings.threads or usable_cores(),
         memory_budget=settings.memory_budget_bytes,
         cache_dir=cache_dir(),
     )
@@ -65,11 +65,11 @@ class Pipeline:
     def __init__(self, predictors: list[Predictor], settings: Settings, metrics: Metrics) -> None:
         self.predictors = {predictor.name: predictor for predictor in predictors}
         self.metrics = metrics
+        self.sinks: list[Sink] = [audit.record, metrics.count]
         for predictor in predictors:
             metrics.announce(predictor)
         cores = settings.threads or usable_cores()
         all_onnx = all(predictor.sampler.engine.name == "onnx" for predictor in predictors)
-        torch.set_num_threads(1 if all_onnx else cores)  # torch's idle threads would spin against ONNX Runtime's
         return_freed_memory()
         self._decoders = ThreadPoolExecutor(min(max(2, cores), MAX_DECODERS), "decode", yield_to_event_loop)
         self.batcher = Batcher(
@@ -90,8 +90,9 @@ class Pipeline:
 
         def conclude(assessment: Assessment, row: int) -> Prediction:
             prediction = predictor.describe(assessment, row, top_k=top_k, draws=draws, request_id=request_id)
-            audit.record(prediction, sha256, frame)
-            self.metrics.count(prediction)
+            decision = Decision(prediction, sha256, frame)
+            for sink in self.sinks:
+                sink(decision)
             return prediction
 
         try:

@@ -6,8 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validat
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from demur.images import DEFAULT_MAX_PIXELS
-from demur.sampling.cuda import Precision
-from demur.sampling.loading import EngineName
+from demur.runtime.options import EngineName, Precision
 
 MIB = 2**20
 

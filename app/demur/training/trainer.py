@@ -1,7 +1,6 @@
 """Train any network with dropout, on one device or, under `accelerate launch`, on many."""
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator, DistributedType
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import TensorDataset, default_collate
 
 from demur.errors import DataError, ModelError, first_line
@@ -57,7 +57,8 @@ class Trainer:
         self.step = 0
 
         self.model = model.to(self.device)
-        self.ema_model = copy.deepcopy(self.model).eval().requires_grad_(False)
+        self._average = AveragedModel(self.model, multi_avg_fn=self._blend, use_buffers=True)
+        self.ema_model = self._average.module.eval().requires_grad_(False)
         self.optimizer = self.make_optimizer()
         self._parallel, wrapped = self.accelerator.prepare(self.model, self.optimizer)
         # A plain run has no use for accelerate's wrapper, which takes as long as a small network's step.
@@ -150,7 +151,7 @@ class Trainer:
         self.step = state["step"]
 
     def _steps(self) -> Iterator[Tensor]:
-        average = _Average(self.ema_model, self.model)
+        self._average.n_averaged.fill_(self.step)  # at zero it starts afresh, which a resumed run must not
         while self.step < self.train_num_steps:
             self._seed_step()
             inputs, targets = self.fetch(self._indices())
@@ -161,10 +162,19 @@ class Trainer:
                 group["lr"] = self.learning_rate()
             self.optimizer.step()
             self.optimizer.zero_grad()
-            # The decay starts low, or a short run would mostly average its random start.
-            average.update(min(self.ema_decay, self.step / (self.step + 9)))
+            self._average.update_parameters(self.model)
             self.step += 1
             yield loss.detach()
+
+    @torch.no_grad()
+    def _blend(self, averages: Sequence[Tensor], latest: Sequence[Tensor], _: object) -> None:
+        # The decay starts low, or a short run would mostly average its random start.
+        decay = min(self.ema_decay, self.step / (self.step + 9))
+        for average, value in zip(averages, latest, strict=True):
+            if average.is_floating_point():
+                average.lerp_(value, 1 - decay)
+            else:
+                average.copy_(value)  # BatchNorm's step counter
 
     def _indices(self) -> Tensor:
         """This process's share of this step's batch."""
@@ -192,24 +202,6 @@ class Trainer:
             raise ModelError(
                 f"The loss is {loss.item()} at step {self.step}. Check the data, or lower the learning rate."
             )
-
-
-class _Average:
-    """An exponential moving average of weights and of BatchNorm's statistics."""
-
-    def __init__(self, average: nn.Module, model: nn.Module) -> None:
-        pairs = list(
-            zip([*average.parameters(), *average.buffers()], [*model.parameters(), *model.buffers()], strict=True)
-        )
-        self.floats = [pair for pair in pairs if pair[0].is_floating_point()]
-        self.counters = [pair for pair in pairs if not pair[0].is_floating_point()]
-
-    @torch.no_grad()
-    def update(self, decay: float) -> None:
-        for average, current in self.floats:
-            average.lerp_(current, 1 - decay)
-        for average, current in self.counters:
-            average.copy_(current)
 
 
 @lru_cache(maxsize=1)

@@ -7,13 +7,12 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from demur.bundle.checkpoint import class_count, load_weights, read_state_dict, select_weights
-from demur.bundle.folder import Bundle
-from demur.bundle.manifest import Manifest
+from demur.bundle import Bundle, Manifest
 from demur.errors import ModelError
+from demur.importing.checkpoint import class_count, load_weights, read_state_dict, select_weights
 from demur.networks import classifier_of
 from demur.sampling.anatomy import examine
-from demur.sampling.loading import probe_inputs
+from demur.sampling.compiling import probe_inputs
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,82 @@
+"""Choose what runs a model. This is the one place where answering may reach for torch."""
+
+from demur.bundle.bundle import Bundle
+from demur.bundle.folder import file_name
+from demur.bundle.manifest import FileKind
+from demur.errors import GraphError, ModelError
+from demur.extras import needs_torch
+from demur.runtime.engine import OnnxEngine
+from demur.runtime.options import SamplerOptions, wants_cuda
+from demur.runtime.sampler import ArraySampler, SamplesArrays
+
+
+def sampler_for(bundle: Bundle, options: SamplerOptions, *, features: bool, trust_code: bool) -> SamplesArrays:
+    """The stored graph, unless the options ask for what only torch can do or there is no graph to run."""
+    manifest = bundle.manifest
+    if manifest.precision == "int8":
+        return _from_graph(bundle, _int8_engine(bundle, options), options)
+    if wants_cuda(options.device):
+        purpose = "Running on a GPU"
+    elif manifest.precision != "float32":
+        raise ModelError(f"Precision {manifest.precision} needs a CUDA device.")
+    elif options.engine == "replicate":
+        purpose = "--engine replicate"
+    elif "graph" not in bundle.files:
+        purpose = f"{bundle.name} has no compiled graph. Serving it so, or adding one with `demur compile`,"
+    elif (engine := open_graph(bundle, "graph", options.threads)).identity == manifest.network_identity:
+        return _from_graph(bundle, engine, options)
+    else:
+        graph = file_name("graph", manifest.files["graph"])
+        purpose = f"{graph} was compiled from other weights or settings than {bundle.name}'s, and `demur compile`"
+
+    with needs_torch(purpose):
+        from demur.sampling import load_sampler
+        from demur.sampling.sampler import OnArrays
+
+    is_users_code = manifest.architecture.name.startswith("python:")  # which can change while the folder does not
+    sampler = load_sampler(
+        lambda: bundle.network(trust_code=trust_code),
+        manifest.input_shape,
+        samples=manifest.samples,
+        seed=manifest.seed,
+        features=features,
+        precision=manifest.precision,
+        identity=None if is_users_code else manifest.network_identity,
+        options=options,
+    )
+    return OnArrays(sampler, options.threads)
+
+
+def compiled(bundle: Bundle, *, trust_code: bool = False) -> Bundle:
+    """The model with a fresh graph or, with a warning, with none if ONNX cannot express its network."""
+    with needs_torch("Compiling"):
+        from demur.sampling.compiling import checked_network, compile_graph, probe_inputs
+
+    example = probe_inputs(bundle.manifest.input_shape)
+    network = checked_network(bundle.network(trust_code=trust_code), example, features=True)
+    graph = compile_graph(network, example, bundle.manifest.network_identity)
+    return bundle.with_file("graph", graph) if graph else bundle.without("graph")
+
+
+def open_graph(bundle: Bundle, kind: FileKind, threads: int | None = None) -> OnnxEngine:
+    try:
+        return OnnxEngine(bundle.files[kind], threads)
+    except GraphError as error:
+        name = file_name(kind, bundle.manifest.files[kind])
+        raise GraphError(
+            f"This ONNX Runtime cannot load {name} ({str(error)[:200]}). Run `demur compile` on {bundle.name}."
+        ) from error
+
+
+def _int8_engine(bundle: Bundle, options: SamplerOptions) -> OnnxEngine:
+    if options.device not in ("auto", "cpu") or options.engine != "split":
+        raise ModelError("Precision int8 runs only on a CPU, with the default engine. Or pass --precision float32.")
+    engine = open_graph(bundle, "int8", options.threads) if "int8" in bundle.files else None
+    if engine is None or engine.identity != bundle.manifest.network_identity:
+        raise ModelError(f"{bundle.name} has no int8 graph of its weights. Run `demur calibrate --precision int8`.")
+    return engine
+
+
+def _from_graph(bundle: Bundle, engine: OnnxEngine, options: SamplerOptions) -> ArraySampler:
+    samples, seed = bundle.manifest.samples, bundle.manifest.seed
+    return ArraySampler(engine, engine.anatomy, samples=samples, seed=seed, memory_budget=options.memory_budget)

@@ -1,0 +1,1 @@
+"""Networks from elsewhere -> model folders."""

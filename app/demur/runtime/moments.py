@@ -1,0 +1,45 @@
+"""What T samples say about each input."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Activation = Literal["softmax", "sigmoid", "none"]
+Floats = NDArray[np.float64]
+TINY = 1e-300
+
+
+class Moments(NamedTuple):
+    draws: Floats  # [T, B, classes], the probabilities of each sample
+    mean: Floats  # [B, classes]
+    variance: Floats  # [B, classes], divided by T
+    entropy: Floats  # [B], of the mean, in nats
+    mutual_information: Floats  # [B], the part of the entropy on which the samples disagree
+
+
+def class_moments(outputs: NDArray[Any], activation: Activation = "softmax") -> Moments:
+    """Moments of [T, B, classes] outputs, in float64: a float32 softmax is exactly 1 at a logit gap of 17."""
+    with np.errstate(all="ignore"):
+        return Moments(*moments_with(np, outputs.astype(np.float64), activation))
+
+
+def mean_and_variance(draws: Any) -> tuple[Any, Any]:
+    mean = draws.mean(0)
+    return mean, ((draws - mean) ** 2).mean(0)
+
+
+def moments_with(xp: Any, outputs: Any, activation: Activation) -> tuple[Any, ...]:
+    """`xp` is numpy or torch, whichever `outputs` belongs to."""
+
+    def entropy(shares: Any) -> Any:
+        return -(shares * xp.log(shares.clip(TINY))).sum(-1)
+
+    if activation == "softmax":
+        weights = xp.exp(outputs - xp.amax(outputs, -1, keepdims=True))
+    else:
+        weights = 1 / (1 + xp.exp(-outputs.clip(-700))) if activation == "sigmoid" else outputs
+    shares = weights / weights.sum(-1, keepdims=True)
+    draws = shares if activation == "softmax" else weights  # other scores sum to one only for the entropy
+    total = entropy(shares.mean(0))
+    return draws, *mean_and_variance(draws), total, (total - entropy(shares).mean(0)).clip(0)
