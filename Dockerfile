@@ -1,28 +1,33 @@
 # Any Debian-like image with Python 3.11 or later and its venv module.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
-FROM ${BASE_IMAGE}
 
+FROM ${BASE_IMAGE} AS installed
+ENV PIP_NO_CACHE_DIR=1
+COPY . /src
+RUN python3 -m venv /opt/demur \
+    && /opt/demur/bin/pip install --quiet --constraint /src/constraints.txt /src
+
+FROM installed AS installed-with-torch
 # Where torch comes from: .../whl/cu130 for CUDA, or empty for pip's default index.
 ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
+RUN /opt/demur/bin/pip install --quiet --no-deps --constraint /src/constraints.txt \
+       ${TORCH_INDEX_URL:+--index-url $TORCH_INDEX_URL} torch torchvision \
+    && /opt/demur/bin/pip install --quiet --constraint /src/constraints.txt '/src[torch]'
 
-ENV PATH=/opt/demur/bin:$PATH PIP_NO_CACHE_DIR=1
-COPY constraints.txt /src/
-RUN python3 -m venv /opt/demur \
-    && pip install --quiet --no-deps --constraint /src/constraints.txt \
-       ${TORCH_INDEX_URL:+--index-url $TORCH_INDEX_URL} torch torchvision
-
-COPY . /src
-RUN pip install --quiet --constraint /src/constraints.txt /src \
-    && useradd --uid 10001 --no-create-home demur \
-    && install --directory --owner demur /var/cache/demur
-
+FROM ${BASE_IMAGE} AS runner
+RUN useradd --uid 10001 --no-create-home demur && install --directory --owner demur /var/cache/demur
 USER 10001
-ENV DEMUR_HOST=0.0.0.0 DEMUR_PORT=8000 DEMUR_CACHE_DIR=/var/cache/demur PYTHONUNBUFFERED=1
-# Compile the bundled models now, so that the first start is quick.
-RUN for model in digits blood-cells; do demur predict $model /src/examples/clear.png || exit 1; done
-
+ENV PATH=/opt/demur/bin:$PATH DEMUR_HOST=0.0.0.0 DEMUR_PORT=8000 DEMUR_CACHE_DIR=/var/cache/demur PYTHONUNBUFFERED=1
 EXPOSE 8000
 HEALTHCHECK --interval=15s --timeout=5s --start-period=180s \
     CMD python -c "import os, urllib.request as u; u.urlopen(f'http://127.0.0.1:{os.environ[\"DEMUR_PORT\"]}/healthz')"
 ENTRYPOINT ["demur"]
 CMD ["serve"]
+
+# To import, train, compile or run on a GPU: --target torch
+FROM runner AS torch
+COPY --from=installed-with-torch /opt/demur /opt/demur
+
+# The default, which has no torch.
+FROM runner AS serving
+COPY --from=installed /opt/demur /opt/demur

@@ -2,6 +2,7 @@
 services:
   demur:
     build:
+      target: torch
       args:
         TORCH_INDEX_URL: https://download.pytorch.org/whl/cu130
     environment:

@@ -8,7 +8,7 @@ x-hardened: &hardened
 services:
   demur:
     <<: *hardened
-    build: .
+    build: {context: ., target: "${IMAGE_TARGET:-serving}"}  # torch also serves folders that were never compiled
     init: true
     ports: ["127.0.0.1:8000:8000"]
     env_file: [{path: .env, required: false}]  # any DEMUR_* setting

@@ -1,7 +1,9 @@
 import os
+import shutil
 
 import pytest
 
+from demur.storage import cache_dir
 from support import SHARED, make_model, run_cli, write_shapes
 from support.servers import serve_in_thread
 
@@ -37,9 +39,29 @@ def shapes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def shapes_model(tmp_path_factory, shapes):
     folder = tmp_path_factory.mktemp("trained") / "shapes"
-    done = run_cli("train", shapes, "--out", folder, "--size", 16, "--epochs", 8, "--arch-option", "base_channels=8")
+    done = run_cli(
+        "train",
+        shapes,
+        "--out",
+        folder,
+        "--size",
+        16,
+        "--epochs",
+        8,
+        "--arch-option",
+        "base_channels=8",
+        "--augment",
+        "shift",
+    )
     assert done.code == 0, done.err
     return folder
+
+
+@pytest.fixture
+def model(shapes_model, tmp_path):
+    """A trained model to change, on which no calibration has been attempted."""
+    shutil.rmtree(cache_dir() / "attempts", ignore_errors=True)
+    return shutil.copytree(shapes_model, tmp_path / "model")
 
 
 @pytest.fixture(scope="session")

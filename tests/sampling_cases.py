@@ -52,6 +52,12 @@ class Windows(nn.Module):
         return self.head(self.drop(self.mix(x.reshape(-1, 64))).reshape(-1, 15))
 
 
+def pooled(padding, kernel):
+    """The first mask folds into a convolution, its ReLU and its pool. Odd sides leave a row unpooled."""
+    layers = [nn.Conv2d(3, 5, 1), nn.Dropout2d(0.3), nn.Conv2d(5, 6, kernel, padding=padding), nn.ReLU()]
+    return nn.Sequential(*layers, nn.MaxPool2d(2), nn.Flatten(), nn.LazyLinear(4))
+
+
 def _named(architecture, size, channels=3, dropout=None):
     return lambda: build_network(architecture, classes=4, channels=channels, size=size, dropout=dropout), (
         channels,

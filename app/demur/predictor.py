@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from itertools import islice
 from os import PathLike
 
@@ -20,6 +19,7 @@ from demur.triage.assessment import Assessment, Judge
 from demur.triage.describing import describe
 from demur.triage.familiarity import KnownData
 from demur.triage.policy import Floats
+from demur.triage.views import sample_views
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,7 @@ class Predictor:
         bundle = model if isinstance(model, Bundle) else load_bundle(model)
         bundle = bundle.with_overrides(samples=samples, threshold=threshold, precision=precision)
         self.name, self.manifest, self.max_pixels = bundle.name, bundle.manifest, max_pixels
+        self.spent = bundle.arrays("splits")  # hashes of the images that made the model
 
         known = KnownData(**bundle.arrays("familiarity")) if self.manifest.policy.familiarity else None
         self._judge = Judge(self.manifest.policy, known, measures=features or known is not None)
@@ -56,16 +57,23 @@ class Predictor:
         self.sampler = sampler_for(bundle, options, features=self._judge.measures, trust_code=trust_code)
         self.probe = Probe.of(self.sampler, self.manifest)
         self.certificate = self._certificate_that_holds()
+        self._info = self.manifest.info(self.name, self.certificate)
 
-    @cached_property
+    @property
     def info(self) -> ModelInfo:
-        return self.manifest.info(self.name, self.certificate)
+        return self._info
+
+    def info_for(self, frame: int | None) -> ModelInfo:
+        """With no guarantee, if that frame of a file is not the one that was certified."""
+        if self.certificate and not self.certificate.covers(frame):
+            return self.info.model_copy(update={"guarantee": None})
+        return self.info
 
     def predict(
         self, image: ImageSource, *, frame: int | None = None, top_k: int = DEFAULT_TOP_K, draws: bool = False
     ) -> Prediction:
         """`image` is a path, a file's bytes, a PIL image or an array."""
-        return self.describe(self.assess([self.read(image, frame)]), 0, top_k=top_k, draws=draws)
+        return self.describe(self.assess([self.read(image, frame)]), 0, top_k=top_k, draws=draws, frame=frame)
 
     def predict_many(
         self, images: Iterable[ImageSource], *, frame: int | None = None, top_k: int = DEFAULT_TOP_K
@@ -80,7 +88,8 @@ class Predictor:
 
     def assess(self, images: Sequence[Pixels] | Pixels) -> Assessment:
         pixels = images[0][None] if len(images) == 1 else np.asarray(images)
-        outputs, features = self.sampler(self.manifest.preprocessing.normalise(pixels))
+        inputs = self.manifest.preprocessing.normalise(pixels)
+        outputs, features = sample_views(self.sampler, inputs, self.manifest.views, self.manifest.samples)
         return self._judge.assess(pixels, self.manifest.moments(outputs), features)
 
     def without_dropout(self, pixels: Pixels) -> Floats:
@@ -96,9 +105,10 @@ class Predictor:
         top_k: int = DEFAULT_TOP_K,
         draws: bool = False,
         request_id: str | None = None,
+        frame: int | None = None,
     ) -> Prediction:
-        policy = self.manifest.policy
-        return describe(assessment, row, self.info, policy, top_k=top_k, draws=draws, request_id=request_id)
+        model, policy = self.info_for(frame), self.manifest.policy
+        return describe(assessment, row, model, policy, top_k=top_k, draws=draws, request_id=request_id)
 
     def _predict_batch(self, images: list[ImageSource], frame: int | None, top_k: int) -> list[Prediction | DemurError]:
         results: dict[int, Prediction | DemurError] = {}
@@ -112,7 +122,7 @@ class Predictor:
             assessment = self.assess(list(readable.values()))
             for row, place in enumerate(readable):
                 try:
-                    results[place] = self.describe(assessment, row, top_k=top_k)
+                    results[place] = self.describe(assessment, row, top_k=top_k, frame=frame)
                 except InferenceError as error:
                     results[place] = error
         return [results[place] for place in range(len(images))]
@@ -128,5 +138,5 @@ class Predictor:
                 self.name,
             )
         elif self.manifest.certificate:
-            log.warning("%s differs from what was certified, so its guarantee is null.", self.name)
+            log.warning("%s or its guarantee differs from what was certified, so its guarantee is null.", self.name)
         return None

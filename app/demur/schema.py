@@ -47,6 +47,16 @@ class Guarantee(Message):
     confidence: float
     max_miss: dict[str, float] = Field(default={}, exclude_if=lambda rates: not rates)
     """By label, the most of that class's cases that are answered as something else."""
+    max_false: dict[str, float] = Field(default={}, exclude_if=lambda rates: not rates)
+    """By label, the most of the answers that say it that are wrong."""
+    mix: dict[str, float] = Field(default={}, exclude_if=lambda shares: not shares)
+    """The share of each true class that the guarantee assumes."""
+    prevalence: dict[str, float] = Field(default={}, exclude_if=lambda shares: not shares)
+    """Those shares of `mix` that were stated, rather than seen in the calibration set."""
+    frame: int = Field(default=0, exclude_if=lambda frame: not frame)
+    """The frame of a file that was certified. Any other gets no guarantee."""
+    attempts: int = Field(default=1, exclude_if=lambda attempts: attempts == 1)
+    """How often its images were asked for a certificate. The confidence is that of one attempt."""
     per_group: bool = Field(default=False, exclude_if=lambda value: not value)
     """The rates weigh each group, such as a patient, equally, however many images it has."""
 

@@ -7,7 +7,7 @@ from demur import BayesianCNN, Predictor
 from demur.bundle import BUNDLED, folder, load_bundle, locate, save_bundle
 from demur.errors import ModelError
 from demur.sampling import SamplerOptions
-from support import CLEAR, run_cli
+from support import CLEAR, contents, run_cli
 
 
 @pytest.fixture
@@ -23,7 +23,9 @@ def edit(model, **changes):
 @pytest.mark.parametrize("name", BUNDLED)
 def test_bundled_models_are_small_and_certified(name):
     assert load_bundle(name).manifest.valid_certificate
-    assert sum(file.stat().st_size for file in locate(name).iterdir()) < 4_000_000
+    assert (
+        sum(file.stat().st_size for file in locate(name).iterdir()) < 8_000_000
+    )  # the weights, and the graph that repeats them
 
 
 def test_saving_and_loading_loses_nothing(copy, tmp_path):
@@ -54,7 +56,7 @@ def test_a_damaged_folder_stops_the_start_with_one_line(copy, cause):
 
 
 def test_an_interrupted_save_leaves_the_old_model(copy, monkeypatch):
-    old, write = load_bundle(copy), folder.atomic_write
+    old, before, write = load_bundle(copy), contents(copy), folder.atomic_write
 
     def fail_at_the_manifest(path):
         if path.name == "model.json":
@@ -64,7 +66,7 @@ def test_an_interrupted_save_leaves_the_old_model(copy, monkeypatch):
     monkeypatch.setattr(folder, "atomic_write", fail_at_the_manifest)
     with pytest.raises(OSError, match="No space"):
         save_bundle(old.with_weights(old.manifest.new_network()), copy)
-    assert load_bundle(copy) == old
+    assert contents(copy) == before
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from demur import Predictor
 from demur.bundle import load_bundle
 from demur.errors import ModelError
 from demur.networks import FourBlockCNN
+from demur.sampling import SamplerOptions
 from demur.sampling.masks import draw_masks
 from sampling_cases import loop_of_whole_passes
 from support import encode, noise, run_cli
@@ -119,10 +120,10 @@ def test_own_code_with_a_single_output(do_import, tmp_path, monkeypatch):
     assert "--activation sigmoid" in do_import(state, *flags, "--trust-code").err
     assert do_import(state, *flags, "--trust-code", "--activation", "sigmoid").code == 0
     with pytest.raises(ModelError, match="--trust-code"):
-        Predictor("model")
+        Predictor("model", options=SamplerOptions(engine="replicate"))
 
     image = noise(4, 4, 3)
-    predictor = Predictor("model", trust_code=True)
+    predictor = Predictor("model")  # its graph runs no code
     [masks] = draw_masks(predictor.sampler.anatomy.sites, 0, 0, 50)
     inputs = torch.tensor(image / 255).float().permute(2, 0, 1).flatten() * masks
     expected = functional.linear(inputs, state["1.weight"], state["1.bias"]).sigmoid().mean().item()

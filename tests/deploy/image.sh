@@ -20,7 +20,7 @@ debootstrap --variant=minbase --include=python3-venv,ca-certificates bookworm \
 printf '[global]\ncert = /etc/ssl/certs/ca-certificates.crt\nfind-links = %s\n' "${PIP_FIND_LINKS:-}" >"$work/pip.conf"
 mounts=(--volume /etc/ssl/certs:/etc/ssl/certs:ro --volume "$work/pip.conf:/etc/pip.conf:ro")
 [[ -d ${PIP_FIND_LINKS:-} ]] && mounts+=(--volume "$PIP_FIND_LINKS:$PIP_FIND_LINKS:ro")
-"${buildah[@]}" build "${mounts[@]}" --tag demur \
+"${buildah[@]}" build "${mounts[@]}" --tag demur --target "${TARGET:-serving}" \
     --build-arg BASE_IMAGE=localhost/demur-base --build-arg TORCH_INDEX_URL="${TORCH_INDEX_URL:-}" .
 
 config() { "${buildah[@]}" inspect --type image --format "$1" demur; }
@@ -35,4 +35,5 @@ server=$!
 curl --silent --fail --retry 120 --retry-delay 1 --retry-connrefused --form file=@examples/clear.png \
     "http://127.0.0.1:$port/predict" | grep '"label":"7".*"abstain":false'
 "${inside[@]}" sh -c "$(config '{{index .Docker.Config.Healthcheck.Test 1}}')"
+echo "Unpacked, it takes $(du -sx --block-size=1MB "$("${buildah[@]}" mount "$container")" | cut -f1) MB."
 echo "The image builds, serves as a non-root user and passes its health check."

@@ -10,7 +10,7 @@ import pytest
 
 from demur.service import Settings
 from demur.service.server import DRAIN_MARGIN_SECONDS
-from support import CLEAR, ROOT, require_program
+from support import CLEAR, ROOT, WITHOUT_TORCH, require_program
 from support.servers import serve_in_process
 
 
@@ -21,7 +21,7 @@ def test_the_readmes_first_screen():
         json.loads(block.replace(", …", "")) for block in re.findall(r"```json\n(.*?)```", first_screen, re.DOTALL)
     ]
     require_program("curl")
-    with serve_in_process() as server:
+    with serve_in_process(command=WITHOUT_TORCH) as server:
         requests = [shlex.split(command.replace(":8000", f":{server.port}")) for command in commands]
         answers = [json.loads(subprocess.check_output(request, cwd=ROOT)) for request in requests]
         assert [model["name"] for model in server.http.get("/models").json()["models"]] == ["digits", "blood-cells"]

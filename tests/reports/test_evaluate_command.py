@@ -1,14 +1,13 @@
 import csv
 import json
 import re
-import shutil
 
 import numpy as np
 import pytest
 import torch
 
 from demur.bundle import load_bundle
-from support import CLEAR, encode, noise, run_cli
+from support import encode, noise, run_cli
 
 
 def evaluate(model, data, out, *flags):
@@ -41,6 +40,7 @@ def test_the_report_agrees_with_plain_counting_and_keeps_text_as_text(tiny, tiny
     assert np.sum(figures["confusion"], axis=1).tolist() == [7, 7, 7]
     assert set(figures["scores"]) == {"variance", "entropy", "mutual_information", "least_confidence", "single_pass"}
 
+    assert figures["outcome"] == "uncertified"
     assert "promises no error rate" in page
     assert "<script>" not in page
     assert "<img src=x" not in page
@@ -48,16 +48,11 @@ def test_the_report_agrees_with_plain_counting_and_keeps_text_as_text(tiny, tiny
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
 
 
-@pytest.mark.parametrize(("label", "verdict"), [("7", "kept its promise"), ("1", "does not hold")])
-def test_the_verdict(tmp_path, label, verdict):
-    (tmp_path / "data" / label).mkdir(parents=True)
-    shutil.copy(CLEAR, tmp_path / "data" / label)
-    *_, page = evaluate("digits", tmp_path / "data", tmp_path / "out", "--no-galleries")
-    assert verdict in re.search("<h2>(.*?)</h2>", page)[1]
-    assert "<figure>" not in page
-
-
 def test_the_same_data_gives_its_test_part(shapes_model, shapes, tmp_path):
     figures, _, page = evaluate(shapes_model, shapes, tmp_path)
     assert (figures["cases"], figures["caveats"]) == (120, [])
+    assert figures["left_out"] == {"train": 360, "val": 40, "calibration": 80}
+    assert "360 images that trained the model" in page
+    assert figures["changes"]["None"]["coverage"] == figures["overall"]["coverage"]
+    assert "JPEG quality 20" in page
     assert page.count("<figure>") == 32 + figures["overall"]["error"]["count"]

@@ -10,7 +10,7 @@ from demur.sampling.cuda import computing_in
 from demur.sampling.folding import FoldedConv, FoldedLinear
 from demur.sampling.graph import split_network
 from demur.sampling.masks import draw_masks
-from sampling_cases import CASES, build_case, dropout_on, loop_of_whole_passes
+from sampling_cases import CASES, build_case, dropout_on, loop_of_whole_passes, pooled
 
 T, SEED = 7, 3
 CPU = torch.device("cpu")
@@ -161,3 +161,13 @@ def test_setting_a_gpus_precision_does_not_break_export():
         assert not torch.backends.cudnn.allow_tf32
         assert torch_engine(mask_network(network, inputs, features=False), inputs).name == "split"
     assert torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.parametrize(("padding", "kernel", "side"), [(0, 3, 9), (1, 3, 7), ((2, 0), (5, 2), 8)])
+def test_a_fold_includes_the_pool_after_it(padding, kernel, side):
+    network, inputs = pooled(padding, kernel).eval(), torch.rand(3, 3, side, side)
+    network(inputs)
+    masked = mask_network(network, inputs, features=False)
+    engine, masks = torch_engine(masked, inputs), draw_masks(masked.anatomy.sites, 0, 0, T)
+    assert engine.sampled.folded.pool
+    assert_close(engine(inputs, [masks]).outputs, loop_of_whole_passes(network, inputs, masks), atol=1e-5, rtol=0)

@@ -4,10 +4,11 @@ import statistics
 import pytest
 import torch
 
+from demur.runtime.anatomy import Site
+from demur.runtime.moments import moments_with
 from demur.sampling import class_moments
-from demur.sampling.anatomy import Site
 from demur.sampling.masks import draw_masks
-from demur.sampling.moments import Moments, _moments
+from demur.sampling.moments import Moments
 
 
 def test_masks_are_pinned():
@@ -40,7 +41,7 @@ ACTIVATIONS = {
 def test_moments_match_plain_python(activation):
     outputs = torch.rand(9, 2, 4, generator=torch.Generator().manual_seed(0))
     moments = class_moments(outputs, activation)
-    on_a_gpu = Moments(*_moments(torch, outputs.double(), activation))
+    on_a_gpu = Moments(*moments_with(torch, outputs.double(), activation))
     torch.testing.assert_close(on_a_gpu, moments)
     for image in range(2):
         draws = [ACTIVATIONS[activation](row) for row in outputs[:, image].tolist()]

@@ -2,8 +2,11 @@
 
 import contextlib
 import io
+import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +16,14 @@ import torch
 from PIL import Image, ImageDraw
 
 from demur.bundle import Architecture, Bundle, Manifest, save_bundle
+from demur.bundle.engines import compiled
 from demur.cli import main
 from demur.images import Preprocessing
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared" / "data"
 CLEAR, AMBIGUOUS, FOREIGN = (ROOT / "examples" / f"{name}.png" for name in ("clear", "ambiguous", "foreign"))
+WITHOUT_TORCH = (sys.executable, str(Path(__file__).with_name("without_torch.py")))
 
 
 class Done(NamedTuple):
@@ -32,6 +37,11 @@ def run_cli(*args):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), pytest.raises(SystemExit) as exit:
         main([str(arg) for arg in args])
     return Done(exit.value.code, out.getvalue(), err.getvalue())
+
+
+def run_without_torch(*args):
+    done = subprocess.run([*WITHOUT_TORCH, *map(str, args)], capture_output=True, text=True)
+    return Done(done.returncode, done.stdout, done.stderr)
 
 
 def require_program(name):
@@ -50,8 +60,19 @@ def make_model(folder, labels=("a", "b"), **fields):
         **fields,
     )
     torch.manual_seed(0)
-    save_bundle(Bundle(folder.name, manifest).with_weights(manifest.new_network()), folder)
+    save_bundle(compiled(Bundle(folder.name, manifest).with_weights(manifest.new_network())), folder)
     return folder
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def edit(model, change):
+    """Change model.json by hand."""
+    fields = json.loads((model / "model.json").read_text())
+    change(fields)
+    (model / "model.json").write_text(json.dumps(fields))
 
 
 def encode(image, kind="PNG", **options):

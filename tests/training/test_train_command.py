@@ -25,7 +25,7 @@ def test_a_folder_of_classes_becomes_a_model(shapes_model):
         "disc",
         "square",
     ] * 5
-    assert {path.name.split("-")[0] for path in shapes_model.iterdir()} == {"model.json", "weights", "splits"}
+    assert {path.name.split("-")[0] for path in shapes_model.iterdir()} == {"model.json", "weights", "graph", "splits"}
 
 
 def test_a_killed_run_resumes_to_the_same_weights(few, tmp_path):
@@ -61,9 +61,34 @@ def test_a_frozen_backbone_stays_as_it_was(few, tmp_path, frozen):
     ("flags", "advice"),
     [
         (("--augment", "spin"), "flip, turn"),
+        (("--no-augment", "spin"), "flip, turn"),
+        (("--split", "60,20,20"), "four percentages"),
+        (("--split", "60,7,13,nan"), "four percentages"),
         (("--pretrained",), "no published weights"),
         (("--intensity", "9:1"), "low to high"),
     ],
 )
 def test_bad_flags(few, tmp_path, flags, advice):
     assert advice in run_cli("train", few, "--out", tmp_path, *flags).err
+
+
+def test_it_says_what_a_split_by_patient_can_prove(few, tmp_path):
+    files = sorted(few.glob("*/*.png"))
+    lines = [f"{file},{file.parent.name},p{number // 2}" for number, file in enumerate(files)]
+    (tmp_path / "cases.csv").write_text("\n".join(["path,label,group", *lines]))
+    flags = ("--epochs", 1, "--split", "40,10,50,0", "--no-augment", "colour,stain")
+    done = run_cli("train", tmp_path / "cases.csv", "--out", tmp_path / "model", *SMALL, *flags)
+    assert "32 train, 8 val, 40 calibration, 0 test" in done.err
+    assert "With 20 patients, the calibration part can certify at best an error rate of 20%" in done.err
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("name", AUGMENTATIONS)
+def test_an_augmentation_changes_some_images_and_keeps_them_images(name, channels):
+    torch.manual_seed(0)
+    images = torch.rand(64, channels, 16, 16)
+    before, changed = images.clone(), AUGMENTATIONS[name](images)
+    assert torch.equal(images, before)
+    assert changed.shape == images.shape
+    assert 0 <= changed.min() < changed.max() <= 1
+    assert (changed != images).flatten(1).any(1).sum() > 4

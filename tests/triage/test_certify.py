@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from demur.triage.advice import explain_failure, least_cases
-from demur.triage.certify import Outcomes, Promise, Target, certify, fixed_sequences
+from demur.triage.certify import certify, fixed_sequences
+from demur.triage.evidence import Tally
+from demur.triage.promises import Outcomes, Target
 
 DRAWS = 400
 GRID = np.linspace(0, 1, 20_001)
@@ -17,12 +19,16 @@ WORLDS = {
 }
 
 
+def outcomes(scores, wrong, truth=0, units=None):
+    """Of two classes, all familiar."""
+    truth, units = np.broadcast_to(truth, len(scores)), np.arange(len(scores)) if units is None else units
+    return Outcomes(scores, np.ones(len(scores), bool), truth ^ wrong, truth, units)
+
+
 def draw(rng, cases, chance, ties=None):
     scores = rng.random(cases)
     wrong = rng.random(cases) < chance(scores)
-    return Outcomes(
-        np.ceil(scores * ties) / ties if ties else scores, np.ones(cases, bool), wrong, np.zeros(cases, int)
-    )
+    return outcomes(np.ceil(scores * ties) / ties if ties else scores, wrong)
 
 
 def true_risk(chance, threshold):
@@ -56,7 +62,7 @@ def test_the_promise_is_rarely_broken_and_the_naive_one_often(world, ties):
 def test_a_rare_class_is_guarded_only_when_asked():
     def world(rng, cases):
         truth, scores = (rng.random(cases) < 0.05).astype(int), rng.random(cases)
-        return Outcomes(scores, np.ones(cases, bool), (truth == 1) & (rng.random(cases) < scores), truth)
+        return outcomes(scores, (truth == 1) & (rng.random(cases) < scores), truth)
 
     rng, pooled, guarded = np.random.default_rng(0), [], []
     for _ in range(100):
@@ -69,7 +75,7 @@ def test_a_rare_class_is_guarded_only_when_asked():
 
 
 def flawless(cases):
-    return Outcomes(np.zeros(cases), np.ones(cases, bool), np.zeros(cases, bool), np.zeros(cases, int))
+    return outcomes(np.zeros(cases), np.zeros(cases, bool))
 
 
 def test_299_flawless_cases_are_the_least():
@@ -77,17 +83,14 @@ def test_299_flawless_cases_are_the_least():
     assert least_cases(0.01, 0.95) == 299
     assert certify(flawless(100), flawless(299), target) == 0
     assert certify(flawless(100), flawless(298), target) is None
-    advice = explain_failure(flawless(100), flawless(200), target, ["a"])
+    advice = explain_failure(flawless(100), flawless(200), target, ["a"], "image")
     assert "about 99 more" in advice
     assert "--max-error 0.015" in advice
 
 
 def test_unfamiliar_cases_are_not_counted_as_answered():
     cases = flawless(400)
-    assert (
-        certify(cases, Outcomes(cases.scores, np.arange(400) < 298, cases.wrong, cases.truth), Target(0.01, 0.95))
-        is None
-    )
+    assert certify(cases, replace(cases, familiar=np.arange(400) < 298), Target(0.01, 0.95)) is None
 
 
 def test_p_values_are_binomial_tails():
@@ -96,7 +99,7 @@ def test_p_values_are_binomial_tails():
         sum(math.comb(n, i) * 0.01**i * 0.99 ** (n - i) for i in range(k + 1))
         for n, k in zip(trials, failures, strict=True)
     ]
-    assert Promise(0.01, np.array(trials), np.array(failures)).p_values() == pytest.approx(tails)
+    assert Tally(0.01, np.array(trials), np.array(failures)).p_kept() == pytest.approx(tails)
 
 
 def test_a_sequence_stops_at_its_first_failure_and_passes_its_level_on():
@@ -105,7 +108,6 @@ def test_a_sequence_stops_at_its_first_failure_and_passes_its_level_on():
 
 
 def test_errors_hidden_in_a_few_large_groups_block_the_certificate():
-    every = replace(flawless(1000), wrong=np.arange(1000) >= 900)
-    one_of_each = every.among(np.arange(1000) < 600)
-    assert certify(flawless(100), one_of_each, Target(0.01, 0.95)) == 0
-    assert certify(flawless(100), one_of_each, Target(0.01, 0.95), every) is None
+    every = outcomes(np.zeros(1000), np.arange(1000) >= 900, units=np.arange(1000).clip(max=599))
+    assert certify(flawless(100), every.among(np.arange(600)), Target(0.01, 0.95)) == 0
+    assert certify(flawless(100), every, Target(0.01, 0.95)) is None

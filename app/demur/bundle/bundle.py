@@ -3,13 +3,15 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from demur.bundle.manifest import FileKind, Manifest
+from demur.bundle.files import FileKind, file_name, read_checked
+from demur.bundle.manifest import Manifest
 from demur.errors import ModelError
 from demur.values import explain
 
@@ -24,6 +26,7 @@ class Bundle:
     name: str
     manifest: Manifest
     files: Mapping[FileKind, bytes] = field(default_factory=dict, repr=False)
+    folder: Path | None = field(default=None, compare=False)  # where the files of its history are
 
     def network(self, *, trust_code: bool = False) -> "nn.Module":
         from demur.networks.weights import fill_with_weights
@@ -32,6 +35,14 @@ class Bundle:
 
     def arrays(self, kind: FileKind) -> dict[str, NDArray[Any]]:
         return safetensors.numpy.load(self.files[kind]) if kind in self.files else {}
+
+    def content(self, kind: FileKind, sha: str) -> bytes:
+        """A file of this version or of one in its history."""
+        if self.manifest.files.get(kind) == sha and kind in self.files:
+            return self.files[kind]
+        if self.folder is None:
+            raise ModelError(f"{self.name} lists {file_name(kind, sha)}, but has no folder to read it from.")
+        return read_checked(self.folder, kind, sha)
 
     def with_weights(self, network: "nn.Module") -> "Bundle":
         """Graphs that were compiled from the old weights are dropped."""

@@ -1,8 +1,7 @@
 """Choose what runs a model. This is the one place where answering may reach for torch."""
 
 from demur.bundle.bundle import Bundle
-from demur.bundle.folder import file_name
-from demur.bundle.manifest import FileKind
+from demur.bundle.files import FileKind, file_name
 from demur.errors import GraphError, ModelError
 from demur.extras import needs_torch
 from demur.runtime.engine import OnnxEngine
@@ -56,6 +55,10 @@ def compiled(bundle: Bundle, *, trust_code: bool = False) -> Bundle:
     network = checked_network(bundle.network(trust_code=trust_code), example, features=True)
     graph = compile_graph(network, example, bundle.manifest.network_identity)
     return bundle.with_file("graph", graph) if graph else bundle.without("graph")
+
+
+def has_current_graph(bundle: Bundle) -> bool:
+    return "graph" in bundle.files and open_graph(bundle, "graph").identity == bundle.manifest.network_identity
 
 
 def open_graph(bundle: Bundle, kind: FileKind, threads: int | None = None) -> OnnxEngine:

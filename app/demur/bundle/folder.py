@@ -1,6 +1,5 @@
 """Load and save model folders."""
 
-import hashlib
 import json
 from collections.abc import Collection
 from contextlib import ExitStack
@@ -11,15 +10,15 @@ from typing import get_args
 from pydantic import ValidationError
 
 from demur.bundle.bundle import Bundle
-from demur.bundle.manifest import FORMAT, FileKind, Manifest
-from demur.errors import GraphError, ModelError
+from demur.bundle.files import FileKind, file_name, read_checked
+from demur.bundle.manifest import FORMAT, Manifest
+from demur.errors import ModelError
 from demur.images.files import printable
 from demur.storage import atomic_write, shipped
 from demur.values import explain
 
 MANIFEST = "model.json"
 BUNDLED = ("digits", "blood-cells")
-GRAPHS: tuple[FileKind, ...] = ("graph", "int8")
 
 
 def is_bundled(folder: Path) -> bool:
@@ -51,16 +50,22 @@ def load_bundle(model: str | PathLike[str], *, skip: Collection[FileKind] = ()) 
     for needed in ["weights", *(["familiarity"] if manifest.policy.familiarity else [])]:
         if needed not in manifest.files:
             raise ModelError(f"{folder / MANIFEST} is damaged: it lists no {needed} file.")
-    files = {kind: _read_file(folder, kind, sha) for kind, sha in manifest.files.items() if kind not in skip}
-    return Bundle(printable(folder.name or folder.resolve().name), manifest, files)
+    files = {kind: read_checked(folder, kind, sha) for kind, sha in manifest.files.items() if kind not in skip}
+    return Bundle(printable(folder.name or folder.resolve().name), manifest, files, folder)
 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:
     """Files are named after their content and the manifest goes last, so the change is atomic."""
-    contents = {file_name(kind, sha): bundle.files[kind] for kind, sha in bundle.manifest.files.items()}
+    manifest = bundle.manifest
+    listed = {
+        file_name(kind, sha): (kind, sha) for each in (*manifest.history, manifest) for kind, sha in each.files.items()
+    }
     with ExitStack() as undo:
-        for name, content in contents.items():
-            path = folder / name
+        for name, (kind, sha) in listed.items():
+            path, is_current = folder / name, manifest.files.get(kind) == sha
+            if not is_current and bundle.folder and bundle.folder.resolve() == folder.resolve():
+                continue
+            content = bundle.content(kind, sha)
             if not path.exists():
                 undo.callback(_remove, path)
             elif path.read_bytes() == content:
@@ -68,27 +73,9 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
             with atomic_write(path) as file:
                 file.write(content)
         with atomic_write(folder / MANIFEST) as file:
-            file.write(bundle.manifest.model_dump_json(indent=2).encode() + b"\n")
+            file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
         undo.pop_all()
-    _remove_unlisted(folder, contents)
-
-
-def file_name(kind: FileKind, sha: str) -> str:
-    return f"{kind}-{sha[:12]}.{'onnx' if kind in GRAPHS else 'safetensors'}"
-
-
-def _read_file(folder: Path, kind: FileKind, sha: str) -> bytes:
-    path = folder / file_name(kind, sha)
-    try:
-        content = path.read_bytes()
-        if hashlib.sha256(content).hexdigest() == sha:
-            return content
-        fault = f"{path} is damaged: its checksum is wrong."
-    except OSError as error:
-        fault = f"Cannot read {path}: {error.strerror}."
-    if kind in GRAPHS:
-        raise GraphError(f"{fault} Copy it again, or run `demur compile {folder}`.")
-    raise ModelError(f"{fault} Copy it again.")
+    _remove_unlisted(folder, listed)
 
 
 def _remove(path: Path) -> None:

@@ -1,28 +1,35 @@
 """`model.json`. Stored folders must open in every later release: add fields with defaults, change none."""
 
-import hashlib
-import json
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
+from demur.bundle.certificate import Certificate, Provenance
+from demur.bundle.files import FileKind
 from demur.errors import ModelError
 from demur.images import Preprocessing
 from demur.runtime.masks import Array
 from demur.runtime.moments import Activation, Moments, class_moments
 from demur.runtime.options import Precision
-from demur.schema import Guarantee, ModelInfo, Reason
+from demur.schema import ModelInfo
 from demur.triage.policy import Policy
-from demur.values import Value
+from demur.triage.views import View, view_count
+from demur.values import Value, digest
 
 if TYPE_CHECKING:
     from torch import nn
 
 FORMAT: Literal[1] = 1
 
-FileKind = Literal["weights", "graph", "int8", "familiarity", "splits"]
-OUTSIDE_THE_VERSION = {"graph", "splits"}  # they change no answer
+# These change no answer.
+OUTSIDE_THE_VERSION: dict[str, Any] = {
+    "certificate": True,
+    "provenance": True,
+    "history": True,
+    "credit": True,
+    "files": {"graph", "reference", "splits"},
+}
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 
 
@@ -31,17 +38,6 @@ class Architecture(Value):
     dropout: float | None = Field(None, gt=0, lt=1)  # before the classifier, if not the architecture's own
     options: dict[str, JsonValue] = {}
     single_output: bool = False  # one score for the second of two labels
-
-
-class Certificate(Value):
-    guarantee: Guarantee
-    version: str  # of the model that was tested; any other has no guarantee
-    probe: tuple[float, ...]  # how it reacted to a fixed input, since `version` cannot see the network's code
-    probe_outputs: tuple[float, ...] = ()  # the same by class, for several inputs
-    cases: int
-    answered: int
-    errors: int
-    abstained: dict[Reason, int]
 
 
 class Manifest(Value):
@@ -53,10 +49,14 @@ class Manifest(Value):
     samples: int = Field(50, ge=2, le=10_000)
     seed: int = Field(0, ge=0)
     precision: Precision = "float32"
+    views: tuple[View, ...] = ()
     policy: Policy = Policy()
     certificate: Certificate | None = None
+    seal: str | None = None  # the certificate's, so that a new certificate is a new version
+    provenance: Provenance | None = None
     credit: str | None = None
     files: dict[FileKind, Sha256] = {}
+    history: tuple["Manifest", ...] = ()  # as it was under each of its other calibrations
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -64,23 +64,30 @@ class Manifest(Value):
             raise ValueError("each label may appear only once")
         if self.architecture.single_output and (len(self.labels) != 2 or self.activation == "softmax"):
             raise ValueError("a single output needs two labels, and the activation sigmoid or none")
+        if self.samples < view_count(self.views):
+            raise ValueError(f"{view_count(self.views)} views need at least as many samples")
         return self
 
     @property
     def version(self) -> str:
         """A hash of all that affects an answer. Defaults are left out, so a new field changes no old hash."""
-        left_out: dict[str, Any] = {"certificate": True, "credit": True, "files": OUTSIDE_THE_VERSION}
-        return _digest(self.model_dump(mode="json", exclude=left_out, exclude_defaults=True))
+        return digest(self.model_dump(mode="json", exclude=OUTSIDE_THE_VERSION, exclude_defaults=True))
 
     @property
     def network_identity(self) -> str:
         """A hash of all that a compiled graph is made from."""
         architecture = self.architecture.model_dump(mode="json", exclude_defaults=True)
-        return _digest([architecture, self.input_shape, self.outputs, self.files["weights"]])
+        return digest([architecture, self.input_shape, self.outputs, self.files["weights"]])
 
     @property
     def valid_certificate(self) -> Certificate | None:
-        return self.certificate if self.certificate and self.certificate.version == self.version else None
+        """The certificate, unless the model or the guarantee has been edited since."""
+        certificate = self.certificate
+        if certificate is None or certificate.version != self.version:
+            return None
+        if self.seal is None:
+            return certificate if certificate.counts_support_it() else None
+        return certificate if certificate.seal == self.seal else None
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
@@ -130,7 +137,3 @@ class Manifest(Value):
             pretrained=pretrained,
             trust_code=trust_code,
         )
-
-
-def _digest(fields: object) -> str:
-    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()[:12]

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from demur.bundle.manifest import Certificate, Manifest
+from demur.bundle.certificate import Certificate
+from demur.bundle.manifest import Manifest
 from demur.runtime.masks import Array, fixed_noise
 from demur.runtime.options import Precision
 from demur.runtime.sampler import SamplesArrays, require_variation

@@ -6,7 +6,7 @@ import sys
 import typer
 from pydantic import ValidationError
 
-from demur.cli import calibrate, compile, evaluate, import_, predict, rank, serve, train
+from demur.cli import calibrate, compile, evaluate, history, import_, predict, rank, serve, train
 from demur.errors import DemurError
 from demur.values import explain
 
@@ -22,6 +22,8 @@ app.command("import")(import_.import_checkpoint)
 app.command()(train.train)
 app.command("compile")(compile.compile_model)
 app.command()(calibrate.calibrate)
+app.command()(history.history)
+app.command()(history.rollback)
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)
 app.command()(rank.rank)

@@ -1,15 +1,23 @@
 """`demur calibrate`"""
 
+import logging
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
 from demur.cli import options as shared
 from demur.errors import DemurError
 from demur.schema import Guarantee
+from demur.wording import listed, promised
+
+log = logging.getLogger(__name__)
 
 ScoreChoice = Literal["auto", "variance", "entropy", "mutual_information", "least_confidence"]
+
+
+def _by_label(value: str, about: str) -> Any:
+    return Option(metavar=f"LABEL={value}", help=f"{about} Repeatable. Default: as before; none drops that.")
 
 
 def calibrate(
@@ -18,62 +26,94 @@ def calibrate(
     max_error: Annotated[float, Option(help="The most of the answered cases that may be wrong.")] = 0.01,
     confidence: Annotated[float, Option(help="How sure the certificate must be.")] = 0.95,
     max_miss: Annotated[
-        list[str] | None,
-        Option(metavar="LABEL=RATE", help="The most of a class that may be answered as something else. Repeatable."),
+        list[str] | None, _by_label("RATE", "The most of a class that may be answered as something else.")
     ] = None,
+    max_false: Annotated[
+        list[str] | None, _by_label("RATE", "The most of the answers that say LABEL that may be wrong.")
+    ] = None,
+    prevalence: Annotated[list[str] | None, _by_label("SHARE", "How common a class will be in use.")] = None,
+    no_guarantee: Annotated[
+        bool, Option("--no-guarantee", help="With too few cases: choose a threshold, and promise nothing.")
+    ] = False,
     score: Annotated[ScoreChoice, Option(help="auto takes the one that ranks the tuning cases best.")] = "auto",
     false_alarms: Annotated[
         float, Option(min=0, max=0.5, help="The share of ordinary images that may be called unfamiliar.")
     ] = 0.01,
+    views: Annotated[
+        str | None, Option(help="Spread the samples over views: flip, turn, both with a comma, or none.")
+    ] = None,
     out: Annotated[Path | None, Option(help="Write a new model folder instead of changing MODEL.")] = None,
     samples: shared.Samples = None,
     precision: shared.Precision = None,
-    seed: shared.Seed = 0,
+    seed: Annotated[int, Option(hidden=True)] = 0,
     frame: shared.Frame = None,
+    max_pixels: shared.MaxPixels = None,
     device: shared.Device = "auto",
     trust_code: shared.TrustCode = False,
     force: shared.Force = False,
 ) -> None:
     """Choose when to abstain, and certify the error rate of the rest."""
     from demur import calibration
-    from demur.bundle import is_bundled, load_bundle, locate, save_bundle
-    from demur.datasets import ImageSet, read_cases
+    from demur.bundle import load_bundle, save_bundle
+    from demur.bundle.history import retire_certificate
+    from demur.calibration.int8 import drawbacks
+    from demur.calibration.summary import summarise
 
-    folder = locate(model)
-    if out is None and is_bundled(folder):
-        raise DemurError(f"{model} comes with Demur and stays as it is. Pass --out DIR for the calibrated copy.")
-    if out is not None and out.resolve() != folder.resolve():
-        shared.require_free(out, force)
-    misses = dict(shared.pair(text, "--max-miss", "LABEL=RATE") for text in max_miss or [])
-    guarantee = Guarantee.model_validate({"max_error": max_error, "confidence": confidence, "max_miss": misses})
-
-    overrides = {"samples": samples, "precision": precision}
-    bundle = load_bundle(folder).with_manifest(
-        **{name: value for name, value in overrides.items() if value is not None}
+    destination = shared.destination(model, out, force)
+    if seed:
+        log.warning("--seed changes nothing: the split follows from the images' content.")
+    stored = load_bundle(model)
+    before = stored.manifest.certificate
+    guarantee = Guarantee(
+        max_error=max_error,
+        confidence=confidence,
+        max_miss=_rates("--max-miss", max_miss, before.guarantee.max_miss if before else {}),
+        max_false=_rates("--max-false", max_false, before.guarantee.max_false if before else {}),
+        prevalence=_rates("--prevalence", prevalence, before.guarantee.prevalence if before else {}),
     )
-    result = calibration.calibrate(
-        bundle,
-        ImageSet(read_cases(data, bundle.manifest.labels), bundle.manifest.preprocessing, frame=frame),
-        guarantee,
+    request = calibration.Request(
+        guarantee=guarantee,
+        certify=not no_guarantee,
         score=None if score == "auto" else score,
         false_alarms=false_alarms,
-        seed=seed,
+        data=shared.name_of(data),
         trust_code=trust_code,
         options=shared.sampler_options(device),
     )
-    save_bundle(result.bundle, out or folder)
+    bundle = retire_certificate(stored).with_overrides(samples=samples, precision=precision, views=_views(views))
+    result = calibration.calibrate(bundle, shared.images_for(bundle, data, frame, max_pixels), request)
+    save_bundle(result.bundle, destination)
 
-    certificate, policy = result.certificate, result.bundle.manifest.policy
-    print(
-        f"Certified: with {confidence * 100:g}% confidence, at most {max_error * 100:g}% of answered cases are wrong."
-    )
-    for label, rate in guarantee.max_miss.items():
-        print(f"  And at most {rate * 100:g}% of {label} cases are answered as something else.")
-    if certificate.guarantee.per_group:
-        print("  A case is one image of one group, so each group counts equally, however many images it has.")
-    print(f"  It abstains when {policy.score} is above {policy.threshold:.4g}, or the image is unfamiliar.")
-    print(
-        f"  Tuned on {result.tuning_cases} cases. Of {certificate.cases} others it answered {certificate.answered} "
-        f"({certificate.answered / certificate.cases:.1%}), {certificate.errors} of them wrongly."
-    )
-    print(f"Wrote {out or folder}, version {certificate.version}.")
+    print(*summarise(result), sep="\n")
+    for drawback in drawbacks(**result.precisions) if result.precisions else []:
+        log.warning("%s To go without it, calibrate with --precision float32.", drawback)
+    print(f"Wrote {destination}, version {result.bundle.manifest.version}.")
+    if before:
+        was = listed(promised(before.guarantee))
+        print(f"It replaces version {before.version}, under which {was}. `demur rollback` returns to that.")
+
+
+def _rates(flag: str, given: list[str] | None, before: dict[str, float]) -> dict[str, float]:
+    """A promise is never dropped by leaving its flag out."""
+    if given == ["none"]:
+        return {}
+    rates: dict[str, float] = {}
+    for text in given or []:
+        label, value = shared.pair(text, flag, "LABEL=RATE")
+        if label in rates:
+            raise DemurError(f"{flag} names {label!r} twice.")
+        try:
+            rates[label] = float(value)
+        except ValueError:
+            raise DemurError(f"{flag} takes a number such as 0.01, not {value!r}.") from None
+    if rates and flag == "--prevalence":
+        return rates  # a mix is replaced whole
+    for label in before.keys() - rates.keys():
+        log.info("Keeping %s %s=%g from the present certificate. `%s none` drops it.", flag, label, before[label], flag)
+    return before | rates
+
+
+def _views(text: str | None) -> list[str] | None:
+    if text is None:
+        return None
+    return [] if text == "none" else sorted(set(shared.comma_list(text)))

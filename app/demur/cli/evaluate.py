@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import Exit, Option
 
 from demur.cli import options as shared
+
+EXIT_CODES = {"kept": 0, "broken": 3, "inconclusive": 4, "uncertified": 4}  # 1 is a failure, and 2 a wrong flag
 
 
 def evaluate(
@@ -16,28 +18,37 @@ def evaluate(
         Literal["train", "val", "calibration", "test"] | None, Option(help="Default: what the model has not seen.")
     ] = None,
     galleries: Annotated[bool, Option(help="Off keeps the images out of the report.")] = True,
+    require_kept: Annotated[
+        bool, Option("--require-kept", help="Exit with 3 if the promise is broken, and 4 unless it is shown kept.")
+    ] = False,
+    changed_images: Annotated[int, Option(min=0, help="How many images to try under each standard change.")] = 200,
     samples: shared.Samples = None,
     threshold: shared.Threshold = None,
     frame: shared.Frame = None,
+    max_pixels: shared.MaxPixels = None,
     device: shared.Device = "auto",
     trust_code: shared.TrustCode = False,
 ) -> None:
     """Measure a model on labelled images, and write a report."""
     from demur import reports
     from demur.bundle import load_bundle
-    from demur.datasets import ImageSet, read_cases
+    from demur.datasets.record import Record
     from demur.datasets.splits import split_for_evaluation
     from demur.predictor import Predictor
     from demur.reports.verdict import judge
 
     bundle = load_bundle(model)
-    images = ImageSet(read_cases(data, bundle.manifest.labels), bundle.manifest.preprocessing, frame=frame)
-    indices, caveat = split_for_evaluation(images, bundle.arrays("splits"), split)
+    images = shared.images_for(bundle, data, frame, max_pixels)
+    parts = split_for_evaluation(images, Record(bundle.arrays("splits")), split)
     predictor = Predictor(
         bundle, samples=samples, threshold=threshold, trust_code=trust_code, options=shared.sampler_options(device)
     )
-    evaluation = reports.evaluate(predictor, images, indices, caveat)
+    evaluation = reports.evaluate(
+        predictor, images, parts.chosen, left_out=parts.left_out, changed_images=changed_images
+    )
     reports.write_report(evaluation, out, galleries=galleries)
 
-    verdict = judge(evaluation.figures)
+    verdict = judge(evaluation)
     print(verdict.headline, *verdict.sentences, f"Wrote {out / 'report.html'}.", sep="\n")
+    if require_kept:
+        raise Exit(EXIT_CODES[verdict.outcome])

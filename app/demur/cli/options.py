@@ -11,7 +11,8 @@ from demur.runtime import options as runtime
 from demur.storage import cache_dir
 
 if TYPE_CHECKING:
-    from demur.bundle import Architecture
+    from demur.bundle import Architecture, Bundle
+    from demur.datasets import ImageSet
     from demur.images import Preprocessing
 
 Model = Annotated[str, Argument(help="A model folder, or the name of a bundled model.")]
@@ -67,6 +68,41 @@ def pair(text: str, flag: str, shape: str) -> tuple[str, str]:
 def require_free(out: Path, force: bool) -> None:
     if (out / "model.json").exists() and not force:
         raise DemurError(f"{out} already holds a model. Choose another --out, or pass --force to replace it.")
+
+
+def destination(model: str, out: Path | None, force: bool) -> Path:
+    """Where a changed model is saved."""
+    from demur.bundle import is_bundled, locate
+
+    folder = locate(model)
+    if out is None and is_bundled(folder):
+        raise DemurError(f"{model} comes with Demur and stays as it is. Pass --out DIR for the calibrated copy.")
+    if out is not None and out.resolve() != folder.resolve():
+        require_free(out, force)
+    return out or folder
+
+
+def name_of(data: Path) -> str:
+    """With its folder, since so many are called labels.csv or test."""
+    from demur.images.files import printable
+
+    return printable(Path(*data.resolve().parts[-2:]))
+
+
+def images_for(bundle: "Bundle", data: Path, frame: int | None, max_pixels: int | None) -> "ImageSet":
+    """Labelled images as a model sees them, and as it would remember them."""
+    from demur.datasets import ImageSet, read_cases
+    from demur.datasets.record import Record
+    from demur.images import DEFAULT_MAX_PIXELS
+
+    preprocessing = bundle.manifest.preprocessing
+    return ImageSet(
+        read_cases(data, bundle.manifest.labels),
+        preprocessing,
+        frame=frame,
+        max_pixels=max_pixels or DEFAULT_MAX_PIXELS,
+        recognise_as=Record(bundle.arrays("splits")).preprocessing(preprocessing),
+    )
 
 
 def sampler_options(device: str, engine: runtime.EngineName = "split") -> runtime.SamplerOptions:

@@ -47,5 +47,9 @@ def _write(file: TextIO, rows: Iterable[Row], columns: Sequence[str], kind: Form
 
 
 def _shown(value: object) -> str:
-    text = f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
-    return text if text.isprintable() else ascii(text)  # a file name must not steer the terminal
+    return as_text(f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value))
+
+
+def as_text(text: str) -> str:
+    """A label or a file name must not steer the terminal."""
+    return text if text.isprintable() else ascii(text)

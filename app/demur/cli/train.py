@@ -12,6 +12,8 @@ from demur.extras import needs_torch
 
 log = logging.getLogger(__name__)
 
+USUAL_AUGMENTATIONS = "shift,stain,colour,blur,noise,jpeg"
+
 
 def train(
     data: shared.Data,
@@ -28,7 +30,16 @@ def train(
         float | None, Option(help="Peak learning rate. 0.003, or 0.0005 on a free pretrained backbone.")
     ] = None,
     weight_decay: float = 0.05,
-    augment: Annotated[str, Option(help="Any of flip,turn,shift,focus,light, or none.")] = "shift",
+    augment: Annotated[
+        str | None,
+        Option(help=f"Any of flip,turn,focus,light,{USUAL_AUGMENTATIONS}, or none. Default: from shift on."),
+    ] = None,
+    no_augment: Annotated[
+        str | None, Option(help="Leave out those that would destroy a label, such as colour,stain.")
+    ] = None,
+    split: Annotated[
+        str | None, Option(metavar="60,7,13,20", help="Percent for train, val, calibration and test.")
+    ] = None,
     amp: Annotated[bool, Option("--amp", help="Compute in bfloat16.")] = False,
     seed: shared.Seed = 0,
     resume: Annotated[bool, Option("--resume", help="Continue an interrupted run from its last epoch.")] = False,
@@ -42,6 +53,7 @@ def train(
     background: shared.Background = "white",
     intensity: shared.Intensity = "full",
     frame: shared.Frame = None,
+    max_pixels: shared.MaxPixels = None,
     cache_mb: Annotated[int, Option(min=0, help="Memory for decoded images.")] = 1024,
     credit: shared.Credit = None,
     trust_code: shared.TrustCode = False,
@@ -53,18 +65,21 @@ def train(
     from demur.datasets import ImageSet, read_cases
     from demur.datasets.layouts import labels_of
     from demur.datasets.splits import split_for_training
+    from demur.images import DEFAULT_MAX_PIXELS
 
     with needs_torch("demur train"):
-        from demur.training.classifier import LATEST, ClassifierTrainer, Recipe
+        from demur.training.classifier import LATEST, ClassifierTrainer, Recipe, unfinished_run
+        from demur.training.outlook import outlook
         from demur.training.start import untrained_network
 
     shared.require_free(out, force)
+    shares, begun = _shares(split), unfinished_run(out) if resume else {}
     recipe = Recipe(
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=lr if lr is not None else 5e-4 if pretrained and not freeze_backbone else 3e-3,
         weight_decay=weight_decay,
-        augment=() if augment == "none" else shared.comma_list(augment),
+        augment=_augmentations(augment, no_augment, begun.get("augment")),
         pretrained=pretrained,
         freeze_backbone=freeze_backbone,
         amp=amp,
@@ -84,13 +99,17 @@ def train(
     manifest = Manifest(architecture=architecture, labels=names, preprocessing=preprocessing, credit=credit)
     manifest, network = untrained_network(manifest, seed=seed, pretrained=pretrained, trust_code=trust_code)
 
-    images = ImageSet(cases, preprocessing, frame=frame, cache_bytes=cache_mb * 2**20)
-    parts, record = split_for_training(images, seed)
+    images = ImageSet(
+        cases, preprocessing, frame=frame, cache_bytes=cache_mb * 2**20, max_pixels=max_pixels or DEFAULT_MAX_PIXELS
+    )
+    from_first_release = bool(begun) and "lookalikes" not in begun  # its split must be drawn as it was then
+    parts, record = split_for_training(images, seed, shares, images.exact_units if from_first_release else None)
     if untrained := sorted(set(names) - set(images.labels[parts["train"]])):
         raise DataError(f"The train part has no readable image of {untrained}.")
     log.info("Images: %s.", ", ".join(f"{len(members)} {part}" for part, members in parts.items()))
+    log.info("%s", outlook(images, parts["calibration"]))
 
-    trainer = ClassifierTrainer(network, manifest, images, parts, recipe, out)
+    trainer = ClassifierTrainer(network, manifest, images, parts, recipe, out, lookalikes=not from_first_release)
     checkpoint = trainer.checkpoint_path(LATEST)
     if checkpoint.exists() and resume:
         trainer.load(LATEST)
@@ -101,8 +120,32 @@ def train(
     trainer.train()
 
     if trainer.accelerator.is_main_process:
-        bundle = Bundle(out.name, manifest).with_weights(trainer.best_network()).with_arrays("splits", record)
+        bundle = Bundle(out.name, manifest).with_weights(trainer.best_network()).with_arrays("splits", record.arrays)
         save_bundle(compiled(bundle, trust_code=trust_code), out)
         checkpoint.unlink()
         print(f"Saved epoch {trainer.best['epoch']} (val accuracy {trainer.best['accuracy']:.2%}) in {out}.")
         print(f"Next: demur calibrate {out} {data}")
+
+
+def _shares(text: str | None) -> list[float] | None:
+    if text is None:
+        return None
+    parts = shared.comma_list(text)
+    percents = [float(part) for part in parts if part.replace(".", "", 1).isdecimal()]
+    if not len(percents) == len(parts) == 4 or abs(sum(percents) - 100) > 1e-6 or not all(percents[:2]):
+        raise DemurError(
+            f"--split takes four percentages that add up to 100, such as 60,7,13,20, not {text!r}. "
+            "They are for train, val, calibration and test, and only the last two may be 0."
+        )
+    return [percent / 100 for percent in percents]
+
+
+def _augmentations(chosen: str | None, left_out: str | None, resumed: list[str] | None) -> tuple[str, ...]:
+    from demur.training.augment import AUGMENTATIONS
+
+    usual = tuple(resumed) if resumed is not None else shared.comma_list(USUAL_AUGMENTATIONS)
+    names = usual if chosen is None else () if chosen == "none" else shared.comma_list(chosen)
+    unwanted = shared.comma_list(left_out) if left_out else ()
+    if not set(unwanted) <= set(AUGMENTATIONS):
+        raise DemurError(f"--no-augment takes any of {', '.join(AUGMENTATIONS)}, not {left_out!r}.")
+    return tuple(name for name in names if name not in unwanted)

@@ -31,6 +31,8 @@ class Case:
     label: str
     group: str | None = None  # such as the patient; its cases are not independent
     part: Part | None = None
+    group_missing: bool = False  # its table has a column of groups, but no id in this row
+    random_sample: bool = True  # false where it was picked for what the model made of it
 
 
 def clean_label(text: str) -> str:

@@ -1,28 +1,31 @@
 """Cases as pixels, behind a cache of bounded size."""
 
-import hashlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from demur.datasets.cases import Case
+from demur.datasets.cases import Case, Part
+from demur.datasets.identity import Indices, fingerprint, hash_of, one_spelling, sharing_a_mark, units_of
+from demur.datasets.lookalikes import WORDS, similar_pairs, sketch
 from demur.errors import DataError, ImageError
-from demur.images import Pixels, Preprocessing, read_image
+from demur.images import DEFAULT_MAX_PIXELS, ImageSource, Pixels, Preprocessing, read_image
+from demur.images.reading import read_file
 from demur.progress import track
 
 log = logging.getLogger(__name__)
 
 DEFAULT_CACHE_BYTES = 2**30
-
-Indices = NDArray[np.intp]
+MAX_UNREADABLE = 0.1
 
 
 class ImageSet:
-    """Reads every case once, to list the unreadable ones and to recognise duplicates."""
+    """Reads every case once, to list the unreadable ones and to recognise copies.
+
+    `recognise_as` is the preprocessing under which a model remembers its images, if that is not today's.
+    """
 
     def __init__(
         self,
@@ -31,66 +34,90 @@ class ImageSet:
         *,
         frame: int | None = None,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
+        max_pixels: int = DEFAULT_MAX_PIXELS,
+        recognise_as: Preprocessing | None = None,
     ) -> None:
-        self.preprocessing, self.frame = preprocessing, frame
+        self.preprocessing, self.frame, self.max_pixels = preprocessing, frame, max_pixels
+        self.recognise_as = recognise_as or preprocessing
         self.cases: list[Case] = []
         self.unreadable: list[tuple[Case, str]] = []
         self._cache: list[Pixels] = []  # the first cases; under shuffling, eviction would gain nothing
-        fingerprints = []
+        marks, sketches = [], []
         for case in track(cases, "Reading"):
             try:
-                pixels = read_image(case.source, preprocessing, frame=frame)
+                source = read_file(case.source) if isinstance(case.source, Path) else case.source
+                pixels = self.read(source, preprocessing)
             except ImageError as error:
                 self.unreadable.append((case, str(error)))
                 log.warning("Skipping %r: %s", case.name, error)
                 continue
+            remembered = self._as_remembered(source, pixels)
             self.cases.append(case)
-            fingerprints.append(fingerprint(pixels))
+            marks.append(_marks(case, source, pixels, remembered))
+            sketches.append(sketch(remembered))
             if len(self.cases) * pixels.nbytes <= cache_bytes:
                 self._cache.append(pixels)
         if not self.cases:
             raise DataError(f"None of the {len(cases)} images could be read.")
-        self.fingerprints = np.array(fingerprints, np.int64)
         self.labels = np.array([case.label for case in self.cases], object)
-        # [cases, 2]: what ties a case to others. Without a group, only its picture does.
-        groups = [
-            _hash(case.group.encode()) if case.group else own
-            for case, own in zip(self.cases, fingerprints, strict=True)
-        ]
-        self.marks = np.stack([self.fingerprints, np.array(groups, np.int64)], axis=1)
-        self.units = _units(self.marks)
+        self.marks = np.array(marks, np.int64)  # [cases, 5]: hashes that tie a case to others
+        self.fingerprints, self.fingerprints_as_remembered = self.marks[:, 0], self.marks[:, -1]
+        self.sketches = np.stack(sketches)  # [cases, views, WORDS]
 
     def __len__(self) -> int:
         return len(self.cases)
 
+    @cached_property
+    def units(self) -> Indices:
+        """A number for each case. Those of one patient share it, and so do copies of one picture."""
+        lookalikes = similar_pairs(self.sketches.reshape(-1, WORDS)) // self.sketches.shape[1]
+        return units_of(len(self), np.concatenate([sharing_a_mark(self.marks), lookalikes]))
+
+    @property
+    def exact_units(self) -> Indices:
+        """The units as the first release saw them: by exact picture, and by group as it is spelt."""
+        return units_of(len(self), sharing_a_mark(self.marks[:, :2]))
+
+    def has_groups(self, indices: Indices) -> bool:
+        return any(self.cases[index].group for index in indices)
+
+    def too_many_unreadable(self, used: int, *, ignoring: Collection[Part]) -> bool:
+        """Whether the cases in use may be no fair sample. Files of the `ignoring` parts were not wanted anyway."""
+        lost = sum(case.part not in ignoring for case, _ in self.unreadable)
+        return lost > MAX_UNREADABLE * (used + lost)
+
     def pixels(self, indices: Iterable[int]) -> Pixels:
         """[len(indices), channels, size, size]"""
-        return np.stack([self._cache[index] if index < len(self._cache) else self._read(index) for index in indices])
+        return np.stack([self._cache[index] if index < len(self._cache) else self._reread(index) for index in indices])
 
     def class_numbers(self, labels: Sequence[str]) -> Indices:
         number = {label: index for index, label in enumerate(labels)}
         return np.array([number[label] for label in self.labels], np.intp)
 
-    def _read(self, index: int) -> Pixels:
+    def read(self, source: ImageSource, preprocessing: Preprocessing) -> Pixels:
+        return read_image(source, preprocessing, frame=self.frame, max_pixels=self.max_pixels)
+
+    def _as_remembered(self, source: ImageSource, pixels: Pixels) -> Pixels:
+        try:
+            return pixels if self.recognise_as == self.preprocessing else self.read(source, self.recognise_as)
+        except ImageError:  # then the model cannot have seen it that way
+            return pixels
+
+    def _reread(self, index: int) -> Pixels:
         case = self.cases[index]
         try:
-            return read_image(case.source, self.preprocessing, frame=self.frame)
+            return self.read(case.source, self.preprocessing)
         except ImageError as error:
             raise DataError(f"{case.name!r} changed while it was in use: {error}") from error
 
 
-def fingerprint(pixels: Pixels) -> int:
-    """A hash of what the network sees, so a renamed or losslessly converted copy has the same one."""
-    return _hash(np.rint(pixels * 255).astype(np.uint8).tobytes())
-
-
-def _hash(content: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little", signed=True)
-
-
-def _units(marks: NDArray[np.int64]) -> Indices:
-    """A number for each case, shared by all that a group or a duplicate image ties together."""
-    distinct, numbers = np.unique(marks, return_inverse=True)
-    pictures, groups = numbers.reshape(marks.shape).T
-    links = coo_array((np.ones(len(marks)), (pictures, groups)), shape=(len(distinct), len(distinct)))
-    return np.asarray(connected_components(links, directed=False)[1][pictures], np.intp)
+def _marks(case: Case, source: ImageSource, pixels: Pixels, remembered: Pixels) -> list[int]:
+    """Where a case has no group or no file, its picture stands in."""
+    picture = fingerprint(pixels)
+    return [
+        picture,
+        hash_of(case.group.encode()) if case.group else picture,
+        hash_of(one_spelling(case.group).encode()) if case.group else picture,
+        hash_of(source) if isinstance(source, bytes) else picture,  # the same for every frame and preprocessing
+        picture if remembered is pixels else fingerprint(remembered),
+    ]

@@ -4,6 +4,7 @@ import csv
 import logging
 from collections.abc import Iterator
 from io import StringIO
+from itertools import zip_longest
 from pathlib import Path
 
 import charset_normalizer
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 
 COLUMNS = ("path", "label", "group", "split")
 DELIMITERS = ",;\t|"
-MISSING = {"", "n/a", "#n/a", "na", "nan", "null", "-"}
+MISSING = {"", "n/a", "#n/a", "na", "nan", "null", "-", "--", "?", "none", "unknown", "missing"}
 
 
 def read_table(file: Path) -> list[Case]:
@@ -50,7 +51,7 @@ def _rows(text: str, file: Path) -> Iterator[tuple[int, dict[str, str]]]:
                             f"{file}, line {number} has more cells than the header. Quote any {delimiter!r}."
                         )
                     if any(cells) and [cell.lower() for cell in cells] != header:
-                        yield number, dict(zip(header, cells, strict=False))
+                        yield number, dict(zip_longest(header, cells[: len(header)], fillvalue=""))
                 return
     raise DataError(f"{file} has no header with the columns path and label. Give a CSV file, an .npz or a folder.")
 
@@ -76,4 +77,5 @@ def _case(row: dict[str, str], file: Path, where: str) -> Case:
         label=clean_label(label),
         group=None if group.lower() in MISSING else group.casefold(),
         part=PART_NAMES.get(split.lower()),
+        group_missing="group" in row and group.lower() in MISSING,
     )

@@ -25,7 +25,7 @@ def read_image(
 ) -> Pixels:
     """The format is recognised from the bytes. Whatever cannot be read faithfully is an `ImageError`."""
     if isinstance(source, str | PathLike):
-        source = _read_file(Path(source))
+        source = read_file(Path(source))
     if isinstance(source, bytes) and _is_dicom(source):
         return read_dicom(source, preprocessing, frame, max_pixels)
     try:
@@ -34,13 +34,13 @@ def read_image(
             return opened.decode().pixels(preprocessing)
     except (ImageError, MemoryError):
         raise
-    except Image.DecompressionBombError:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):  # the second, if warnings are errors
         raise ImageTooLargeError(f"The image has more than the limit of {max_pixels:,} pixels.") from None
     except Exception:  # the decoders raise all kinds, and their messages can quote the file
         raise ImageError("The image is truncated or damaged. Send the whole file.") from None
 
 
-def _read_file(path: Path) -> bytes:
+def read_file(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:

@@ -1,20 +1,26 @@
 """Run a model over labelled images and measure it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from demur.calibration import assess_in_batches
+from demur.calibration.measuring import assess_in_batches
 from demur.datasets import ImageSet
-from demur.datasets.image_set import Indices
+from demur.datasets.identity import Indices
+from demur.datasets.record import Record
+from demur.datasets.roles import Role, roles_of
 from demur.predictor import Predictor
+from demur.reports.robustness import UnderChange, under_changes
+from demur.reports.standing import standing
 from demur.reports.statistics import Bin, Rate, aurc_difference, expected_calibration_error, reliability
 from demur.schema import ModelInfo
 from demur.triage.assessment import Assessment
+from demur.triage.outcome import Finding, Outcome
 from demur.triage.policy import Flags, Floats
 from demur.triage.ranking import area_under_risk_coverage, error_auroc
+from demur.wording import counted
 
 SINGLE_PASS = "single_pass"
 
@@ -43,8 +49,13 @@ class Accuracy:
 class Figures:
     """The content of metrics.json."""
 
+    outcome: Outcome
+    more_needed: int | None  # independent cases, to settle an inconclusive outcome
+    independent_cases: int
+    unit: str  # what one of them is
     model: ModelInfo
     cases: int
+    left_out: dict[str, int]  # by the part that they belong to
     unreadable: int
     caveats: list[str]
     accuracy: Accuracy
@@ -57,6 +68,7 @@ class Figures:
     reliability: list[Bin]
     scores: dict[str, Ranking]
     aurc_minus_single_pass: tuple[float, float]  # an interval, for the model's own score
+    changes: dict[str, UnderChange]
 
 
 @dataclass(frozen=True)
@@ -69,6 +81,9 @@ class Evaluation:
     plain: Floats  # [cases, classes], with dropout off
     samples_right: int
     caveats: list[str]
+    finding: Finding = field(default_factory=lambda: Finding("uncertified"))
+    left_out: dict[str, Indices] = field(default_factory=dict)
+    changes: dict[str, UnderChange] = field(default_factory=dict)
 
     @cached_property
     def predicted(self) -> Indices:
@@ -89,8 +104,13 @@ class Evaluation:
         found, everyone = self.assessment, np.ones(len(self.truth), bool)
         bins = reliability(found.mean.max(1), ~self.wrong)
         return Figures(
+            outcome=self.finding.outcome,
+            more_needed=self.finding.more_needed,
+            independent_cases=len(np.unique(self.images.units[self.indices])),
+            unit="patient" if self.images.has_groups(self.indices) else "image",
             model=self.model,
             cases=len(self.truth),
+            left_out={part: len(indices) for part, indices in self.left_out.items()},
             unreadable=len(self.images.unreadable),
             caveats=self.caveats,
             accuracy=Accuracy(
@@ -110,6 +130,7 @@ class Evaluation:
                 for name, pair in self.rankings.items()
             },
             aurc_minus_single_pass=aurc_difference(self.rankings[self.model.score], self.rankings[SINGLE_PASS]),
+            changes=self.changes,
         )
 
     def _triage(self, among: Flags) -> Triage:
@@ -123,7 +144,16 @@ class Evaluation:
         return rows
 
 
-def evaluate(predictor: Predictor, images: ImageSet, indices: Indices, caveat: str | None = None) -> Evaluation:
+def evaluate(
+    predictor: Predictor,
+    images: ImageSet,
+    indices: Indices,
+    caveat: str | None = None,
+    *,
+    left_out: dict[str, Indices] | None = None,
+    changed_images: int = 0,
+) -> Evaluation:
+    """`changed_images` is how many of the images also go through each standard change."""
     truth = images.class_numbers(predictor.manifest.labels)
     plain, samples_right = [], []
 
@@ -134,11 +164,27 @@ def evaluate(predictor: Predictor, images: ImageSet, indices: Indices, caveat: s
             yield part
 
     assessment = Assessment.join(parts())
+    model = predictor.info_for(images.frame)
+    seen_before = bool((roles_of(images, Record(predictor.spent))[indices] < Role.TEST).any())
     caveats = [caveat] if caveat else []
+    if seen_before:
+        caveats.append("The model has used these images before, so the figures may flatter it.")
     if len(np.unique(images.units[indices])) < 0.95 * len(indices):
-        caveats.append("Many images share a group or are duplicates, so the true ranges are wider than those shown.")
+        caveats.append("Many images share a patient or are copies. The outcome allows for that, but the ranges do not.")
     if images.unreadable:
-        caveats.append(f"{len(images.unreadable)} file(s) could not be read and are not counted.")
+        caveats.append(f"{counted(len(images.unreadable), 'file')} could not be read.")
+    if predictor.manifest.provenance and model.guarantee:
+        caveats += [f"On its certificate: {note}" for note in predictor.manifest.provenance.caveats]
     return Evaluation(
-        predictor.info, images, indices, truth[indices], assessment, np.concatenate(plain), sum(samples_right), caveats
+        model=model,
+        images=images,
+        indices=indices,
+        truth=truth[indices],
+        assessment=assessment,
+        plain=np.concatenate(plain),
+        samples_right=sum(samples_right),
+        caveats=caveats,
+        finding=standing(model, images, indices, assessment, seen_before=seen_before),
+        left_out=left_out or {},
+        changes=under_changes(predictor, images, indices, changed_images) if changed_images else {},
     )

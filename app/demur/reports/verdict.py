@@ -1,71 +1,81 @@
 """What the figures mean, for a reader who is not a statistician."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
-from demur.reports.evaluation import Figures
-from demur.reports.statistics import Rate
+from demur.reports.evaluation import Evaluation, Figures
+from demur.triage.outcome import Finding, Outcome
+from demur.wording import counted, listed, percent, stated
+
+USED_FOR = {
+    "train": "trained the model",
+    "val": "tuned it",
+    "calibration": "certified it",
+    "test": "are kept for testing",
+}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    tone: Literal["good", "doubt", "bad"]
+    outcome: Outcome
     headline: str
     sentences: list[str]
 
 
-def percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{share:.2%}" if 0 < min(share, 1 - share) < 0.01 else f"{share:.1%}"
+def judge(evaluation: Evaluation) -> Verdict:
+    figures, finding = evaluation.figures, evaluation.finding
+    sentences = [*_what_is_missing(finding, figures), *_what_happened(figures), *_what_was_left_out(figures)]
+    return Verdict(finding.outcome, _headline(finding, figures), sentences + figures.caveats)
 
 
-def judge(figures: Figures) -> Verdict:
+def _headline(finding: Finding, figures: Figures) -> str:
+    promises = listed(finding.promises)
+    if figures.model.guarantee is None:
+        return "This model promises no error rate. Run demur calibrate before relying on it."
+    if finding.outcome == "broken":
+        return f"The promise that {promises} does not hold on these images. Do not rely on it here."
+    if finding.outcome == "kept":
+        sure = stated(figures.model.guarantee.confidence)
+        return f"The model kept its promise that {promises}. These images show that with {sure} confidence."
+    if finding.obstacles:
+        return f"These images cannot tell whether {promises}."
+    return f"Too few {figures.unit}s to tell whether {promises}."
+
+
+def _what_is_missing(finding: Finding, figures: Figures) -> Iterator[str]:
+    yield from finding.obstacles
+    if finding.more_needed:
+        yield (
+            f"The evidence is {counted(figures.independent_cases, figures.unit)}. "
+            f"At the rates seen so far, about {finding.more_needed:,} more would settle it."
+        )
+
+
+def _what_happened(figures: Figures) -> Iterator[str]:
     coverage, error = figures.overall.coverage, figures.overall.error
-    sentences = [
-        f"Of {coverage.total:,} images, the model answered {coverage.count:,} ({percent(coverage.value)}) "
+    yield (
+        f"Of {counted(coverage.total, 'image')}, the model answered {coverage.count:,} ({percent(coverage.value)}) "
         f"and sent {coverage.total - coverage.count:,} to a person."
-    ]
+    )
     if not coverage.count:
-        return Verdict("doubt", "The model answered none of these images.", sentences + figures.caveats)
+        return
     all_mistakes = figures.cases - figures.accuracy.monte_carlo_mean.count
-    sentences.append(
+    yield (
         f"It was wrong in {error.count:,} of its answers ({percent(error.value)}). On more images like these, expect "
-        f"between {percent(error.low)} and {percent(error.high)}. Answering everything, it would have been wrong "
-        f"{all_mistakes:,} times ({percent(all_mistakes / figures.cases)})."
+        f"between {percent(error.low)} and {percent(error.high)}. Answering everything, it would have made "
+        f"{counted(all_mistakes, 'mistake')} ({percent(all_mistakes / figures.cases)})."
     )
-    label, worst = max(figures.classes.items(), key=lambda item: item[1].missed.value or 0)
-    if worst.missed.count:
-        sentences.append(
-            f"Its weakest class is {label}: {worst.missed.count} of those {worst.missed.total:,} images "
-            f"({percent(worst.missed.value)}) were answered as something else."
-        )
-    sentences += [_does_dropout_help(figures), *figures.caveats]
-
-    guarantee = figures.model.guarantee
-    if guarantee is None:
-        return Verdict(
-            "doubt", "This model promises no error rate. Run demur calibrate before relying on it.", sentences
-        )
-    promises: list[tuple[str, float, Rate]] = [
-        (f"at most {guarantee.max_error * 100:g}% wrong answers", guarantee.max_error, error),
-        *(
-            (f"at most {rate * 100:g}% of {label} missed", rate, figures.classes[label].missed)
-            for label, rate in guarantee.max_miss.items()
-        ),
-    ]
-    if broken := [words for words, limit, seen in promises if seen.low > limit]:
-        return Verdict(
-            "bad", f"The promise of {broken[0]} does not hold on these images. Do not rely on it here.", sentences
-        )
-    if doubted := [words for words, limit, seen in promises if seen.value is None or seen.value > limit]:
-        return Verdict(
-            "doubt", f"The promise of {doubted[0]} was not met here, though chance could explain it.", sentences
-        )
-    return Verdict(
-        "good", f"On these images the model kept its promise of {' and '.join(p[0] for p in promises)}.", sentences
-    )
-
-
-def _does_dropout_help(figures: Figures) -> str:
+    worst = max(row.missed.value or 0 for row in figures.classes.values())
+    weakest = [label for label, row in figures.classes.items() if row.missed.value == worst]
+    if worst:
+        subject = "Its weakest class is" if len(weakest) == 1 else "Its weakest classes are"
+        yield f"{subject} {listed(weakest)}: {percent(worst)} of those images were answered as something else."
     low, high = figures.aurc_minus_single_pass
     comparison = "better than" if high < 0 else "worse than" if low > 0 else "about as well as"
-    return f"Dropout sampling picks out the mistakes {comparison} the network's plain confidence does."
+    yield f"Sampling picks out the mistakes {comparison} the network's plain confidence does."
+
+
+def _what_was_left_out(figures: Figures) -> Iterator[str]:
+    parts = [f"{counted(count, 'image')} that {USED_FOR[part]}" for part, count in figures.left_out.items()]
+    if parts:
+        yield f"Left out, with their copies and their patients' other images: {listed(parts)}."

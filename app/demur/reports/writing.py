@@ -11,12 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 from pydantic import TypeAdapter
 
-from demur.datasets.image_set import Indices
+from demur.datasets.identity import Indices
 from demur.reports import plots
 from demur.reports.evaluation import Evaluation, Figures
-from demur.reports.verdict import judge, percent
+from demur.reports.verdict import judge
 from demur.spreadsheet import ENCODING, write_csv
 from demur.storage import atomic_write
+from demur.wording import percent
 
 GALLERY_SIZE = 16
 MAX_MISTAKES_SHOWN = 48
@@ -76,7 +77,7 @@ def _page(evaluation: Evaluation, rows: list[dict[str, Any]], galleries: bool) -
     return templates.get_template("report.html.jinja").render(
         figures=evaluation.figures,
         model=evaluation.model,
-        verdict=judge(evaluation.figures),
+        verdict=judge(evaluation),
         score_names={name: label for name, (label, *_) in plots.CURVES.items()},
         risk_coverage=plots.risk_coverage_plot(evaluation),
         reliability=plots.reliability_plot(evaluation),

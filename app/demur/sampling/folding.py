@@ -19,7 +19,8 @@ aten = torch.ops.aten
 
 # The contributions take this many times the memory of one row, so wider layers are left as they are.
 MAX_GROWTH = 32
-CONV_DEFAULTS = (None, None, [1, 1], [0, 0], [1, 1], 1)  # weight, bias, stride, padding, dilation and groups
+# Of weight, bias, stride, padding, dilation and groups.
+CONV_DEFAULTS: list[Any] = [None, None, [1, 1], [0, 0], [1, 1], 1]
 
 
 class FoldedLinear(nn.Module):
@@ -87,7 +88,7 @@ def find_fold(whole: GraphModule, mask: Node) -> Fold | None:
     if layer.target is aten.linear.default and len(shape) == 2 and len(settings[0]) <= MAX_GROWTH:
         return Fold(FoldedLinear(*settings), source, layer)
     if layer.target is aten.conv2d.default and shape[2:] == (1, 1):
-        weight, bias, stride, padding, dilation, groups = [*settings, *CONV_DEFAULTS[len(settings) :]]
+        weight, bias, stride, padding, dilation, groups = settings + CONV_DEFAULTS[len(settings) :]
         is_plain = stride == dilation == [1, 1] and groups == 1 and weight.shape[2:] != (1, 1)
         if is_plain and shape[1] <= MAX_GROWTH:
             pool = _max_pool_after_relu(layer)

@@ -89,7 +89,9 @@ class Pipeline:
                 return predictor.read(data, frame), hashlib.sha256(data).hexdigest()
 
         def conclude(assessment: Assessment, row: int) -> Prediction:
-            prediction = predictor.describe(assessment, row, top_k=top_k, draws=draws, request_id=request_id)
+            prediction = predictor.describe(
+                assessment, row, top_k=top_k, draws=draws, request_id=request_id, frame=frame
+            )
             decision = Decision(prediction, sha256, frame)
             for sink in self.sinks:
                 sink(decision)

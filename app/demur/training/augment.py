@@ -2,10 +2,15 @@
 
 import math
 from collections.abc import Callable
+from io import BytesIO
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
+
+MIN_LIGHT = 1 / 255  # black has no finite optical density
 
 
 def flip(images: Tensor) -> Tensor:
@@ -41,12 +46,55 @@ def light(images: Tensor) -> Tensor:
     return (mean * (1 + _uniform(images, 0.1)) + (images - mean) * (1 + _uniform(images, 0.1))).clamp(0, 1)
 
 
+def colour(images: Tensor) -> Tensor:
+    """Half the time, another camera: saturation from 0.55 to 1.8 times, a cast of up to 10%, and another gamma."""
+    grey = images.mean(1, keepdim=True)
+    saturated = grey + (images - grey) * _uniform(images, 0.6).exp()
+    cast = 1 + images.new_empty(*images.shape[:2], 1, 1).uniform_(-0.1, 0.1)
+    return _half_the_time((saturated * cast).clamp(0, 1) ** _uniform(images, 0.25).exp(), images)
+
+
+def stain(images: Tensor) -> Tensor:
+    """Half the time, another batch of dye. Dyes add up in optical density, so that is what is scaled and mixed."""
+    batch, channels = images.shape[:2]
+    mixing = torch.eye(channels) + images.new_empty(batch, channels, channels).uniform_(-0.08, 0.08)
+    density = -images.clamp(min=MIN_LIGHT).log()
+    restained = torch.einsum("bij,bjhw->bihw", mixing, density) * _uniform(images, 0.25).exp()
+    return _half_the_time((-restained).exp().clamp(0, 1), images)
+
+
+def blur(images: Tensor) -> Tensor:
+    """One time in five, blur by up to a pixel."""
+    soft = avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
+    return _sometimes(images.lerp(soft, _uniform(images, 1).abs()), images, 0.2)
+
+
+def noise(images: Tensor) -> Tensor:
+    """One time in five, add sensor noise with a standard deviation of up to 3%."""
+    return _sometimes((images + torch.randn_like(images) * _uniform(images, 0.03)).clamp(0, 1), images, 0.2)
+
+
+def jpeg(images: Tensor) -> Tensor:
+    """One time in five, compress at a quality from 40 to 95."""
+    images = images.clone()
+    for row in torch.nonzero(torch.rand(len(images)) < 0.2).flatten().tolist():
+        samples, file = (255 * images[row]).round().byte().permute(1, 2, 0).squeeze(2), BytesIO()
+        Image.fromarray(samples.numpy()).save(file, "JPEG", quality=int(torch.randint(40, 96, ())))
+        images[row] = torch.tensor(np.atleast_3d(np.asarray(Image.open(file)))).permute(2, 0, 1) / 255
+    return images
+
+
 AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "flip": flip,
     "turn": turn,
     "shift": shift,
     "focus": focus,
     "light": light,
+    "stain": stain,
+    "colour": colour,
+    "blur": blur,
+    "noise": noise,
+    "jpeg": jpeg,
 }
 
 
@@ -55,4 +103,8 @@ def _uniform(images: Tensor, reach: float) -> Tensor:
 
 
 def _half_the_time(changed: Tensor, images: Tensor) -> Tensor:
-    return torch.where(_uniform(images, 1) > 0, changed, images)
+    return _sometimes(changed, images, 0.5)
+
+
+def _sometimes(changed: Tensor, images: Tensor, chance: float) -> Tensor:
+    return torch.where(_uniform(images, 1) > 1 - 2 * chance, changed, images)

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from demur.bundle import Manifest
 from demur.datasets import ImageSet, Part
-from demur.datasets.image_set import Indices
+from demur.datasets.identity import Indices
 from demur.errors import ModelError
 from demur.networks import classifier_of
 from demur.training.augment import AUGMENTATIONS
-from demur.training.trainer import Trainer
+from demur.training.trainer import Trainer, checkpoint_in, read_checkpoint
 from demur.values import Value
 
 log = logging.getLogger(__name__)
@@ -46,6 +46,12 @@ class Recipe(Value):
         return names
 
 
+def unfinished_run(folder: Path) -> dict[str, Any]:
+    """The settings of the run that was interrupted there, if any."""
+    path = checkpoint_in(folder, LATEST)
+    return dict(read_checkpoint(path).get("run", {})) if path.exists() else {}
+
+
 class ClassifierTrainer(Trainer):
     """AdamW on a cosine schedule. After each epoch it validates, keeps the best weights and saves."""
 
@@ -57,7 +63,10 @@ class ClassifierTrainer(Trainer):
         parts: Mapping[Part, Indices],
         recipe: Recipe,
         folder: Path,
+        *,
+        lookalikes: bool = True,
     ) -> None:
+        self.lookalikes = lookalikes  # were kept together by the split
         self.manifest, self.images, self.validation, self.recipe = manifest, images, parts["val"], recipe
         self.classes = images.class_numbers(manifest.labels)
         self.best: dict[str, Any] = {}
@@ -139,7 +148,8 @@ class ClassifierTrainer(Trainer):
         used = np.concatenate([self.dataset, self.validation])
         data = hashlib.sha256(self.images.fingerprints[used].tobytes() + self.classes[used].astype(np.int64).tobytes())
         model = {"model settings": self.manifest.version, "processes": self.accelerator.num_processes}
-        return self.recipe.model_dump(mode="json") | model | {"data": data.hexdigest()}
+        split = {"data": data.hexdigest()} | ({"lookalikes": True} if self.lookalikes else {})
+        return self.recipe.model_dump(mode="json") | model | split
 
     def _batch(self, cases: Indices, augment: tuple[str, ...] = ()) -> tuple[Tensor, Tensor]:
         pixels = torch.from_numpy(self.images.pixels(cases))

@@ -98,18 +98,10 @@ class Trainer:
 
     def load(self, milestone: int | str) -> None:
         self.accelerator.wait_for_everyone()
-        path = self.checkpoint_path(milestone)
-        with path.open("rb") as file:
-            try:
-                state = torch.load(file, map_location="cpu", weights_only=True)
-            except Exception as error:
-                raise ModelError(f"{path} is damaged: {first_line(error)}") from error
-        if state.get("format") != CHECKPOINT_FORMAT:
-            raise ModelError(f"{path} has format {state.get('format')!r}; this Demur reads {CHECKPOINT_FORMAT}.")
-        self.restore(state)
+        self.restore(read_checkpoint(self.checkpoint_path(milestone)))
 
     def checkpoint_path(self, milestone: int | str) -> Path:
-        return self.results_folder / f"model-{milestone}.pt"
+        return checkpoint_in(self.results_folder, milestone)
 
     # A recipe overrides what follows.
 
@@ -202,6 +194,21 @@ class Trainer:
             raise ModelError(
                 f"The loss is {loss.item()} at step {self.step}. Check the data, or lower the learning rate."
             )
+
+
+def checkpoint_in(folder: Path, milestone: int | str) -> Path:
+    return folder / f"model-{milestone}.pt"
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        try:
+            state: dict[str, Any] = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:
+            raise ModelError(f"{path} is damaged: {first_line(error)}") from error
+    if state.get("format") != CHECKPOINT_FORMAT:
+        raise ModelError(f"{path} has format {state.get('format')!r}; this Demur reads {CHECKPOINT_FORMAT}.")
+    return state
 
 
 @lru_cache(maxsize=1)

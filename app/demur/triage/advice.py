@@ -1,64 +1,95 @@
 """When nothing can be certified, say what could be."""
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import binom
 
-from demur.triage.certify import Outcomes, Promise, Target, certify, make_plan, promises
+from demur.triage.certify import certified, certify, make_plan
+from demur.triage.evidence import Evidence, Tally, Wagers, gather
+from demur.triage.promises import Outcomes, Promise, Target
+from demur.wording import counted, percent, stated
 
 ROUND_RATES = [step * scale for scale in (1e-3, 1e-2, 1e-1) for step in (1, 1.5, 2, 2.5, 3, 4, 5, 7.5)][:-1]
-MAX_CASES = 1_000_000
+MAX_UNITS = 1_000_000
 
 
-def least_cases(rate: float, confidence: float) -> int:
-    """The fewest trials that certify `rate`, when none of them fails."""
-    return math.ceil(math.log(1 - confidence) / math.log(1 - rate))
+def least_cases(rate: float, confidence: float, *, every_image: bool = False) -> int:
+    """The fewest independent units that certify `rate`, when all are answered and none is wrong."""
+    one = Wagers(rate, np.ones((1, 1)), np.zeros((1, 1))) if every_image else Tally(rate, np.ones(1), np.zeros(1))
+    return bisect_left(range(math.ceil(20 / rate)), True, key=lambda n: one.scaled(n).p_kept()[0] <= 1 - confidence)
 
 
-def explain_failure(tuning: Outcomes, certifying: Outcomes, target: Target, labels: Sequence[str]) -> str:
-    if certify(tuning, certifying, target) is not None:
+def best_rate(units: int, confidence: float, *, every_image: bool) -> float | None:
+    """The lowest round rate that so many units could certify."""
+    reachable = (rate for rate in ROUND_RATES if least_cases(rate, confidence, every_image=every_image) <= units)
+    return next(reachable, None)
+
+
+def units_needed(evidence: Evidence, units: int, convinces: Callable[[Evidence], bool]) -> int | None:
+    """How many units would convince, if they showed the rates that these do. None if no number would."""
+    needed = bisect_left(range(MAX_UNITS), True, lo=units, key=lambda n: convinces(evidence.scaled(n / units)))
+    return needed if needed < MAX_UNITS else None
+
+
+def explain_failure(tuning: Outcomes, certifying: Outcomes, target: Target, labels: Sequence[str], noun: str) -> str:
+    """`noun` is what one independent unit is: a patient or an image."""
+    units = certifying.unit_count
+    plan = make_plan(tuning, units, target)
+    if certified(certifying, plan, target).any():
         return (
-            "One image of each group meets the target, but all the images together do not: "
-            "the groups with many images are answered wrongly too often."
+            f"With each {noun} counting equally the target is met, but image by image it is not: "
+            f"the {noun}s with many images are answered wrongly too often."
         )
-    evidence = promises(certifying, make_plan(tuning, len(certifying), target).thresholds, target)
-    best = int(np.sum([promise.p_values() for promise in evidence], axis=0).argmin())
-    subjects = ["answered cases", *(f"cases of {labels[number]!r}" for number in target.max_miss)]
-    lines = [
-        f"Cannot certify that with {target.confidence * 100:g}% confidence on {len(certifying)} independent cases."
-    ]
-    for promise, subject in zip(evidence, subjects, strict=True):
-        lines.append(_shortfall(promise, best, subject, len(certifying), target.confidence))
-    return "\n".join([*lines, _reachable(tuning, certifying, target, labels)])
+    best = np.sum([evidence.p_kept() for evidence in gather(certifying, plan.thresholds, target)], axis=0).argmin()
+    size = counted(units, noun) + (f" ({counted(len(certifying), 'image')} in all)" if units < len(certifying) else "")
+    lines = [f"Cannot certify that with {stated(target.confidence)} confidence on {size}."]
+    for promise, evidence in zip(target.promises, gather(certifying, plan.thresholds[[best]], target), strict=True):
+        seen = evidence.failures[0] / evidence.trials[0] if evidence.trials[0] else None
+        lines.append(
+            f"At best, {percent(seen)} of {_subject(promise, labels)} were wrong. "
+            + _shortfall(evidence, units, target.confidence, noun)
+        )
+    return "\n".join([*lines, _reachable(tuning, certifying, target, labels, noun)])
 
 
-def _shortfall(promise: Promise, at: int, subject: str, cases: int, confidence: float) -> str:
-    trials, failures = int(promise.trials[at]), int(promise.failures[at])
-    seen = (
-        f"At best, {failures} of {trials} {subject} were wrong. {promise.rate * 100:g}% takes at least "
-        f"{least_cases(promise.rate, confidence)} with no error."
-    )
-    if not trials:
-        return seen
-    sizes = np.unique(np.geomspace(trials, MAX_CASES, 50_000).astype(int))
-    enough = sizes[binom.cdf(np.ceil(sizes * failures / trials), sizes, promise.rate) <= 1 - confidence]
-    if not len(enough):
-        return f"{seen} At this error rate, more cases will not help: the model must improve."
-    more = math.ceil((enough[0] - trials) * cases / trials)
-    if not more:
-        return f"{seen} That is enough only if it is the one threshold tried."
-    return f"{seen} At this error rate, about {more} more certifying cases are needed."
+def _subject(promise: Promise, labels: Sequence[str]) -> str:
+    if promise.label is None:
+        return "the answers"
+    return f"the {'images of' if promise.kind == 'miss' else 'answers'} {labels[promise.label]!r}"
 
 
-def _reachable(tuning: Outcomes, certifying: Outcomes, target: Target, labels: Sequence[str]) -> str:
+def _shortfall(evidence: Evidence, units: int, confidence: float, noun: str) -> str:
+    def convinces(larger: Evidence) -> bool:
+        return bool(larger.p_kept()[0] <= 1 - confidence)
+
+    least = least_cases(evidence.rate, confidence, every_image=isinstance(evidence, Wagers))
+    floor = f"{stated(evidence.rate)} takes at least {counted(least, noun)} with no error."
+    if not evidence.trials[0]:
+        return floor
+    needed = units_needed(evidence, units, convinces)
+    if needed is None:
+        return f"{floor} At this error rate, more {noun}s will not help: the model must improve."
+    if needed == units:
+        return f"That is enough for {stated(evidence.rate)}, taken alone."
+    return f"{floor} At this error rate, about {needed - units:,} more certifying {noun}s are needed."
+
+
+def _reachable(tuning: Outcomes, certifying: Outcomes, target: Target, labels: Sequence[str], noun: str) -> str:
     """Raise all rates below a common floor, until the test passes."""
+
+    def flags(name: str, rates: Mapping[int, float]) -> str:
+        return "".join(f" --{name} {labels[number]}={rate:g}" for number, rate in rates.items())
+
     for floor in ROUND_RATES:
         misses = {number: max(rate, floor) for number, rate in target.max_miss.items()}
+        falses = {number: max(rate, floor) for number, rate in target.max_false.items()}
         for error in dict.fromkeys([target.max_error, max(target.max_error, floor)]):
-            if certify(tuning, certifying, replace(target, max_error=error, max_miss=misses)) is not None:
-                flags = "".join(f" --max-miss {labels[number]}={rate:g}" for number, rate in misses.items())
-                return f"These cases reach --max-error {error:g}{flags}."
-    return "These cases reach no target below 50% error."
+            looser = replace(target, max_error=error, max_miss=misses, max_false=falses)
+            if looser.promises != target.promises and certify(tuning, certifying, looser) is not None:
+                return (
+                    f"These {noun}s reach --max-error {error:g}{flags('max-miss', misses)}{flags('max-false', falses)}."
+                )
+    return f"These {noun}s reach no target below 50% error."

@@ -1,63 +1,20 @@
-"""Learn-then-Test (Angelopoulos et al. 2021): choose a threshold whose error rate is certified.
+"""Learn-then-Test (Angelopoulos et al. 2021): choose a threshold whose error rates are certified.
 
-Each threshold of a grid is a hypothesis, "it breaks the target", which exact binomial tests on
-independent cases may reject. The family-wise error is at most 1 - confidence, so any rejected
-threshold can be picked afterwards. Nothing here assumes that risk grows with the threshold.
+Each threshold of a grid is a hypothesis, "it breaks the target", which tests on independent cases may
+reject. The family-wise error is at most 1 - confidence, so any rejected threshold can be picked
+afterwards. Nothing here assumes that risk grows with the threshold.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.stats import binom
 
-from demur.triage.policy import Flags, Floats, Policy
-
-Counts = NDArray[np.int64]
+from demur.triage.evidence import gather
+from demur.triage.policy import Flags, Floats
+from demur.triage.promises import Outcomes, Target
 
 GRID_POINTS = 200
 STARTS = 3
-
-
-@dataclass(frozen=True)
-class Outcomes:
-    """What the model did on labelled cases."""
-
-    scores: Floats
-    familiar: Flags
-    wrong: Flags
-    truth: NDArray[np.intp]
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def among(self, chosen: Flags) -> "Outcomes":
-        return Outcomes(self.scores[chosen], self.familiar[chosen], self.wrong[chosen], self.truth[chosen])
-
-    def answered(self, thresholds: Floats) -> Flags:
-        """[thresholds, cases], by the rule that serves."""
-        return np.stack([~Policy(threshold=value).uncertain(self.scores) for value in thresholds]) & self.familiar
-
-
-@dataclass(frozen=True)
-class Target:
-    max_error: float
-    confidence: float
-    max_miss: Mapping[int, float] = field(default_factory=dict)  # by class number
-
-
-@dataclass(frozen=True)
-class Promise:
-    """One rate that must hold, and its evidence at each threshold: `failures` among `trials`."""
-
-    rate: float
-    trials: Counts
-    failures: Counts
-
-    def p_values(self) -> Floats:
-        """The chance of so few failures if the true rate were as high as `rate`."""
-        return np.asarray(binom.cdf(self.failures, self.trials, self.rate), np.float64)
 
 
 @dataclass(frozen=True)
@@ -68,36 +25,46 @@ class Plan:
     starts: tuple[int, ...]
 
 
-def promises(outcomes: Outcomes, thresholds: Floats, target: Target) -> list[Promise]:
-    """The error among answered cases, then the misses among all cases of each guarded class."""
-    answered = outcomes.answered(thresholds)
-    errors = answered & outcomes.wrong
-    found = [Promise(target.max_error, answered.sum(1), errors.sum(1))]
-    for number, rate in target.max_miss.items():
-        members = outcomes.truth == number
-        found.append(Promise(rate, np.full(len(thresholds), members.sum()), errors[:, members].sum(1)))
-    return found
+def certify(tuning: Outcomes, certifying: Outcomes, target: Target) -> float | None:
+    """The certified threshold that answers most, or None."""
+    plan = make_plan(tuning, certifying.unit_count, target)
+    passed = certified(certifying, plan, target) & met_as_counted(certifying, plan.thresholds, target)
+    return float(plan.thresholds[passed][-1]) if passed.any() else None
 
 
-def make_plan(tuning: Outcomes, certifying_cases: int, target: Target) -> Plan:
+def uncertified_threshold(tuning: Outcomes, others: Outcomes, target: Target) -> float | None:
+    """The threshold that answers most and merely looks good on the other cases."""
+    thresholds = _grid(tuning)
+    passed = met_as_counted(others, thresholds, target) & others.answered(thresholds).any(1)
+    return float(thresholds[passed][-1]) if passed.any() else None
+
+
+def make_plan(tuning: Outcomes, certifying_units: int, target: Target) -> Plan:
     """Start where the tuning cases predict the strongest evidence, and at stricter thresholds in reserve.
 
     No start is so strict that too few cases would be answered to pass even without an error.
     """
-    coverages = np.arange(1, GRID_POINTS + 1) / GRID_POINTS
-    thresholds = np.unique(np.quantile(tuning.scores, coverages, method="inverted_cdf").clip(0))
-    growth = certifying_cases / len(tuning)
-    expected = [
-        Promise(seen.rate, (seen.trials * growth).astype(int), np.rint(seen.failures * growth).astype(int))
-        for seen in promises(tuning, thresholds, target)
-    ]
+    thresholds = _grid(tuning)
+    expected = [seen.scaled(certifying_units / tuning.unit_count) for seen in gather(tuning, thresholds, target)]
     # The sum is smallest where every promise has room, even if one of them is the weakest throughout.
-    weakness = np.sum([promise.p_values() for promise in expected], axis=0)
+    weakness = np.sum([evidence.p_kept() for evidence in expected], axis=0)
     best = len(weakness) - 1 - int(weakness[::-1].argmin())
-    flawless = replace(expected[0], failures=np.zeros_like(expected[0].failures)).p_values()
-    large_enough = np.flatnonzero(flawless[: best + 1] <= (1 - target.confidence) / STARTS)
+    large_enough = np.flatnonzero(expected[0].flawless().p_kept()[: best + 1] <= (1 - target.confidence) / STARTS)
     first = large_enough[0] if len(large_enough) else best
     return Plan(thresholds, tuple(np.unique(np.linspace(first, best, STARTS + 1)[1:].round().astype(int)).tolist()))
+
+
+def certified(certifying: Outcomes, plan: Plan, target: Target) -> Flags:
+    # A threshold breaks the target if it breaks any promise, so the largest p-value is the valid one.
+    p_values = np.max([evidence.p_kept() for evidence in gather(certifying, plan.thresholds, target)], axis=0)
+    return fixed_sequences(p_values, plan.starts, 1 - target.confidence)
+
+
+def met_as_counted(outcomes: Outcomes, thresholds: Floats, target: Target) -> Flags:
+    """Whether the rates hold image by image. By patient, a few with many wrong images could hide."""
+    each_alone = replace(outcomes, units=np.arange(len(outcomes)))
+    found = gather(each_alone, thresholds, replace(target, every_image=False))
+    return np.asarray(np.all([seen.failures <= seen.rate * seen.trials for seen in found], axis=0))
 
 
 def fixed_sequences(p_values: Floats, starts: tuple[int, ...], level: float) -> Flags:
@@ -116,15 +83,6 @@ def fixed_sequences(p_values: Floats, starts: tuple[int, ...], level: float) -> 
     return rejected
 
 
-def certify(tuning: Outcomes, certifying: Outcomes, target: Target, every: Outcomes | None = None) -> float | None:
-    """The certified threshold that answers most, or None.
-
-    Where `certifying` is one case of each group, the rates must also be met, as counted, by `every` case.
-    """
-    plan = make_plan(tuning, len(certifying), target)
-    # A threshold breaks the target if it breaks any promise, so the largest p-value is the valid one.
-    p_values = np.max([promise.p_values() for promise in promises(certifying, plan.thresholds, target)], axis=0)
-    passed = fixed_sequences(p_values, plan.starts, 1 - target.confidence)
-    for promise in promises(every, plan.thresholds, target) if every else []:
-        passed &= promise.failures <= promise.rate * promise.trials
-    return float(plan.thresholds[passed][-1]) if passed.any() else None
+def _grid(tuning: Outcomes) -> Floats:
+    coverages = np.arange(1, GRID_POINTS + 1) / GRID_POINTS
+    return np.unique(np.quantile(tuning.scores, coverages, method="inverted_cdf").clip(0))

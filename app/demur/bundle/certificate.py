@@ -1,0 +1,69 @@
+"""A guarantee, the evidence for it, and where that came from."""
+
+import math
+
+from demur.schema import Guarantee, Reason
+from demur.values import Value, digest
+
+
+class Certificate(Value):
+    guarantee: Guarantee
+    version: str  # of the model that was tested; any other has no guarantee
+    probe: tuple[float, ...]  # how it reacted to a fixed input, since `version` cannot see the network's code
+    probe_outputs: tuple[float, ...] = ()  # the same by class, for several inputs
+    cases: int  # images
+    answered: int
+    errors: int
+    abstained: dict[Reason, int]
+    units: int | None = None  # the independent patients or pictures among the cases
+    number: int | None = None  # it is the folder's nth calibration. The first release did not count.
+
+    @property
+    def seal(self) -> str:
+        """A hash of the claim and its evidence. It is part of the model's version."""
+        return digest(self.model_dump(mode="json", exclude={"version"}, exclude_defaults=True))
+
+    def covers(self, frame: int | None) -> bool:
+        """Another frame of a file is another kind of image. The first release did not note its frame."""
+        return self.number is None or (frame or 0) == self.guarantee.frame
+
+    def counts_support_it(self) -> bool:
+        """The check for a certificate of the first release, which has no seal and kept only its totals."""
+        guarantee = self.guarantee
+        rates = [guarantee.max_error, guarantee.confidence, *guarantee.max_miss.values()]
+        if guarantee.max_false or guarantee.mix or guarantee.prevalence or not all(0 < rate < 1 for rate in rates):
+            return False
+        # Of a class's misses it kept no count. At best there were none, among all the cases.
+        tails = [_binomial_tail(0, self.cases, rate) for rate in guarantee.max_miss.values()]
+        tails.append(_binomial_tail(self.errors, self.answered, guarantee.max_error))
+        return max(tails) <= (1 - guarantee.confidence) * (1 + 1e-6)
+
+
+class Attempt(Value):
+    """One look at a set of certifying images."""
+
+    settings: str  # a hash of the model and of all that was asked for
+    images: tuple[int, ...]  # the lowest hashes of the images, by which a later set is seen to overlap
+
+
+class Provenance(Value):
+    """How a calibration came about, with a certificate or without."""
+
+    number: int
+    date: str
+    data: str
+    unreadable: int = 0
+    caveats: tuple[str, ...] = ()
+    attempts: tuple[Attempt, ...] = ()  # this one, and those before it on the same images
+
+
+def _binomial_tail(failures: int, trials: int, rate: float) -> float:
+    """SciPy has it too, but importing that would add a third to the service's start."""
+    if not 0 <= failures < trials:
+        return 1
+
+    def log_chance(count: int) -> float:
+        ways = math.lgamma(trials + 1) - math.lgamma(count + 1) - math.lgamma(trials - count + 1)
+        return ways + count * math.log(rate) + (trials - count) * math.log1p(-rate)
+
+    return sum(math.exp(log_chance(count)) for count in range(failures + 1))

@@ -1,0 +1,32 @@
+"""Run a model over labelled images, by the code that serves."""
+
+from collections.abc import Iterator
+
+from demur.datasets import ImageSet
+from demur.datasets.identity import Indices
+from demur.errors import InferenceError
+from demur.predictor import BATCH_SIZE, Predictor
+from demur.progress import track
+from demur.schema import Score
+from demur.triage.assessment import Assessment
+from demur.triage.promises import Outcomes
+
+
+def assess_in_batches(
+    predictor: Predictor, images: ImageSet, indices: Indices, description: str
+) -> Iterator[tuple[Indices, Assessment]]:
+    for start in track(range(0, len(indices), BATCH_SIZE), description):
+        batch = indices[start : start + BATCH_SIZE]
+        assessment = predictor.assess(images.pixels(batch))
+        if not assessment.sound.all():
+            name = images.cases[batch[assessment.sound.argmin()]].name
+            raise InferenceError(f"The network returns NaN for {name!r}.")
+        yield batch, assessment
+
+
+def assess_all(predictor: Predictor, images: ImageSet, indices: Indices, description: str) -> Assessment:
+    return Assessment.join(part for _, part in assess_in_batches(predictor, images, indices, description))
+
+
+def outcomes_of(found: Assessment, score: Score, truth: Indices, units: Indices) -> Outcomes:
+    return Outcomes(found.scores[score], ~found.unfamiliar, found.mean.argmax(1), truth, units)

@@ -1,0 +1,63 @@
+"""What a user asks `calibrate` for, and whether it makes sense for this model and these images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from demur.errors import CertificationError
+from demur.runtime.options import SamplerOptions
+from demur.schema import Guarantee, Score
+from demur.triage.policy import Floats
+from demur.wording import listed
+
+DEFAULT_FALSE_ALARMS = 0.01
+MIN_CONFIDENCE = 0.8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    guarantee: Guarantee
+    certify: bool = True  # otherwise the threshold only looks good on these images
+    score: Score | None = None
+    false_alarms: float = DEFAULT_FALSE_ALARMS
+    data: str = ""  # its name, for the history
+    trust_code: bool = False
+    options: SamplerOptions = field(default_factory=SamplerOptions)
+
+
+def check_guarantee(guarantee: Guarantee, labels: Sequence[str]) -> None:
+    by_flag = {
+        "--max-miss": guarantee.max_miss,
+        "--max-false": guarantee.max_false,
+        "--prevalence": guarantee.prevalence,
+    }
+    for flag, values in by_flag.items():
+        if unknown := [label for label in values if label not in labels]:
+            raise CertificationError(f"{flag} names {unknown}, but the model's labels are {list(labels[:20])}.")
+    rates = [guarantee.max_error, guarantee.confidence, *guarantee.max_miss.values(), *guarantee.max_false.values()]
+    shares = guarantee.prevalence.values()
+    if not all(0 < rate < 1 for rate in rates) or not all(0 <= share <= 1 for share in shares):
+        raise CertificationError("Rates, shares and the confidence lie between 0 and 1. For 1%, give 0.01.")
+    if guarantee.confidence < MIN_CONFIDENCE:
+        raise CertificationError(
+            f"--confidence is how sure the certificate must be, such as 0.95. Below {MIN_CONFIDENCE} it is no promise."
+        )
+    if sum(shares) > 1 + 1e-6 or (len(shares) == len(labels) and sum(shares) < 1 - 1e-6):
+        raise CertificationError(f"The shares of --prevalence add up to {sum(shares):g}, not 1.")
+
+
+def assumed_mix(guarantee: Guarantee, labels: Sequence[str], seen: Floats) -> dict[str, float]:
+    """The stated shares. The other labels divide what is left as the certifying cases do."""
+    stated = guarantee.prevalence
+    left_over = 1 - sum(stated.values())
+    is_open = np.array([label not in stated and left_over > 1e-6 for label in labels])
+    expected = [label for label, open_ in zip(labels, is_open, strict=True) if open_ or stated.get(label)]
+    present = {label for label, share in zip(labels, seen, strict=True) if share}
+    if absent := [label for label in expected if label not in present]:
+        raise CertificationError(
+            f"No certifying image is of {listed(absent)}, so nothing can be promised where those occur. "
+            f"Add some or, if they never occur, say so: --prevalence {absent[0]}=0."
+        )
+    others = np.where(is_open, seen, 0) * left_over / (seen[is_open].sum() or 1)
+    return {label: stated.get(label, float(f"{share:.4g}")) for label, share in zip(labels, others, strict=True)}

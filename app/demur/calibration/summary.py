@@ -1,0 +1,57 @@
+"""What a calibration found, in words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from demur.calibration.procedure import Calibration
+from demur.calibration.trial import Trial
+from demur.schema import Guarantee
+from demur.wording import counted, listed, percent, promised, stated
+
+WORTH_A_WARNING = 3  # times the promised rate
+
+
+def summarise(calibration: Calibration) -> Iterator[str]:
+    trial, manifest = calibration.trial, calibration.bundle.manifest
+    if manifest.certificate:
+        yield from _promises(manifest.certificate.guarantee)
+    else:
+        yield "Uncertified: the threshold looks good on these images, and promises nothing. Answers carry no guarantee."
+    yield f"  It abstains when {manifest.policy.score} is above {trial.threshold:.4g}, or the image is unfamiliar."
+
+    cases, answered = trial.certifying, trial.answered
+    of_units = f" ({counted(cases.unit_count, trial.noun)})" if cases.unit_count < len(cases) else ""
+    yield (
+        f"  Tuned on {counted(len(trial.tuning), 'image')}. Of {len(cases):,} others{of_units} it answered "
+        f"{answered.sum():,} ({answered.mean():.1%}), {(answered & cases.wrong).sum():,} of them wrongly."
+    )
+    yield from _doubtful_answers(trial)
+    for precision, showing in calibration.precisions.items():
+        share = "cannot be certified" if showing.answered is None else f"answers {percent(showing.answered)}"
+        yield f"  {precision:<8}{showing.milliseconds:7.2f} ms an image, accuracy {percent(showing.accuracy)}, {share}"
+
+
+def _promises(guarantee: Guarantee) -> Iterator[str]:
+    first, *others = promised(guarantee)
+    yield f"Certified: with {stated(guarantee.confidence)} confidence, {first}."
+    yield from (f"  And {promise}." for promise in others)
+    yield f"  It assumes this mix: {listed([f'{percent(share)} {label}' for label, share in guarantee.mix.items()])}."
+    if guarantee.per_group:
+        yield "  Each patient counts equally, however many images they have."
+
+
+def _doubtful_answers(trial: Trial) -> Iterator[str]:
+    """A pooled rate can hide that most answers of a rare class are wrong."""
+    cases, labels = trial.certifying, trial.bundle.manifest.labels
+    weights = trial.answered.astype(float)
+    if trial.target.mix is not None:
+        weights *= (trial.target.mix / np.bincount(cases.truth, minlength=len(labels)).clip(1))[cases.truth]
+    said = np.bincount(cases.predicted, weights, len(labels))
+    false = np.bincount(cases.predicted, weights * cases.wrong, len(labels)) / np.where(said > 0, said, 1)
+    worst = int(false.argmax())
+    if false[worst] > WORTH_A_WARNING * trial.target.max_error and worst not in trial.target.max_false:
+        yield (
+            f"  At this mix, about {percent(false[worst])} of the answers {labels[worst]} are wrong. "
+            f"To limit that, pass --max-false {labels[worst]}=RATE."
+        )

@@ -1,0 +1,55 @@
+"""Imports point one way, and torch stays in its rooms."""
+
+import ast
+
+import pytest
+
+from demur.extras import TORCH_EXTRA
+from support import ROOT
+
+PACKAGE = ROOT / "app/demur"
+# Each may import only from those before it.
+LAYERS = [
+    *("errors", "extras", "storage", "values", "progress", "spreadsheet", "schema", "wording", "client"),
+    *("images", "runtime", "datasets", "triage", "networks", "sampling", "watch", "bundle", "predictor"),
+    *("calibration", "reports", "review", "importing", "training", "service", "cli"),
+]
+TORCH_ROOMS = {"sampling", "networks", "importing", "training"}
+# These reach for a torch room, inside a function, when the user has asked for what needs it.
+DOORS = {
+    "bundle/engines.py",
+    "bundle/bundle.py",
+    "bundle/manifest.py",
+    "cli/import_.py",
+    "cli/train.py",
+    "cli/options.py",
+}
+FILES = sorted(str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py") if not path.match("demur/__*__.py"))
+
+
+def imports(node, in_function=False):
+    """(module, whether it waits for a call), leaving out those made only for type checking."""
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        return
+    if isinstance(node, ast.Import):
+        yield from ((alias.name, in_function) for alias in node.names)
+    if isinstance(node, ast.ImportFrom):
+        yield from ((f"{node.module}.{alias.name}", in_function) for alias in node.names)
+    for child in ast.iter_child_nodes(node):
+        yield from imports(child, in_function or isinstance(node, ast.FunctionDef))
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_point_one_way(layer):
+    for file in (file for file in FILES if file.removesuffix(".py").split("/")[0] == layer):
+        for module, waits in imports(ast.parse((PACKAGE / file).read_text())):
+            library, room = [*module.split("."), ""][:2]
+            assert layer in TORCH_ROOMS or library not in TORCH_EXTRA, f"{file} imports {module}"
+            if library == "demur" and room != "__version__":
+                assert LAYERS.index(room) <= LAYERS.index(layer), f"{file} imports {module}"
+                if room in TORCH_ROOMS and layer not in TORCH_ROOMS:
+                    assert waits and file in DOORS, f"{file} imports {module}"
+
+
+def test_every_module_has_its_layer():
+    assert {file.removesuffix(".py").split("/")[0] for file in FILES} <= set(LAYERS)
