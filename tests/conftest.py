@@ -2,10 +2,14 @@ import os
 import shutil
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from demur.storage import cache_dir
-from support import SHARED, make_model, run_cli, write_shapes
+from support import SHARED, make_model, require_program, run_cli, write_shapes
+from support.databases import running_postgres
 from support.servers import serve_in_thread
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -82,3 +86,52 @@ def tiny(tiny_model):
 def server(digits, tiny):
     with serve_in_thread([digits, tiny]) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def certified_model(shapes_model, tmp_path_factory):
+    """At most 2% wrong. It was certified on enough images for a keen drift watch."""
+    folder = tmp_path_factory.mktemp("certified")
+    data = write_shapes(folder / "data", per_class=400, seed=77)
+    done = run_cli("calibrate", shapes_model, data, "--max-error", 0.02, "--out", folder / "shapes")
+    assert done.code == 0, done.err
+    return folder / "shapes"
+
+
+@pytest.fixture(scope="session")
+def certified(certified_model):
+    from demur import Predictor
+
+    return Predictor(certified_model)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "reviews.db")
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = require_program("chromium")
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def page(browser):
+    page, trouble = browser.new_page(), []
+    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("request", lambda request: "//127.0.0.1:" in request.url or trouble.append(request.url))
+    yield page
+    page.close()
+    assert trouble == []

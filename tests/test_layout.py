@@ -11,6 +11,7 @@ PACKAGE = ROOT / "app/demur"
 # Each may import only from those before it.
 LAYERS = [
     *("errors", "extras", "storage", "values", "progress", "spreadsheet", "schema", "wording", "client"),
+    "decision",
     *("images", "runtime", "datasets", "triage", "networks", "sampling", "watch", "bundle", "predictor"),
     *("calibration", "reports", "review", "importing", "training", "service", "cli"),
 ]

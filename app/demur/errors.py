@@ -37,6 +37,26 @@ class InferenceError(DemurError):
     """The network failed on an image, so there is no answer."""
 
 
+class NotFoundError(DemurError):
+    """A model, decision, image or case that the service does not have."""
+
+
+class RefusedError(DemurError):
+    """A request that names something impossible, such as a label that the model lacks."""
+
+
+class ConflictError(DemurError):
+    """A request that does not fit the present state of things."""
+
+
+class RecordError(DemurError):
+    """A decision cannot be recorded, so it must not be sent."""
+
+
+class DatabaseError(RecordError):
+    """The review database is down, full, or not one that this release can use."""
+
+
 class MissingExtraError(DemurError, ModuleNotFoundError):
     """An optional part of Demur that is not installed."""
 

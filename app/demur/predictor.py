@@ -20,6 +20,7 @@ from demur.triage.describing import describe
 from demur.triage.familiarity import KnownData
 from demur.triage.policy import Floats
 from demur.triage.views import sample_views
+from demur.watch.reference import Reference
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class Predictor:
         bundle = model if isinstance(model, Bundle) else load_bundle(model)
         bundle = bundle.with_overrides(samples=samples, threshold=threshold, precision=precision)
         self.name, self.manifest, self.max_pixels = bundle.name, bundle.manifest, max_pixels
+        self.folder = bundle.folder
         self.spent = bundle.arrays("splits")  # hashes of the images that made the model
 
         known = KnownData(**bundle.arrays("familiarity")) if self.manifest.policy.familiarity else None
@@ -58,6 +60,8 @@ class Predictor:
         self.probe = Probe.of(self.sampler, self.manifest)
         self.certificate = self._certificate_that_holds()
         self._info = self.manifest.info(self.name, self.certificate)
+        is_watched = self.certificate and "reference" in bundle.files
+        self.reference = Reference(**bundle.arrays("reference")) if is_watched else None
 
     @property
     def info(self) -> ModelInfo:

@@ -1,31 +1,45 @@
 groups:
-  - name: demur-drift
+  - name: demur-guarantee
     rules:
-      - record: model:demur_predictions:increase1h
-        expr: sum by (model) (increase(demur_predictions_total[1h]))
-      - record: model_reason:demur_abstentions:ratio1h
-        expr: |
-          (
-            sum by (model, reason) (increase(demur_abstentions_total[1h]))
-            or label_replace(sum by (model) (increase(demur_reviews_total[1h])), "reason", "any", "", "")
-          ) / on (model) group_left model:demur_predictions:increase1h
-      - record: model_reason:demur_abstentions:expected
-        expr: |
-          max by (model, reason) (demur_expected_abstention_ratio)
-          or label_replace(max by (model) (demur_expected_review_ratio), "reason", "any", "", "")
-
-      # Two points plus three standard errors, in either direction, over at least 100 predictions.
-      - alert: DemurAbstainRateMoved
-        expr: |
-          abs(model_reason:demur_abstentions:ratio1h{reason=~"any|unfamiliar"} - model_reason:demur_abstentions:expected)
-          > 0.02 + 3 * sqrt(
-            model_reason:demur_abstentions:expected * (1 - model_reason:demur_abstentions:expected)
-            / on (model) group_left () (model:demur_predictions:increase1h >= 100)
-          )
-        for: 15m
+      - alert: DemurSuspended
+        expr: max by (model) (demur_suspended) == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.model }} abstains ({{ $labels.reason }}) at another rate than at calibration. The data has drifted, and the guarantee may not hold."
+          summary: "The audit broke the promise of {{ $labels.model }}. Every image goes to a person until it is certified again."
+
+      - alert: DemurSourceDrifted
+        expr: max by (model, source) (demur_source_drifted) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Images from {{ $labels.source }} have changed, so {{ $labels.model }} gives them no guarantee."
+
+      - alert: DemurAuditErrorsMounting
+        expr: max by (model, promise) (demur_audit_evidence) > 0.7 unless on (model) max by (model) (demur_suspended) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The audit of {{ $labels.model }} is most of the way to suspending it."
+
+      - alert: DemurAuditCannotConfirm
+        expr: |
+          max by (model, promise) (demur_audit_error_high) > 2 * max by (model, promise) (demur_audit_limit)
+          and max by (model, promise) (demur_audit_verdicts * demur_audit_limit) >= 30
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Even with many verdicts, the error of {{ $labels.model }} could be twice its promise. Look for unresolved images."
+
+      - alert: DemurLabelMixChanged
+        expr: max by (model, source) (demur_label_mix_changed) == 1
+        for: 6h
+        labels: {severity: info}
+        annotations:
+          summary: "The mix of labels from {{ $labels.source }} is not the one that {{ $labels.model }} was certified for."
+
+      - alert: DemurReviewsWaiting
+        expr: max by (model) (demur_oldest_review_seconds) > 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "An image of {{ $labels.model }} has waited over a day for a person."
 
       - alert: DemurUncertifiedModel
         expr: max by (model) (demur_model_info{certified="false"})
@@ -42,6 +56,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Prometheus cannot reach Demur.
+
+      - alert: DemurDatabaseDown
+        expr: min(demur_database_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The review database is down, so every prediction is refused.
 
       - alert: DemurErrors
         expr: |

@@ -2,32 +2,66 @@ rule_files: [../../deploy/prometheus/alerts.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: drift in either direction, but not chance or a trickle
+  - name: each alert on the guarantee fires for its own cause alone
     interval: 1m
     input_series:
-      - {series: 'demur_predictions_total{model="steady"}', values: 0+100x90}
-      - {series: 'demur_reviews_total{model="steady"}', values: 0+11x90}
-      - {series: 'demur_expected_review_ratio{model="steady"}', values: 0.1+0x90}
-      - {series: 'demur_predictions_total{model="trickle"}', values: 0+1x90}
-      - {series: 'demur_reviews_total{model="trickle"}', values: 0+1x90}
-      - {series: 'demur_expected_review_ratio{model="trickle"}', values: 0.1+0x90}
-      - {series: 'demur_predictions_total{model="bolder"}', values: 0+100x90}
-      - {series: 'demur_reviews_total{model="bolder"}', values: 0+2x90}
-      - {series: 'demur_expected_review_ratio{model="bolder"}', values: 0.1+0x90}
-      - {series: 'demur_predictions_total{model="restained"}', values: 0+100x90}
-      - {series: 'demur_abstentions_total{model="restained", reason="unfamiliar"}', values: 0+6x90}
-      - {series: 'demur_expected_abstention_ratio{model="restained", reason="unfamiliar"}', values: 0.01+0x90}
+      - {series: 'demur_suspended{model="bad"}', values: 1+0x430}
+      - {series: 'demur_suspended{model="good"}', values: 0+0x430}
+      - {series: 'demur_source_drifted{model="good", source="new"}', values: 1+0x430}
+      - {series: 'demur_source_drifted{model="good", source="old"}', values: 0+0x430}
+      - {series: 'demur_label_mix_changed{model="good", source="old"}', values: 1+0x430}
+      - {series: 'demur_label_mix_changed{model="good", source="new"}', values: 0+0x430}
+      - {series: 'demur_audit_evidence{model="bad", promise="error"}', values: 1.2+0x430}
+      - {series: 'demur_audit_evidence{model="shaky", promise="error"}', values: 0.8+0x430}
+      - {series: 'demur_audit_evidence{model="good", promise="error"}', values: 0.2+0x430}
+      - {series: 'demur_audit_error_high{model="shaky", promise="error"}', values: 0.03+0x430}
+      - {series: 'demur_audit_verdicts{model="shaky", promise="error"}', values: 4000+0x430}
+      - {series: 'demur_audit_limit{model="shaky", promise="error"}', values: 0.01+0x430}
+      - {series: 'demur_audit_error_high{model="young", promise="error"}', values: 0.03+0x430}
+      - {series: 'demur_audit_verdicts{model="young", promise="error"}', values: 400+0x430}
+      - {series: 'demur_audit_limit{model="young", promise="error"}', values: 0.01+0x430}
+      - {series: 'demur_audit_error_high{model="good", promise="error"}', values: 0.009+0x430}
+      - {series: 'demur_audit_verdicts{model="good", promise="error"}', values: 4000+0x430}
+      - {series: 'demur_audit_limit{model="good", promise="error"}', values: 0.01+0x430}
+      - {series: 'demur_oldest_review_seconds{model="bad"}', values: 90000+0x430}
+      - {series: 'demur_oldest_review_seconds{model="good"}', values: 600+0x430}
+      - {series: 'demur_database_up', values: 0+0x430}
     alert_rule_test:
-      - {eval_time: 10m, alertname: DemurAbstainRateMoved}
-      - eval_time: 80m
-        alertname: DemurAbstainRateMoved
+      - eval_time: 7h
+        alertname: DemurSuspended
         exp_alerts:
-          - exp_labels: {severity: critical, model: bolder, reason: any}
-            exp_annotations:
-              summary: bolder abstains (any) at another rate than at calibration. The data has drifted, and the guarantee may not hold.
-          - exp_labels: {severity: critical, model: restained, reason: unfamiliar}
-            exp_annotations:
-              summary: restained abstains (unfamiliar) at another rate than at calibration. The data has drifted, and the guarantee may not hold.
+          - exp_labels: {severity: critical, model: bad}
+            exp_annotations: {summary: "The audit broke the promise of bad. Every image goes to a person until it is certified again."}
+      - eval_time: 7h
+        alertname: DemurSourceDrifted
+        exp_alerts:
+          - exp_labels: {severity: critical, model: good, source: new}
+            exp_annotations: {summary: "Images from new have changed, so good gives them no guarantee."}
+      - eval_time: 7h
+        alertname: DemurAuditErrorsMounting
+        exp_alerts:
+          - exp_labels: {severity: warning, model: shaky, promise: error}
+            exp_annotations: {summary: "The audit of shaky is most of the way to suspending it."}
+      - eval_time: 7h
+        alertname: DemurAuditCannotConfirm
+        exp_alerts:
+          - exp_labels: {severity: warning, model: shaky, promise: error}
+            exp_annotations: {summary: "Even with many verdicts, the error of shaky could be twice its promise. Look for unresolved images."}
+      - eval_time: 7h
+        alertname: DemurLabelMixChanged
+        exp_alerts:
+          - exp_labels: {severity: info, model: good, source: old}
+            exp_annotations: {summary: "The mix of labels from old is not the one that good was certified for."}
+      - eval_time: 7h
+        alertname: DemurReviewsWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations: {summary: "An image of bad has waited over a day for a person."}
+      - eval_time: 7h
+        alertname: DemurDatabaseDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The review database is down, so every prediction is refused."}
 
   - name: an uncertified model
     interval: 1m

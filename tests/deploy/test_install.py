@@ -50,19 +50,21 @@ def test_a_wheel_serves_outside_the_checkout(tmp_path):
         "digits", command=(sys.executable, "-S", "-m", "demur"), cwd=tmp_path, PYTHONPATH=path
     ) as server:
         assert server.http.post("/predict", content=CLEAR.read_bytes()).json()["label"] == "7"
-        assert [server.http.get(page).status_code for page in ("/", "/assets/main.js", "/assets/clear.png")] == [
+        assert [server.http.get(page).status_code for page in ("/", "/assets/triage.js", "/assets/clear.png")] == [
             200
         ] * 3
 
 
-@pytest.mark.parametrize("files", [["docker-compose.yml"], ["docker-compose.yml", "docker-compose.gpu.yml"]])
-def test_compose_is_valid_and_hardened(files):
+@pytest.mark.parametrize("addition", [None, "gpu", "review"])
+def test_compose_is_valid_and_hardened(addition, monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "secret")
+    files = ["docker-compose.yml", *([f"docker-compose.{addition}.yml"] if addition else [])]
     command = [require_program("docker-compose"), *(f"--file={file}" for file in files), "config", "--format", "json"]
     services = json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
-    assert set(services) == {"demur", "prometheus", "grafana"}
+    assert set(services) == {"demur", "prometheus", "grafana", *(["postgres"] if addition == "review" else [])}
     for service in services.values():
         assert (service["read_only"], service["cap_drop"], service["restart"]) == (True, ["ALL"], "unless-stopped")
         assert int(service["mem_limit"]) > 0
-        assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
+        assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}
     drain = Settings().request_timeout_seconds + DRAIN_MARGIN_SECONDS
     assert int(services["demur"]["stop_grace_period"].removesuffix("s")) > drain

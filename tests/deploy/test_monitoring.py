@@ -4,10 +4,11 @@ import math
 import subprocess
 
 import httpx
+import pytest
 import yaml
 
 from support import AMBIGUOUS, CLEAR, ROOT, require_program
-from support.servers import free_port, wait_until
+from support.servers import free_port, serve_in_thread, wait_until
 
 
 def test_the_alert_rules():
@@ -18,7 +19,13 @@ def test_the_alert_rules():
         assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_every_dashboard_query_and_recorded_rule_returns_data(server, tmp_path):
+@pytest.fixture
+def server(digits, tmp_path):
+    with serve_in_thread([digits], database=tmp_path / "reviews.db") as running:
+        yield running
+
+
+def test_every_dashboard_query_returns_data(server, tmp_path):
     config = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.yml").read_text())
     config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
     config["rule_files"] = [str(ROOT / "deploy/prometheus" / name) for name in config["rule_files"]]
@@ -28,7 +35,6 @@ def test_every_dashboard_query_and_recorded_rule_returns_data(server, tmp_path):
     panels = json.loads((ROOT / "deploy/grafana/dashboards/demur.json").read_text())["panels"]
     shown = [target["expr"] for panel in panels for target in panel["targets"]]
     pending = {query.replace("$__rate_interval", "1m").replace("$model", "digits") for query in shown}
-    pending |= {f'model_reason:demur_abstentions:{kind}{{reason="any"}}' for kind in ("ratio1h", "expected")}
     address = f"127.0.0.1:{free_port()}"
 
     def has_data(query):

@@ -7,15 +7,15 @@ from support import run_cli, write_shapes
 
 
 @pytest.fixture(scope="module")
-def certified(shapes_model, shapes, tmp_path_factory):
+def loose(shapes_model, shapes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("certified") / "shapes"
     assert run_cli("calibrate", shapes_model, shapes, "--max-error", 0.1, "--out", folder).code == 0
     return folder
 
 
 @pytest.fixture
-def evaluate(certified, tmp_path):
-    def run(data, *flags, model=certified):
+def evaluate(loose, tmp_path):
+    def run(data, *flags, model=loose):
         quick = ("--no-galleries", "--changed-images", 0, "--require-kept")
         done = run_cli("evaluate", model, data, "--out", tmp_path / "report", *quick, *flags)
         figures = json.loads((tmp_path / "report/metrics.json").read_text())
@@ -25,13 +25,13 @@ def evaluate(certified, tmp_path):
     return run
 
 
-def test_kept_and_broken(evaluate, certified, tmp_path):
+def test_kept_and_broken(evaluate, loose, tmp_path):
     data = write_shapes(tmp_path / "data", per_class=40, seed=1)
     assert evaluate(data)[0]["outcome"] == "kept"
     for file in sorted(data.glob("disc/*"))[:25]:
         file.rename(data / "square" / f"misfiled-{file.name}")
     assert evaluate(data)[0]["outcome"] == "broken"
-    assert run_cli("evaluate", certified, data, "--out", tmp_path / "plain", "--changed-images", 0).code == 0
+    assert run_cli("evaluate", loose, data, "--out", tmp_path / "plain", "--changed-images", 0).code == 0
 
 
 def test_six_images_are_too_few(evaluate, tmp_path):

@@ -18,7 +18,7 @@ def held_server(predictor, fault=None, **settings):
         server.held = held
         server.send = lambda image=IMAGE: pool.submit(server.http.post, "/predict", content=image)
         server.depth = lambda: metric(server.http, "demur_queue_depth")
-        server.queued = lambda: len(server.app.state.pipeline.batcher._waiting)
+        server.queued = lambda: len(server.app.state.running.pipeline.batcher._waiting)
         try:
             yield server
         finally:
@@ -28,7 +28,7 @@ def held_server(predictor, fault=None, **settings):
 def occupy_workers(server):
     """One request in the hands of each inference worker."""
     running = []
-    for _ in server.app.state.pipeline.batcher._workers:
+    for _ in server.app.state.running.pipeline.batcher._workers:
         running.append(server.send())
         wait_until(lambda: len(server.held.batches) == len(running))
     return running

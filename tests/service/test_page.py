@@ -1,32 +1,12 @@
 import csv
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from support import AMBIGUOUS, CLEAR, require_program
+from support import AMBIGUOUS, CLEAR
 from support.servers import serve_in_thread
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 MARKUP = "=<img src=x onerror=alert(2)>.png"
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = require_program("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    page, trouble = browser.new_page(), []
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("request", lambda request: "//127.0.0.1:" in request.url or trouble.append(request.url))
-    yield page
-    page.close()
-    assert trouble == []
 
 
 def upload(page, files):
@@ -37,7 +17,7 @@ def test_an_example_by_keyboard_on_a_phone(page, server):
     page.set_viewport_size({"width": 340, "height": 700})
     page.goto(server.url)
     expect(page.locator("#about")).to_contain_text("Certified with 95% confidence")
-    for key in ("Tab", "Tab", "Tab", "Enter"):  # the model, Choose images, the first example
+    for key in (*["Tab"] * 6, "Enter"):  # three pages, the model, Choose images, the first example
         page.keyboard.press(key)
     expect(page.locator(".result h2")).to_have_text("✓ Answered: 7")
     expect(page.locator(".result svg").first.locator("circle")).to_have_count(50)
@@ -84,7 +64,7 @@ def test_it_asks_for_the_api_key(page, digits):
         upload(page, [("clear.png", CLEAR.read_bytes())])
         page.fill("#key", "wrong")
         page.press("#key", "Enter")
-        expect(page.locator("#summary")).to_have_text("That key was refused.")
+        expect(page.locator("#notice")).to_have_text("That key is wrong.")
         page.fill("#key", "right")
         page.press("#key", "Enter")
         expect(page.locator(".result h2")).to_have_text("✓ Answered: 7")

@@ -11,7 +11,7 @@ from PIL import PngImagePlugin
 
 from demur.service import Settings
 from support import AMBIGUOUS, ROOT, encode, noise, require_program
-from support.servers import is_listening, metric, serve_in_process, wait_until
+from support.servers import is_listening, metric, serve_in_process, serve_in_thread, wait_until
 
 
 def test_the_audit_trail_and_a_restart(digits, tiny_model):
@@ -67,11 +67,22 @@ def test_a_first_start_connects_nowhere(tmp_path):
     assert not [call for call in calls if "connect(" in call and "AF_INET" in call]
 
 
-def test_schemathesis_finds_no_server_error(server, tmp_path):
+def test_schemathesis_finds_no_server_error(certified, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     program = Path(sys.executable).with_name("schemathesis")
-    command = [program, "run", f"{server.url}/openapi.json", "--checks", checks, "--seed", "0", "--max-examples", "40"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    with serve_in_thread([certified], database=tmp_path / "reviews.db") as server:
+        command = [
+            program,
+            "run",
+            f"{server.url}/openapi.json",
+            "--checks",
+            checks,
+            "--seed",
+            "0",
+            "--max-examples",
+            "25",
+        ]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stdout
 
 

@@ -17,6 +17,7 @@ import httpx
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
+from demur.client import Client
 from demur.service import Settings, create_app
 
 
@@ -49,14 +50,19 @@ def serve_in_thread(predictors, **settings):
     app = create_app(Settings(**settings), predictors)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False))
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port = listener.getsockname()[1]
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
-        wait_until(lambda: server.started)
+        wait_until(lambda: server.started or not thread.is_alive())
+        assert server.started
         url = f"http://127.0.0.1:{port}"
         try:
-            with httpx.Client(base_url=url, timeout=60, limits=httpx.Limits(keepalive_expiry=1)) as http:
-                yield SimpleNamespace(app=app, port=port, url=url, http=http)
+            with (
+                httpx.Client(base_url=url, timeout=60, limits=httpx.Limits(keepalive_expiry=1)) as http,
+                Client(url, retries=0) as client,
+            ):
+                yield SimpleNamespace(app=app, port=port, url=url, http=http, client=client)
         finally:
             server.should_exit = True
             thread.join(60)

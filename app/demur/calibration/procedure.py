@@ -11,6 +11,7 @@ from demur.bundle.certificate import Provenance
 from demur.bundle.history import number_of, retire_certificate
 from demur.calibration import int8
 from demur.calibration.attempts import note_attempt
+from demur.calibration.reference import with_reference
 from demur.calibration.request import Request, assumed_mix, check_guarantee
 from demur.calibration.trial import Trial, run_trial
 from demur.datasets import ImageSet
@@ -60,7 +61,10 @@ def calibrate(bundle: Bundle, images: ImageSet, request: Request) -> Calibration
 
     own = np.setdiff1d(split.certifying, split.borrowed)
     record = record.adding(images, {"val": split.tuning, "calibration": own, "borrowed": split.borrowed})
-    return Calibration(trial.issue(provenance).with_arrays("splits", record.arrays), trial, precisions)
+    bundle = trial.issue(provenance).with_arrays("splits", record.arrays)
+    if request.certify:
+        bundle = with_reference(bundle, images, split.certifying, trial.assessment)
+    return Calibration(bundle, trial, precisions)
 
 
 def _check_sizes(images: ImageSet, split: CalibrationSplit, request: Request) -> None:

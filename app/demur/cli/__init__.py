@@ -6,7 +6,7 @@ import sys
 import typer
 from pydantic import ValidationError
 
-from demur.cli import calibrate, compile, evaluate, history, import_, predict, rank, serve, train
+from demur.cli import calibrate, compile, evaluate, history, import_, predict, rank, serve, train, verdicts
 from demur.errors import DemurError
 from demur.values import explain
 
@@ -27,6 +27,7 @@ app.command()(history.rollback)
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)
 app.command()(rank.rank)
+app.command()(verdicts.verdicts)
 
 
 class _ToStandardError(logging.Handler):

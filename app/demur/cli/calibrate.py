@@ -35,6 +35,9 @@ def calibrate(
     no_guarantee: Annotated[
         bool, Option("--no-guarantee", help="With too few cases: choose a threshold, and promise nothing.")
     ] = False,
+    watch_only: Annotated[
+        bool, Option("--watch-only", help="Keep an older certificate, and add the drift watch from the same DATA.")
+    ] = False,
     score: Annotated[ScoreChoice, Option(help="auto takes the one that ranks the tuning cases best.")] = "auto",
     false_alarms: Annotated[
         float, Option(min=0, max=0.5, help="The share of ordinary images that may be called unfamiliar.")
@@ -57,12 +60,22 @@ def calibrate(
     from demur.bundle import load_bundle, save_bundle
     from demur.bundle.history import retire_certificate
     from demur.calibration.int8 import drawbacks
+    from demur.calibration.reference import with_late_reference
     from demur.calibration.summary import summarise
+    from demur.predictor import Predictor
 
     destination = shared.destination(model, out, force)
     if seed:
         log.warning("--seed changes nothing: the split follows from the images' content.")
     stored = load_bundle(model)
+    if watch_only:
+        predictor = Predictor(stored, trust_code=trust_code, options=shared.sampler_options(device))
+        save_bundle(
+            with_late_reference(stored, predictor, shared.images_for(stored, data, frame, max_pixels)), destination
+        )
+        print(f"Wrote {destination}, still version {stored.manifest.version}. It is now watched for drift.")
+        return
+
     before = stored.manifest.certificate
     guarantee = Guarantee(
         max_error=max_error,

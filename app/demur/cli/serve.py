@@ -14,6 +14,15 @@ def serve(
     ] = None,
     host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000. 0 takes a free one.")] = None,
+    database: Annotated[
+        str | None, Option(metavar="FILE|URL", help="Store decisions for review, in SQLite or PostgreSQL.")
+    ] = None,
+    audit_rate: Annotated[
+        float | None, Option(help="The share of all traffic that a person checks. Default: 0.02.")
+    ] = None,
+    on_drift: Annotated[
+        Literal["withdraw", "abstain"] | None, Option(help="Withdraw the guarantee (the default), or also abstain.")
+    ] = None,
     device: Annotated[str | None, Option(help="auto (the default), cpu, cuda or cuda:N.")] = None,
     engine: Annotated[Literal["split", "replicate"] | None, Option(help="replicate is the slow baseline.")] = None,
     samples: shared.Samples = None,
@@ -29,6 +38,9 @@ def serve(
         "models": models or None,
         "host": host,
         "port": port,
+        "database": database,
+        "audit_rate": audit_rate,
+        "on_drift": on_drift,
         "device": device,
         "engine": engine,
         "samples": samples,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from demur.datasets.cases import PART_NAMES, Case, Part, clean_label
 from demur.datasets.npz import read_npz
-from demur.datasets.table import read_table
+from demur.datasets.table import EXPORT_NAME, read_table
 from demur.errors import DataError
 from demur.images.files import entries, files_under, printable
 
@@ -19,6 +19,8 @@ LABEL_IN_NAME = re.compile(r"([^.]+)\..+\.[^.]+")
 
 def read_cases(data: Path, labels: Sequence[str] | None = None) -> list[Case]:
     """The cases in a folder, an .npz or a CSV file. With `labels`, any other label is an error."""
+    if (data / EXPORT_NAME).is_file() and [path.name for path in entries(data)] == ["images"]:
+        data /= EXPORT_NAME  # as `demur verdicts` lays it out
     if data.is_dir():
         cases = _read_folder(data)
     elif not data.exists():

@@ -11,10 +11,15 @@ import charset_normalizer
 
 from demur.datasets.cases import PART_NAMES, Case, clean_label
 from demur.errors import DataError
+from demur.spreadsheet import as_written
 
 log = logging.getLogger(__name__)
 
 COLUMNS = ("path", "label", "group", "split")
+# `demur verdicts` writes a table of this name, with these further columns.
+EXPORT_NAME, RANDOM_SAMPLE = "labels.csv", "random_sample"
+EXPORTED_COLUMNS = ("source", "time", RANDOM_SAMPLE)
+YES, NO = ("true", "yes", "1"), ("false", "no", "0")
 DELIMITERS = ",;\t|"
 MISSING = {"", "n/a", "#n/a", "na", "nan", "null", "-", "--", "?", "none", "unknown", "missing"}
 
@@ -59,18 +64,20 @@ def _rows(text: str, file: Path) -> Iterator[tuple[int, dict[str, str]]]:
 def _check_header(header: list[str], file: Path) -> None:
     if twice := [name for name in COLUMNS if header.count(name) > 1]:
         raise DataError(f"{file} has two columns named {twice[0]}.")
-    if ignored := [name for name in header if name and name not in COLUMNS]:
+    if ignored := [name for name in header if name and name not in COLUMNS + EXPORTED_COLUMNS]:
         log.warning("Ignoring the columns %s. A column of patient ids must be named group.", ignored)
 
 
 def _case(row: dict[str, str], file: Path, where: str) -> Case:
-    path, label, group, split = (row.get(column, "") for column in COLUMNS)
+    path, label, group, split = (as_written(row.get(column, "")) for column in COLUMNS)
     if not path or not label or label.startswith("#N/A"):
         raise DataError(f"{where} has no {'label' if path else 'path'}. Fill it in or delete the line.")
     if "\n" in path + label + group:
         raise DataError(f"{where} ends a cell that spans lines. Look for a quote that is never closed.")
     if split and split.lower() not in PART_NAMES:
         raise DataError(f"{where}: the split {split!r} is not train, val, calibration or test.")
+    if (drawn := row.get(RANDOM_SAMPLE, YES[0]).lower()) not in YES + NO:
+        raise DataError(f"{where}: {RANDOM_SAMPLE} must be true or false, not {drawn!r}.")
     return Case(
         name=path,
         source=file.parent / path.replace("\\", "/"),
@@ -78,4 +85,5 @@ def _case(row: dict[str, str], file: Path, where: str) -> Case:
         group=None if group.lower() in MISSING else group.casefold(),
         part=PART_NAMES.get(split.lower()),
         group_missing="group" in row and group.lower() in MISSING,
+        random_sample=drawn in YES,
     )

@@ -67,6 +67,10 @@ def frame_count(picture: Image.Image) -> int:
     return 1 if picture.format == "MPO" else getattr(picture, "n_frames", 1)
 
 
+def format_of(data: bytes) -> str:
+    return str(_open(data).format)
+
+
 def _open(data: bytes) -> ImageFile.ImageFile:
     try:
         return Image.open(BytesIO(data), formats=FORMATS)

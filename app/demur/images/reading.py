@@ -9,7 +9,7 @@ from PIL import Image, PngImagePlugin
 
 from demur.errors import ImageError, ImageTooLargeError
 from demur.images import tiff
-from demur.images.containers import Opened, frame_count, open_picture
+from demur.images.containers import Opened, format_of, frame_count, open_picture
 from demur.images.isolation import read_dicom
 from demur.images.limits import DEFAULT_MAX_PIXELS, check_size, choose_frame, room_for
 from demur.images.preprocessing import Pixels, Preprocessing
@@ -17,6 +17,7 @@ from demur.images.raster import from_pillow, from_samples
 
 ImageSource = bytes | str | PathLike[str] | Image.Image | NDArray[np.generic]
 
+SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "HEIF": ".heic"}
 MAX_METADATA_BYTES = 16 * 2**20  # editors leave more in a PNG than Pillow's default allows
 
 
@@ -35,7 +36,9 @@ def read_image(
     except (ImageError, MemoryError):
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):  # the second, if warnings are errors
-        raise ImageTooLargeError(f"The image has more than the limit of {max_pixels:,} pixels.") from None
+        raise ImageTooLargeError(
+            f"The image has more than the limit of {max_pixels:,} pixels. Scale it down, or raise DEMUR_MAX_PIXELS."
+        ) from None
     except Exception:  # the decoders raise all kinds, and their messages can quote the file
         raise ImageError("The image is truncated or damaged. Send the whole file.") from None
 
@@ -45,6 +48,14 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ImageError(f"Cannot read the file: {error.strerror}.") from None
+
+
+def suffix_for(data: bytes) -> str:
+    """For the name of a file that has been read before."""
+    if _is_dicom(data):
+        return ".dcm"
+    kind = "TIF" if data.startswith(tiff.SIGNATURES) else format_of(data)
+    return SUFFIXES.get(kind, f".{kind.lower()}")
 
 
 def _is_dicom(data: bytes) -> bool:

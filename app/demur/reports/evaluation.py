@@ -171,6 +171,10 @@ def evaluate(
         caveats.append("The model has used these images before, so the figures may flatter it.")
     if len(np.unique(images.units[indices])) < 0.95 * len(indices):
         caveats.append("Many images share a patient or are copies. The outcome allows for that, but the ranges do not.")
+    if picked := sum(not images.cases[index].random_sample for index in indices):
+        caveats.append(
+            f"The figures include {counted(picked, 'image')} outside the random sample. The outcome does not."
+        )
     if images.unreadable:
         caveats.append(f"{counted(len(images.unreadable), 'file')} could not be read.")
     if predictor.manifest.provenance and model.guarantee:

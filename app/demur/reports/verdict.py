@@ -9,8 +9,8 @@ from demur.wording import counted, listed, percent, stated
 
 USED_FOR = {
     "train": "trained the model",
-    "val": "tuned it",
-    "calibration": "certified it",
+    "val": "are for tuning",
+    "calibration": "are for certifying",
     "test": "are kept for testing",
 }
 

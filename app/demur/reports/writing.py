@@ -2,16 +2,16 @@
 
 from base64 import b64encode
 from collections.abc import Iterator
-from io import BytesIO, StringIO
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 from pydantic import TypeAdapter
 
 from demur.datasets.identity import Indices
+from demur.images.display import as_png
 from demur.reports import plots
 from demur.reports.evaluation import Evaluation, Figures
 from demur.reports.verdict import judge
@@ -89,8 +89,4 @@ def _page(evaluation: Evaluation, rows: list[dict[str, Any]], galleries: bool) -
 
 def _thumbnail(evaluation: Evaluation, row: int) -> bytes:
     """What the network saw."""
-    planes = np.rint(255 * evaluation.images.pixels([evaluation.indices[row]])[0]).astype(np.uint8)
-    picture, file = Image.fromarray(planes[0] if len(planes) == 1 else planes.transpose(1, 2, 0)), BytesIO()
-    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    picture.save(file, "PNG")
-    return file.getvalue()
+    return as_png(evaluation.images.pixels([evaluation.indices[row]])[0], THUMBNAIL_SIDE)

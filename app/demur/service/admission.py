@@ -9,8 +9,6 @@ from starlette.exceptions import HTTPException
 from demur.service.metrics import Metrics
 from demur.service.settings import Settings
 
-RETRY_AFTER = {"Retry-After": "1"}
-
 
 @dataclass
 class Ticket:
@@ -41,7 +39,7 @@ class Admission:
         """Grow a ticket to at least this much, or refuse at once."""
         more_images, more_size = max(0, images - ticket.images), max(0, size - ticket.size)
         if self.held.images + more_images > self.max_images or self.held.size + more_size > self.max_size:
-            raise HTTPException(503, "The queue is full. Try again after the time in Retry-After.", RETRY_AFTER)
+            raise HTTPException(503, "The queue is full. Try again after the time in Retry-After.")
         for holder in (ticket, self.held):
             holder.images += more_images
             holder.size += more_size

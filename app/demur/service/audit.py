@@ -3,7 +3,7 @@
 import json
 import logging
 
-from demur.service.decision import Decision
+from demur.decision import Decision
 
 trail = logging.getLogger("demur.audit")
 
@@ -15,7 +15,8 @@ def record(decision: Decision) -> None:
         "decision_id": decision.id,
         "request_id": prediction.request_id,
         "image_sha256": decision.image_sha256,
-        "frame": decision.frame,
+        "frame": decision.upload.frame,
+        "source": decision.upload.source,
         "model": prediction.model.name,
         "model_version": prediction.model.version,
         "label": prediction.label,
@@ -26,5 +27,6 @@ def record(decision: Decision) -> None:
         "abstain": prediction.abstain,
         "reasons": prediction.reasons,
         "certified": prediction.guarantee is not None,
+        "watch": prediction.watch and prediction.watch.status,
     }
     trail.info(json.dumps(line))

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from demur.errors import InferenceError
 from demur.images import Pixels
 from demur.predictor import Predictor
-from demur.schema import Prediction
 from demur.service.linux import yield_to_event_loop
 from demur.service.metrics import Metrics
+from demur.service.oversight import Draft
 from demur.triage.assessment import Assessment
 
 log = logging.getLogger(__name__)
@@ -25,8 +25,8 @@ STOPPED = "The inference worker has stopped. Restart the service."
 class Job:
     predictor: Predictor
     pixels: Pixels
-    conclude: Callable[[Assessment, int], Prediction]  # given the batch and this job's row in it
-    result: Future[Prediction] = field(default_factory=Future)  # cancelling it drops the job
+    conclude: Callable[[Assessment, int], Draft]  # given the batch and this job's row in it
+    result: Future[Draft] = field(default_factory=Future)  # cancelling it drops the job
     queued_at: float = field(default_factory=time.perf_counter)
 
 
@@ -46,7 +46,7 @@ class Batcher:
         oldest = min(self._busy_since.copy().values(), default=time.perf_counter())
         return self._open and time.perf_counter() - oldest < self.stuck_after_seconds
 
-    def submit(self, job: Job) -> Future[Prediction]:
+    def submit(self, job: Job) -> Future[Draft]:
         with self._changed:
             if not self._open:
                 raise InferenceError(STOPPED)

@@ -1,8 +1,6 @@
 """Route classes, because FastAPI reads a form before it runs any dependency."""
 
 import asyncio
-import hashlib
-import hmac
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -12,21 +10,34 @@ from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive
 
 from demur.service.admission import Admission, Ticket
+from demur.service.keys import ANONYMOUS, Keys, Role
 from demur.service.problems import CLIENT_LEFT
 from demur.service.settings import Settings
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
+JSON_BODY_BYTES = 16_384
+
+
 class KeyedRoute(APIRoute):
-    """Needs an API key, if any are set."""
+    """Needs a key of one of these roles, once any key is set."""
+
+    roles: tuple[Role, ...]
+
+    def is_guarded(self, keys: Keys) -> bool:
+        return keys.guard_the_rest
 
     def get_route_handler(self) -> Handler:
         handler = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
-            _check_key(request)
-            return await self.run(handler, request)
+            keys: Keys = request.app.state.keys
+            authorization = request.headers.get("authorization", "")
+            request.state.caller = keys.identify(authorization, self.roles) if self.is_guarded(keys) else ANONYMOUS
+            response = await self.run(handler, request)
+            response.headers["Cache-Control"] = "no-store"  # or a browser would put patient data on its disk
+            return response
 
         return guarded
 
@@ -34,8 +45,29 @@ class KeyedRoute(APIRoute):
         return await handler(request)
 
 
-class UploadRoute(KeyedRoute):
+class OperatorRoute(KeyedRoute):
+    roles = ("operator",)
+
+
+class ReviewerRoute(KeyedRoute):
+    roles = ("reviewer", "operator")
+
+
+class RecordRoute(KeyedRoute):
+    roles: tuple[Role, ...] = ("client", "reviewer", "operator")
+
+
+class ModelRoute(RecordRoute):
+    """Shows nothing of any patient, so it is open wherever predicting is."""
+
+    def is_guarded(self, keys: Keys) -> bool:
+        return keys.guard_predictions
+
+
+class UploadRoute(ModelRoute):
     """Also needs room in the queue, and ends at the deadline or when the client leaves."""
+
+    roles = ("client", "operator")
 
     async def run(self, handler: Handler, request: Request) -> Response:
         settings: Settings = request.app.state.settings
@@ -98,18 +130,6 @@ class _Exchange:
             return HTTPException(408, "The upload stalled or took too long. Send it again.", {"Connection": "close"})
         seconds = self.settings.request_timeout_seconds
         return HTTPException(504, f"No answer within {seconds:g} s. Try again, or raise DEMUR_REQUEST_TIMEOUT_SECONDS.")
-
-
-def _check_key(request: Request) -> None:
-    settings: Settings = request.app.state.settings
-    if not settings.api_keys:
-        return
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    # Digests are all of one length, and every key is tried, so the time taken tells nothing.
-    offered = hashlib.sha256(token.strip().encode("latin-1")).digest()
-    known = [hashlib.sha256(key.get_secret_value().encode()).digest() for key in settings.api_keys]
-    if not sum(hmac.compare_digest(offered, digest) for digest in known) or scheme.lower() != "bearer":
-        raise HTTPException(401, "Send a valid API key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"})
 
 
 def _ignore_type_unless_multipart(request: Request) -> None:

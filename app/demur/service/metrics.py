@@ -1,10 +1,12 @@
 """What Prometheus sees."""
 
+from collections.abc import Callable
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from demur.decision import Decision
 from demur.predictor import Predictor
 from demur.schema import REASONS
-from demur.service.decision import Decision
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 SCORES = (1e-6, 1e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
@@ -32,10 +34,12 @@ class Metrics:
         self.queue_depth = gauge("queue_depth", "Images accepted and not yet answered.")
         self.queue_capacity = gauge("queue_capacity", "The queue depth beyond which requests get 503.")
         self.queued_bytes = gauge("queued_bytes", "Bytes of the requests accepted and not yet answered.")
+        self.reviews_waiting = gauge("reviews_waiting", "Images that wait for a person.", "model")
+        self.oldest_review_seconds = gauge("oldest_review_seconds", "How long the oldest has waited.", "model")
 
         self._predictions = counter("predictions", "Predictions by likeliest label.", "model", "label")
         self._reviews = counter("reviews", "Predictions that abstained, for any reason.", "model")
-        self._abstentions = counter("abstentions", "Abstentions. One can have both reasons.", "model", "reason")
+        self._abstentions = counter("abstentions", "Abstentions. One can have several reasons.", "model", "reason")
         self._score = histogram("uncertainty_score", "The score that the policy uses.", SCORES, "model", "score")
         self._info = gauge(
             "model_info", "A model being served.", "model", "version", "architecture", "engine", "certified"
@@ -44,11 +48,16 @@ class Metrics:
         self._expected_reviews = gauge("expected_review_ratio", "Share that abstained at calibration.", "model")
         self._expected_abstentions = gauge("expected_abstention_ratio", "The same by reason.", "model", "reason")
 
+    def watch_database(self, is_up: Callable[[], bool]) -> None:
+        Gauge("demur_database_up", "1 while the review database works.", registry=self.registry).set_function(is_up)
+
     def announce(self, predictor: Predictor) -> None:
         """Series start at zero, or `rate` would miss their first increase."""
         model, certificate = predictor.info, predictor.certificate
         certified = "true" if certificate else "false"
         engine = predictor.sampler.engine.name
+        for of_the_old_version in (self._info, self._threshold, self._expected_reviews, self._expected_abstentions):
+            of_the_old_version.remove_by_labels({"model": model.name})
         self._info.labels(model.name, model.version, model.architecture, engine, certified).set(1)
         self._threshold.labels(model.name, model.score).set(model.threshold)
         self._reviews.labels(model.name)

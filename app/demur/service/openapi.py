@@ -9,13 +9,15 @@ from demur.service.problems import MEDIA_TYPE
 MEANINGS = {
     400: "The form is malformed, or holds too many files.",
     401: "The API key is missing or wrong.",
-    404: "There is no such model.",
+    403: "The key does not allow this.",
+    404: "There is no such model, decision or case.",
     408: "The upload stalled.",
+    409: "The request does not fit the present state.",
     413: "The body or the image is too large.",
     415: "The file is in no format that Demur reads.",
     422: "The image cannot be read faithfully, or a parameter is wrong.",
     500: "The model failed. Treat it as an abstention.",
-    503: "The queue is full, or the service cannot work.",
+    503: "The queue is full, or the service or its database cannot work.",
     504: "The deadline passed.",
 }
 BINARY = {"schema": {"type": "string", "format": "binary"}}

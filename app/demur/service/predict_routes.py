@@ -6,12 +6,14 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, File, HTTPException, Query, Request, UploadFile
 from pydantic import BaseModel, Field
 
+from demur.decision import DEFAULT_SOURCE, Upload
 from demur.predictor import DEFAULT_TOP_K, Predictor
 from demur.schema import BatchItem, BatchResult, Prediction
 from demur.service.guards import UploadRoute
+from demur.service.names import CaseId, SourceName
 from demur.service.openapi import RAW_BODY, problems
-from demur.service.pipeline import Pipeline
 from demur.service.problems import SEND_AN_IMAGE, problem_for
+from demur.service.running import running
 from demur.service.settings import Settings
 
 FILE_FIELDS = ("file", "files")
@@ -21,6 +23,8 @@ class Options(BaseModel):
     top_k: int = Field(DEFAULT_TOP_K, ge=1, description="How many classes to list.")
     include: Literal["samples"] | None = Field(None, description="`samples` adds `draws`.")
     frame: int | None = Field(None, ge=0, description="The frame of a multi-frame file, from 0.")
+    source: SourceName = Field(DEFAULT_SOURCE, description="The device or site that made the image.")
+    case: CaseId | None = Field(None, description="The slide, study or patient that it belongs to.")
 
 
 Asked = Annotated[Options, Query()]
@@ -30,22 +34,22 @@ ManyFiles = Annotated[list[UploadFile] | None, File(description="The images, one
 
 async def predict(request: Request, options: Asked, file: OneFile = None) -> Prediction:
     """Classify one image with the first model. Abstaining is a 200."""
-    return await _one(request, _predictor(request, None), options)
+    return await _one(request, running(request).registry.get(None), options)
 
 
 async def predict_with_model(request: Request, name: str, options: Asked, file: OneFile = None) -> Prediction:
     """Classify one image with the named model."""
-    return await _one(request, _predictor(request, name), options)
+    return await _one(request, running(request).registry.get(name), options)
 
 
 async def predict_batch(request: Request, options: Asked, file: ManyFiles = None) -> BatchResult:
     """Classify several images with the first model. A bad file fails alone."""
-    return await _many(request, _predictor(request, None), options)
+    return await _many(request, running(request).registry.get(None), options)
 
 
 async def predict_batch_with_model(request: Request, name: str, options: Asked, file: ManyFiles = None) -> BatchResult:
     """Classify several images with the named model."""
-    return await _many(request, _predictor(request, name), options)
+    return await _many(request, running(request).registry.get(name), options)
 
 
 def predict_routers(settings: Settings) -> list[APIRouter]:
@@ -70,15 +74,6 @@ def predict_routers(settings: Settings) -> list[APIRouter]:
     ]
 
 
-def _predictor(request: Request, name: str | None) -> Predictor:
-    pipeline: Pipeline = request.app.state.pipeline
-    if name is None:
-        return next(iter(pipeline.predictors.values()))
-    if name not in pipeline.predictors:
-        raise HTTPException(404, f"There is no such model. Use one of: {', '.join(pipeline.predictors)}.")
-    return pipeline.predictors[name]
-
-
 async def _uploads(request: Request) -> list[tuple[str | None, bytes]]:
     """(file name, content) of each image. FastAPI has already parsed the form, within its limits."""
     if "content-type" not in request.headers:  # only a multipart body still has one
@@ -97,11 +92,9 @@ async def _uploads(request: Request) -> list[tuple[str | None, bytes]]:
 
 
 async def _classify(request: Request, predictor: Predictor, options: Options, data: bytes) -> Prediction:
-    pipeline: Pipeline = request.app.state.pipeline
-    return await pipeline.predict(
+    return await running(request).pipeline.predict(
         predictor,
-        data,
-        frame=options.frame,
+        Upload(data, options.frame, options.source or DEFAULT_SOURCE, options.case or None),
         top_k=options.top_k,
         draws=options.include == "samples",
         request_id=request.state.request_id,

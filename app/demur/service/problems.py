@@ -2,13 +2,23 @@
 
 import logging
 from http import HTTPStatus
+from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from demur.errors import ImageError, ImageTooLargeError, InferenceError, UnknownFormatError
+from demur.errors import (
+    ConflictError,
+    ImageError,
+    ImageTooLargeError,
+    InferenceError,
+    NotFoundError,
+    RecordError,
+    RefusedError,
+    UnknownFormatError,
+)
 from demur.schema import Problem
 
 log = logging.getLogger(__name__)
@@ -16,7 +26,16 @@ log = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
 CLIENT_LEFT = 499
 SEND_AN_IMAGE = "Send the image as the multipart file `file`, with a file name, or as the raw body."
-STATUSES = {UnknownFormatError: 415, ImageTooLargeError: 413, ImageError: 422, InferenceError: 500}
+STATUSES = {
+    UnknownFormatError: 415,
+    ImageTooLargeError: 413,
+    ImageError: 422,
+    InferenceError: 500,
+    NotFoundError: 404,
+    ConflictError: 409,
+    RefusedError: 422,
+}
+RETRY_AFTER = {"Retry-After": "1"}
 # The framework's own refusals, by how they begin, with what to change.
 ADVICE = {
     "Not Found": "There is no such route. /docs lists them.",
@@ -36,7 +55,7 @@ def problem_for(error: Exception, request_id: str) -> Problem:
 
 async def respond_to_error(request: Request, error: Exception) -> Response:
     problem = problem_for(error, request.state.request_id)
-    headers = error.headers if isinstance(error, HTTPException) else None
+    headers = RETRY_AFTER if problem.status == 503 else error.headers if isinstance(error, HTTPException) else None
     return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
 
 
@@ -45,8 +64,10 @@ def _diagnose(error: Exception, request_id: str) -> tuple[int, str]:
         advice = (text for start, text in ADVICE.items() if error.detail.startswith(start))
         return error.status_code, next(advice, error.detail)
     if isinstance(error, RequestValidationError):  # whose own report would echo the upload
-        faults = [SEND_AN_IMAGE if e["loc"][0] == "body" else f"{e['loc'][1]}: {e['msg']}." for e in error.errors()]
-        return 422, " ".join(dict.fromkeys(faults))
+        return 422, " ".join(dict.fromkeys(map(_fault, error.errors())))
+    if isinstance(error, RecordError):
+        log.error("Request %s failed: %s", request_id, error)
+        return 503, "The record cannot be read or written: the database or the log is down or full. Try again."
     if isinstance(error, InferenceError):
         log.error("Request %s failed: %s", request_id, error)
     for kind, status in STATUSES.items():
@@ -54,3 +75,12 @@ def _diagnose(error: Exception, request_id: str) -> tuple[int, str]:
             return status, str(error)
     log.error("Request %s failed.", request_id, exc_info=error)
     return (500, "The server failed, so a person must look at this image. Its log has the cause, under the request id.")
+
+
+def _fault(fault: dict[str, Any]) -> str:
+    place, *names = fault["loc"]
+    if place == "body" and names[:1] == ["file"]:
+        return SEND_AN_IMAGE
+    if place == "body" and not (names and isinstance(names[0], str)):
+        return "The body must be a JSON object, sent as application/json."
+    return f"{names[0]}: {fault['msg'].removeprefix('Value error, ')}."

@@ -23,8 +23,8 @@ class Demur:
 
     def check_health(self) -> None:
         """Ray replaces a replica for which this raises."""
-        if not self.api.state.pipeline.batcher.healthy:
-            raise RuntimeError("The inference worker has died or hangs.")
+        if fault := self.api.state.running.pipeline.fault:
+            raise RuntimeError(fault)
 
 
 def _relay(registry: CollectorRegistry) -> None:

@@ -10,12 +10,11 @@ import time
 import warnings
 
 import uvicorn
-from fastapi import FastAPI
 
 from demur.errors import DemurError
-from demur.service.app import create_app
+from demur.service.app import create_app, start
 from demur.service.audit import trail
-from demur.service.pipeline import load_predictors
+from demur.service.pipeline import Pipeline
 from demur.service.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,10 @@ HEALTH_PERIOD_SECONDS = 5
 def run(settings: Settings) -> None:
     """Serve until SIGTERM or Ctrl-C, then finish every accepted request."""
     set_up_logs()
-    app = create_app(settings, load_predictors(settings))
+    app = create_app(settings)
+    if settings.database and not app.state.keys.guard_the_rest and not _is_loopback(settings.host):
+        raise DemurError(f"On {settings.host}, anyone could open the stored images. Set DEMUR_REVIEWER_KEYS=NAME:KEY.")
+    start(app)
     listener = _listen(settings)
     config = uvicorn.Config(
         app,
@@ -41,23 +43,25 @@ def run(settings: Settings) -> None:
         # uvicorn raises the signal again after draining. With this handler in place, the exit is clean.
         signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
     host, port = listener.getsockname()[:2]
-    if not settings.api_keys and not ipaddress.ip_address(host).is_loopback:
+    if not settings.api_keys and not _is_loopback(host):
         log.warning("Listening on %s with no API keys: anyone who reaches it can use it. Set DEMUR_API_KEYS.", host)
     log.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, port)
-    given_up = threading.Event()
-    threading.Thread(target=_exit_when_unhealthy, args=(app, server, given_up), daemon=True).start()
+    faults: list[str] = []
+    threading.Thread(
+        target=_exit_when_unhealthy, args=(app.state.running.pipeline, server, faults), daemon=True
+    ).start()
     server.run([listener])
-    if given_up.is_set():
-        raise DemurError("Exiting, because the inference worker has died or hangs.")
+    if faults:
+        raise DemurError(f"{faults[0]} Exiting, to be restarted.")
 
 
-def _exit_when_unhealthy(app: FastAPI, server: uvicorn.Server, given_up: threading.Event) -> None:
+def _exit_when_unhealthy(pipeline: Pipeline, server: uvicorn.Server, faults: list[str]) -> None:
     """Docker restarts a container that exits, but not one that only fails its health check."""
     while not server.should_exit:
-        failing = server.started and not app.state.pipeline.batcher.healthy
+        was_failing = pipeline.fault
         time.sleep(HEALTH_PERIOD_SECONDS)
-        if failing and not server.should_exit and not app.state.pipeline.batcher.healthy:
-            given_up.set()
+        if was_failing and not server.should_exit and (fault := pipeline.fault):
+            faults.append(fault)
             server.should_exit = True
 
 
@@ -68,6 +72,13 @@ def set_up_logs() -> None:
     warnings.filterwarnings("ignore", module="PIL|pillow_heif|tifffile")
     for name in ("PIL", "tifffile", "imagecodecs", "python_multipart"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _listen(settings: Settings) -> socket.socket:

@@ -1,6 +1,7 @@
 """Every setting of the service. Each is also the variable DEMUR_<NAME>; docs/operations.md lists them."""
 
-from typing import Annotated, Any, Self
+import os
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -12,17 +13,27 @@ MIB = 2**20
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="DEMUR_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(env_prefix="DEMUR_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
 
     models: Annotated[list[str], NoDecode] = []
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     api_keys: Annotated[list[SecretStr], NoDecode] = []
+    reviewer_keys: Annotated[list[SecretStr], NoDecode] = []
+    operator_keys: Annotated[list[SecretStr], NoDecode] = []
     trust_code: bool = False
 
     samples: int | None = None
     threshold: float | None = None
     precision: Precision | None = None
+
+    on_drift: Literal["withdraw", "abstain"] = "withdraw"
+    max_sources: PositiveInt = 100
+    database: SecretStr | None = None  # a URL may hold a password
+    audit_rate: float = Field(0.02, ge=0, le=1)
+    review_hold_seconds: PositiveFloat = 300
+    image_retention_days: PositiveFloat = 90
+    max_stored_image_bytes: PositiveInt = 10 * 1024 * MIB
 
     device: str = "auto"
     engine: EngineName = "split"
@@ -38,7 +49,7 @@ class Settings(BaseSettings):
     request_timeout_seconds: PositiveFloat = 30
     upload_timeout_seconds: PositiveFloat = 10
 
-    @field_validator("models", "api_keys", mode="before")
+    @field_validator("models", "api_keys", "reviewer_keys", "operator_keys", mode="before")
     @classmethod
     def _split_at_commas(cls, value: Any) -> Any:
         if not isinstance(value, str):
@@ -47,8 +58,30 @@ class Settings(BaseSettings):
             raise ValueError("give at least one, or leave the variable unset")
         return items
 
+    @field_validator("database", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+    @field_validator("reviewer_keys", "operator_keys")
+    @classmethod
+    def _named(cls, entries: list[SecretStr]) -> list[SecretStr]:
+        if not all(name and key for name, key in map(name_and_key, entries)):
+            raise ValueError("give each as NAME:KEY, since the name goes on the record")
+        return entries
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.max_queued_bytes < self.max_body_bytes:
             raise ValueError("max_queued_bytes is below max_body_bytes, so the largest body could never be served")
+        if self.audit_rate and "audit_rate" in self.model_fields_set and self.database is None:
+            raise ValueError("--audit-rate needs --database, where the audited images wait for a person")
+        named = [name_and_key(entry)[1] for entry in (*self.reviewer_keys, *self.operator_keys)]
+        if len(set(named) - {key.get_secret_value() for key in self.api_keys}) < len(named):
+            raise ValueError("each reviewer and operator needs a key of their own")
         return self
+
+
+def name_and_key(entry: SecretStr) -> tuple[str, str]:
+    name, _, key = entry.get_secret_value().partition(":")
+    return name.strip(), key.strip()

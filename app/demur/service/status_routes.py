@@ -5,30 +5,36 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.responses import PlainTextResponse
 
 from demur.schema import ModelList, Status
-from demur.service.guards import KeyedRoute
+from demur.service.guards import ModelRoute
 from demur.service.openapi import problems
+from demur.service.running import running
 
-models_router = APIRouter(tags=["status"], route_class=KeyedRoute)
+models_router = APIRouter(tags=["status"], route_class=ModelRoute)
 probes_router = APIRouter(tags=["status"])
+no_database_router = APIRouter(include_in_schema=False)
 
 
 @models_router.get("/models", responses=problems(401))
 async def models(request: Request) -> ModelList:
     """The models being served."""
-    return ModelList(models=[predictor.info for predictor in request.app.state.pipeline.predictors.values()])
+    service = running(request)
+    return ModelList(models=[service.oversight.as_served(predictor.info) for predictor in service.registry])
 
 
 @probes_router.get("/healthz", responses=problems(503))
 async def healthz(request: Request) -> Status:
-    """Fails if the inference worker has died or hangs. Restart the service then."""
-    if not request.app.state.pipeline.batcher.healthy:
-        raise HTTPException(503, "The inference worker has died or hangs. Restart the service.")
+    """Fails if images can no longer be classified or recorded. Restart the service then."""
+    if fault := running(request).pipeline.fault:
+        raise HTTPException(503, f"{fault} Restart the service.")
     return Status()
 
 
 @probes_router.get("/readyz", responses=problems(503))
 async def readyz(request: Request) -> Status:
-    """Succeeds once every model is loaded and warm. Until then, and while draining, the port is closed."""
+    """Also fails while the review database is down. While starting or draining, the port is closed."""
+    keeper = running(request).keeper
+    if keeper and not keeper.database_is_up:
+        raise HTTPException(503, "The review database is down. Service resumes when it is back.")
     return await healthz(request)
 
 
@@ -36,3 +42,11 @@ async def readyz(request: Request) -> Status:
 async def metrics(request: Request) -> Response:
     """For Prometheus."""
     return Response(generate_latest(request.app.state.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+async def no_database() -> None:
+    raise HTTPException(404, "This server keeps no decisions. Start it with --database FILE.")
+
+
+for path in ("/reviews", "/reviews/claim", "/decisions/{rest:path}", "/cases/{rest:path}"):
+    no_database_router.add_api_route(path, no_database, methods=["GET", "POST", "PUT", "DELETE"])

@@ -73,7 +73,7 @@ def _shortfall(evidence: Evidence, units: int, confidence: float, noun: str) -> 
     if needed is None:
         return f"{floor} At this error rate, more {noun}s will not help: the model must improve."
     if needed == units:
-        return f"That is enough for {stated(evidence.rate)}, taken alone."
+        return f"That is enough for {stated(evidence.rate)} only if it is the one thing tested."
     return f"{floor} At this error rate, about {needed - units:,} more certifying {noun}s are needed."
 
 

@@ -50,7 +50,9 @@ def make_plan(tuning: Outcomes, certifying_units: int, target: Target) -> Plan:
     weakness = np.sum([evidence.p_kept() for evidence in expected], axis=0)
     best = len(weakness) - 1 - int(weakness[::-1].argmin())
     large_enough = np.flatnonzero(expected[0].flawless().p_kept()[: best + 1] <= (1 - target.confidence) / STARTS)
-    first = large_enough[0] if len(large_enough) else best
+    # Evidence by patient varies little between thresholds, and is too scarce to share out unless it is ample.
+    can_spare = not target.every_image or weakness[best] <= (1 - target.confidence) / STARTS**2
+    first = large_enough[0] if len(large_enough) and can_spare else best
     return Plan(thresholds, tuple(np.unique(np.linspace(first, best, STARTS + 1)[1:].round().astype(int)).tolist()))
 
 

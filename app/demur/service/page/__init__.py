@@ -1,22 +1,35 @@
-"""The web page at `/`: plain files, which may load nothing from anywhere else."""
+"""The web pages: plain files, which may load nothing from anywhere else."""
 
+from functools import cache
 from pathlib import Path
+from string import Template
 
 from fastapi import APIRouter, HTTPException
-from starlette.responses import FileResponse
+from starlette.responses import FileResponse, HTMLResponse
 
 from demur.storage import shipped
 
 HERE = Path(__file__).parent
 ASSETS = {path.name: path for path in [*HERE.glob("*.css"), *HERE.glob("*.js"), *shipped("examples").glob("*.png")]}
 POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
+PAGES = {"triage": ("./", "Triage"), "review": ("review", "Review"), "status": ("status", "Status")}
 
 page_router = APIRouter(include_in_schema=False)
 
 
 @page_router.get("/")
-async def page() -> FileResponse:
-    return FileResponse(HERE / "index.html", headers={"Content-Security-Policy": POLICY, "Cache-Control": "no-cache"})
+async def triage_page() -> HTMLResponse:
+    return _page("triage")
+
+
+@page_router.get("/review")
+async def review_page() -> HTMLResponse:
+    return _page("review")
+
+
+@page_router.get("/status")
+async def status_page() -> HTMLResponse:
+    return _page("status")
 
 
 @page_router.get("/assets/{name}")
@@ -24,3 +37,17 @@ async def asset(name: str) -> FileResponse:
     if name not in ASSETS:
         raise HTTPException(404)
     return FileResponse(ASSETS[name], headers={"Cache-Control": "no-cache"})
+
+
+def _page(name: str) -> HTMLResponse:
+    return HTMLResponse(_html(name), headers={"Content-Security-Policy": POLICY, "Cache-Control": "no-cache"})
+
+
+@cache
+def _html(name: str) -> str:
+    links = [
+        f'<a href="{address}"{" aria-current=page" if other == name else ""}>{title}</a>'
+        for other, (address, title) in PAGES.items()
+    ]
+    layout, content = ((HERE / f"{file}.html").read_text("utf-8") for file in ("layout", name))
+    return Template(layout).substitute(name=name, title=PAGES[name][1], links="".join(links), content=content)

@@ -1,26 +1,17 @@
 // Draw one result. Labels and file names only ever enter the page as text.
 
+import { element, row, shape } from "./dom.js";
+import { describeGuarantee, percent } from "./words.js";
+
 const CLASSES_SHOWN = 3;
 const WHY = {
   uncertain: "The model is unsure.",
   unfamiliar: "The image is unlike those the model knows.",
+  drifted: "Images from this source have changed since the model was certified.",
+  suspended: "The model is suspended, because an audit found too many wrong answers.",
 };
 
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
-const rate = (share) => `${Number((100 * share).toPrecision(6))}%`;
 const short = (value) => (value !== 0 && value < 1e-4 ? value.toExponential(1) : String(Number(value.toPrecision(3))));
-
-export function describeGuarantee(guarantee) {
-  if (!guarantee) return "No guarantee: this model is not certified.";
-  const misses = Object.entries(guarantee.max_miss ?? {}).map(
-    ([label, limit]) => `, and at most ${rate(limit)} of ${label} cases are missed`,
-  );
-  return (
-    `Certified with ${rate(guarantee.confidence)} confidence: at most ${rate(guarantee.max_error)} of answers ` +
-    `are wrong${misses.join("")}, on images like its calibration set.` +
-    (guarantee.per_group ? " Each patient or group counts equally." : "")
-  );
-}
 
 export function newCard(file) {
   const card = document.querySelector("#result").content.firstElementChild.cloneNode(true);
@@ -67,7 +58,9 @@ export function showPrediction(card, prediction) {
     );
   }
   card.querySelector(".measures tbody").append(...measures);
-  card.querySelector(".guarantee").textContent = `${model.name} ${model.version}. ${describeGuarantee(prediction.guarantee)}`;
+  const withdrawn = WHY[prediction.watch?.status];
+  const promise = withdrawn ? `Guarantee withdrawn. ${withdrawn}` : describeGuarantee(prediction.guarantee);
+  card.querySelector(".guarantee").textContent = `${model.name} ${model.version}. ${promise}`;
 }
 
 function showVerdict(card, kind, headline, why) {
@@ -90,20 +83,4 @@ function dots(mean, samples) {
   samples.forEach((sample, t) => strip.append(shape("circle", { cx: percent(sample), cy: 3 + 14 * ((t * 0.618) % 1), r: 2.5 })));
   strip.append(shape("line", { x1: percent(mean), x2: percent(mean), y1: 0, y2: 20 }));
   return strip;
-}
-
-function row(heading, ...cells) {
-  return element("tr", element("th", heading), ...cells.map((cell) => element("td", cell)));
-}
-
-function element(tag, ...children) {
-  const made = document.createElement(tag);
-  made.append(...children);
-  return made;
-}
-
-function shape(tag, attributes) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  return made;
 }

@@ -5,7 +5,8 @@ from typing import Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field
 
 Score = Literal["variance", "entropy", "mutual_information", "least_confidence"]
-Reason = Literal["uncertain", "unfamiliar"]
+Reason = Literal["uncertain", "unfamiliar", "drifted", "suspended"]
+WatchStatus = Literal["ok", "drifted", "suspended"]
 
 SCORES: tuple[Score, ...] = get_args(Score)
 REASONS: tuple[Reason, ...] = get_args(Reason)
@@ -67,6 +68,11 @@ class ModelId(Message):
     """A hash of everything that affects an answer."""
 
 
+class Watch(Message):
+    status: WatchStatus
+    """Unless it is `ok`, the guarantee is withdrawn."""
+
+
 class Prediction(Message):
     label: str
     """The likeliest class. When `abstain` is true, it is not an answer."""
@@ -81,6 +87,9 @@ class Prediction(Message):
     samples: int
     guarantee: Guarantee | None
     model: ModelId
+    watch: Watch | None = None
+    """Null for a model with nothing to watch."""
+    decision_id: str | None = Field(default=None, exclude_if=lambda value: value is None)
     request_id: str | None = Field(default=None, exclude_if=lambda value: value is None)
     draws: list[list[float]] | None = Field(default=None, exclude_if=lambda value: value is None)
     """With `include=samples`: a row for each sample, a column for each entry of `classes`."""

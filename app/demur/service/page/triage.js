@@ -1,11 +1,12 @@
 // Take images in, send a few at a time, and keep the list in triage order.
 
-import { KeyNeeded, listModels, predict, useKey } from "./api.js";
-import { describeGuarantee, newCard, showError, showPrediction } from "./card.js";
+import { KeyNeeded, address, call, onKey, showTrouble } from "./api.js";
+import { $, notify } from "./dom.js";
+import { describeGuarantee } from "./words.js";
+import { newCard, showError, showPrediction } from "./card.js";
 import { downloadCsv } from "./csv.js";
 
 const AT_ONCE = 4;
-const $ = (id) => document.getElementById(id);
 
 let models = [];
 let cases = []; // { file, card, model, prediction, error }
@@ -19,12 +20,12 @@ const urgency = (each) => (needsReview(each) ? 0 : isAnswered(each) ? 2 : 1);
 
 async function connect() {
   try {
-    models = await listModels();
+    ({ models } = await call("models"));
   } catch (error) {
     return disconnect(error);
   }
   if (!$("model").length) $("model").append(...models.map(({ name }) => new Option(name, name)));
-  $("key-form").hidden = true;
+  notify(null);
   connected = true;
   describeModel();
   sendWaiting();
@@ -32,11 +33,7 @@ async function connect() {
 
 function disconnect(error) {
   connected = false;
-  $("summary").textContent = error.message;
-  if (error instanceof KeyNeeded) {
-    $("key-form").hidden = false;
-    $("key").focus();
-  }
+  showTrouble(error);
 }
 
 function describeModel() {
@@ -61,7 +58,7 @@ async function send(each) {
   inFlight++;
   each.model ||= $("model").value;
   try {
-    each.prediction = await predict(each.model, each.file);
+    each.prediction = await call(address(["models", each.model, "predict"], { include: "samples" }), { method: "POST", body: each.file });
     showPrediction(each.card, each.prediction);
   } catch (error) {
     if (error instanceof KeyNeeded) {
@@ -104,11 +101,7 @@ $("clear").onclick = () => {
   showList();
   $("choose").focus();
 };
-$("key-form").onsubmit = (event) => {
-  event.preventDefault();
-  useKey($("key").value);
-  connect();
-};
+onKey(connect);
 for (const button of document.querySelectorAll("[data-example]")) {
   const name = button.dataset.example;
   button.onclick = async () => add([new File([await (await fetch(`assets/${name}`)).blob()], name)]);

@@ -1,0 +1,130 @@
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from demur import Predictor
+from demur.bundle import locate
+from demur.client import Client
+from demur.images.changes import saturation
+from support import encode, noise, run_cli
+from support.servers import serve_in_thread, wait_until
+from support.traffic import foreign, shape
+
+
+def on_show(page, other_than=None):
+    page.wait_for_selector(f'#desk[data-decision]:not([data-decision="{other_than}"])')
+    return page.get_attribute("#desk", "data-decision")
+
+
+def test_a_sitting_by_keyboard(page, certified, tmp_path):
+    settings = {
+        "database": tmp_path / "reviews.db",
+        "audit_rate": 1,
+        "reviewer_keys": "first:clé",
+        "operator_keys": "head:k",
+    }
+    with serve_in_thread([certified], **settings) as server, Client(server.url, api_key="k") as client:
+        sent = [
+            client.predict(image).decision_id
+            for image in (shape("disc")[0], encode(noise(40, 60, 3), "TIFF"), foreign())
+        ]
+        asked_for = []
+        page.on("request", lambda request: asked_for.append(request.url))
+        page.goto(f"{server.url}/review")
+        page.fill("#key", "clé")
+        page.press("#key", "Enter")
+        assert on_show(page) == sent[0]
+        expect(page.locator("#last")).to_be_empty()
+        assert any(sent[1] in url for url in asked_for)
+
+        page.keyboard.press("2")
+        assert on_show(page, sent[0]) == sent[1]
+        expect(page.locator("#last")).to_have_text("You said square. The model answered disc.")
+        assert page.evaluate("picture.naturalWidth") == 60
+        page.keyboard.press("+")
+        assert page.evaluate("stage.scrollWidth / stage.clientWidth") == pytest.approx(1.4, abs=0.05)
+
+        page.reload()
+        assert on_show(page) == sent[1]
+        for key, now, then in [("u", sent[1], sent[0]), ("1", sent[0], sent[1]), ("x", sent[1], sent[2])]:
+            page.keyboard.press(key)
+            assert on_show(page, now) == then
+        page.get_by_role("button", name="square").click()
+        expect(page.locator("#empty")).to_be_visible()
+        expect(page.locator("#progress")).to_have_text("0 waiting, 3 verdicts given")
+        verdicts = [client.decision(decision).verdict for decision in sent]
+    assert [(each.reviewer, each.label) for each in verdicts] == [
+        ("first", "disc"),
+        ("first", None),
+        ("first", "square"),
+    ]
+
+
+def test_two_pages_show_different_images_and_text_stays_text(page, browser, tiny, tmp_path):
+    with (
+        serve_in_thread([tiny], database=tmp_path / "reviews.db", audit_rate=1) as server,
+        closing(browser.new_page()) as other,
+    ):
+        for _ in range(6):
+            server.client.predict(foreign(), source="<img src=x onerror=alert(3)>")
+        page.set_viewport_size({"width": 390, "height": 800})
+        for each in (page, other):
+            each.goto(f"{server.url}/review")
+        assert on_show(page) != on_show(other)
+        expect(page.locator("#origin")).to_contain_text("<img src=x")
+        expect(page.locator("#labels button").first).to_contain_text(tiny.manifest.labels[0])
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
+    """A new camera drains the colour from the cells. The guarantee goes, and comes back with a new certificate."""
+    folder, database = shutil.copytree(locate("blood-cells"), tmp_path / "cells"), tmp_path / "reviews.db"
+    files = np.random.default_rng(0).permutation(sorted(shared.glob("blood-cells/test/*/*.jpg"))).tolist()
+    predictor = Predictor(folder)
+    with serve_in_thread([predictor], database=database, audit_rate=1) as server:
+        client, truth = server.client, {}
+
+        def send(file, change=saturation(0.3)):  # noqa: B008
+            answer = client.predict(encode(change(Image.open(file).convert("RGB").reduce(3))), source="new camera")
+            truth[answer.decision_id] = file.parent.name
+            return answer
+
+        def status_says(headline):
+            page.goto(f"{server.url}/status")
+            expect(page.locator("#verdict h2")).to_have_text(headline)
+
+        assert all(client.predict(file, source="old camera").guarantee for file in files[:1])
+        client.give_verdict(client.reviews().reviews[0].decision_id, files[0].parent.name)
+        status_says("Nothing so far speaks against the promise.")
+
+        answers = [send(file) for file in files[1:500]]
+        assert (answers[0].watch.status, answers[100].watch.status, answers[100].guarantee) == ("ok", "drifted", None)
+        status_says("The promise no longer applies to new camera.")
+
+        page.goto(f"{server.url}/review")
+        decision = None
+        for _ in range(30):
+            decision = on_show(page, decision)
+            page.keyboard.press(str(1 + predictor.manifest.labels.index(truth[decision])))
+        wait_until(lambda: client.reviews().waiting == len(answers) - 30)
+        for review in client.reviews(limit=500).reviews:
+            client.give_verdict(review.decision_id, truth[review.decision_id])
+        assert send(files[500]).reasons[-1] == "suspended"
+        status_says("The promise is broken, and the model is suspended.")
+        expect(page.locator("#promises svg")).to_be_visible()
+
+        assert (
+            run_cli("verdicts", database, "--model", "cells", "--source", "new camera", "--out", tmp_path / "data").code
+            == 0
+        )
+        done = run_cli("calibrate", folder, tmp_path / "data", "--max-error", 0.1)
+        assert done.code == 0, done.err
+        client.reload("cells")
+        renewed = [send(file) for file in files[501:700]]
+        assert {(answer.watch.status, answer.guarantee.max_error) for answer in renewed} == {("ok", 0.1)}
+        status_says("Nothing so far speaks against the promise.")
+    assert np.mean([answer.label != truth[answer.decision_id] for answer in renewed if not answer.abstain]) < 0.1
