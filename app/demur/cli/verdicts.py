@@ -46,7 +46,7 @@ def verdicts(
         )
     elif exported.gaps:
         log.warning(
-            'With %s passed over or answered "cannot tell", the rest is no fair sample. Review those, and export again.',
+            'With %s passed over or answered "cannot tell", the rest is no fair sample. Review those first.',
             counted(exported.gaps, "drawn image"),
         )
 

@@ -9,7 +9,7 @@ const SCALES = [0.002, 0.004, 0.01, 0.02, 0.04, 0.1, 0.2, 0.4, 1];
 
 export function boundsChart({ course, limit, low, high }, unit) {
   const most = Math.max(1, course.at(-1).drawn);
-  const ceiling = SCALES.find((scale) => scale >= Math.max(3 * limit, 2 * low, Math.min(1.2 * high, 10 * limit))) ?? 1;
+  const ceiling = SCALES.find((scale) => scale >= Math.max(3 * limit, 2 * low, Math.min(2 * high, 50 * limit))) ?? 1;
   const x = (drawn) => LEFT + ((RIGHT - LEFT) * drawn) / most;
   const y = (rate) => BOTTOM - ((BOTTOM - TOP) * Math.min(rate, ceiling)) / ceiling;
   const level = (rate, kind) => shape("line", { x1: LEFT, x2: RIGHT, y1: y(rate), y2: y(rate), class: kind });

@@ -95,6 +95,7 @@ async function showPicture({ decision_id: id, labels, model, source, time }) {
 function showLabels(labels) {
   const named = JSON.stringify(labels);
   $("find").hidden = labels.length <= LABEL_KEYS.length;
+  $("labels").classList.toggle("short", labels.every((label) => label.length < 7));
   $("find").value = "";
   if ($("labels").dataset.named !== named) {
     $("labels").dataset.named = named;
@@ -103,8 +104,13 @@ function showLabels(labels) {
   filterLabels();
 }
 
-function labelButton(label, place) {
-  const key = LABEL_KEYS[place];
+// Labels such as grades are their own keys: pressing 1 for "0" would invite mistakes.
+function keysFor(labels) {
+  return labels.every((label) => /^\d$/.test(label)) ? labels.join("") : LABEL_KEYS;
+}
+
+function labelButton(label, place, labels) {
+  const key = keysFor(labels)[place];
   const button = element("button", ...(key ? [element("kbd", key.toUpperCase()), " "] : []), label);
   button.value = label;
   button.onclick = () => give(label);
@@ -157,7 +163,7 @@ const COMMANDS = { u: undo, x: () => give(null), "+": zoom.in, "=": zoom.in, "-"
 document.onkeydown = (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
   const key = event.key.toLowerCase();
-  const label = key.length === 1 && shown?.labels[LABEL_KEYS.indexOf(key)];
+  const label = key.length === 1 && shown?.labels[keysFor(shown.labels).indexOf(key)];
   if (!COMMANDS[key] && !label) return;
   event.preventDefault();
   if (label) give(label);
