@@ -36,3 +36,9 @@ def promised(guarantee: Guarantee) -> list[str]:
         ),
         *(f"at most {stated(rate)} of the answers {label} are wrong" for label, rate in guarantee.max_false.items()),
     ]
+
+
+def assumed(guarantee: Guarantee) -> str:
+    """The prevalence that was stated, as the end of a sentence."""
+    shares = [f"{stated(share)} are {label}" for label, share in guarantee.prevalence.items()]
+    return f", where {listed(shares)}" if shares else ""

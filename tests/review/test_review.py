@@ -142,10 +142,12 @@ def test_a_case_is_counted_with_its_verdicts_and_can_be_erased(serve, database, 
 
 
 def test_at_the_size_cap_reviewed_images_go_and_waiting_ones_never(serve):
-    client = serve(max_stored_image_bytes=int(2.5 * len(foreign()))).client
+    server = serve(max_stored_image_bytes=int(2.5 * len(foreign())))
+    client = server.client
     first, second = (client.predict(foreign()).decision_id for _ in range(2))
     with pytest.raises(BusyError, match="full"):
         client.predict(foreign())
+    assert server.http.post("/predict/batch", files={"file": foreign()}).status_code == 503
     client.give_verdict(second, "disc")
     client.predict(foreign())
     assert [client.decision(each).has_image for each in (first, second)] == [True, False]
@@ -156,3 +158,14 @@ def test_images_are_deleted_after_their_retention_time(serve):
     decision = client.predict(foreign(), case="c").decision_id
     wait_until(lambda: not client.decision(decision).has_image)
     assert (client.case("c").expired, client.reviews().waiting) == (1, 0)
+
+
+def test_a_cases_counts_do_not_give_an_audited_answer_away(serve):
+    server = serve(audit_rate=1, reviewer_keys="first:k1", operator_keys="head:k2")
+    with Client(server.url, api_key="k1") as reviewer, Client(server.url, api_key="k2") as operator:
+        answer = next(
+            each for each in (operator.predict(shape()[0], case=str(n)) for n in range(99)) if not each.abstain
+        )
+        case = operator.decision(answer.decision_id).case
+        assert (reviewer.case(case).counts, reviewer.case(case).waiting) == ({}, 1)
+        assert operator.case(case).counts == {answer.label: 1}

@@ -123,3 +123,22 @@ def test_a_sample_whose_hard_images_were_passed_over_does_not_certify(certified,
     done = run_cli("verdicts", tmp_path / "reviews.db", "--model", "shapes", "--out", tmp_path / "export")
     assert "5 drawn images passed over" in done.err
     assert not any(case.random_sample for case in read_cases(tmp_path / "export"))
+
+
+def test_drift_past_the_limit_on_sources_outlasts_a_restart(certified, tmp_path):
+    settings = {"database": tmp_path / "reviews.db", "max_sources": 1}
+    with serve_in_thread([certified], **settings) as server:
+        server.client.predict(shape()[0], source="one")
+        server.client.predict_many([foreign() for _ in range(30)], source="two")
+    with serve_in_thread([certified], **settings) as server:
+        assert server.client.predict(shape()[0], source="two").guarantee is None
+
+
+def test_a_few_gaps_in_the_sample_leave_a_lasting_caveat(certified, model, tmp_path):
+    with serve_in_thread([certified], database=tmp_path / "reviews.db", audit_rate=1) as server:
+        for number in range(60):
+            image, label = shape()
+            server.client.give_verdict(server.client.predict(image).decision_id, label if number % 30 else None)
+    run_cli("verdicts", tmp_path / "reviews.db", "--model", "shapes", "--out", tmp_path / "export")
+    run_cli("calibrate", model, tmp_path / "export", "--max-error", 0.3)
+    assert "lacks 2 images that no reviewer labelled" in run_cli("history", model).out

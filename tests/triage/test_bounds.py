@@ -121,8 +121,18 @@ def test_a_verdict_by_patient_is_rarely_false(bad_share, false_outcome):
     assert false_verdicts(as_independent, False) > 2 * ALLOWED
 
 
-def test_a_scarce_class_is_weighted_back_up_before_a_promise_is_called_kept():
-    truth = np.array([0] * 990 + [1] * 10)
-    found = cases(np.random.default_rng(0), np.arange(1000) >= 997, truth)
-    guarantee = Guarantee(max_error=0.02, confidence=0.95, mix={"a": 0.5, "b": 0.5})
+@pytest.mark.parametrize(("of_b", "wrong"), [(10, 3), (1040, 150)])
+def test_another_mix_is_weighted_back_before_a_promise_is_called_kept(of_b, wrong):
+    found = cases(np.random.default_rng(0), np.arange(4000) < wrong, (np.arange(4000) < of_b).astype(int))
+    guarantee = Guarantee(max_error=0.05, confidence=0.95, mix={"a": 0.5, "b": 0.5})
     assert examine_guarantee(found, 0, guarantee, "ab", every_image=False).outcome == "inconclusive"
+
+
+def test_a_class_that_was_said_never_to_occur_bars_kept():
+    truth = np.arange(1000) % 2
+    guarantee = Guarantee(max_error=0.03, confidence=0.95, mix={"a": 1, "b": 0}, prevalence={"b": 0})
+    finding = examine_guarantee(cases(np.random.default_rng(0), truth, truth), 0, guarantee, "ab", every_image=False)
+    assert (finding.outcome, finding.obstacles) == (
+        "inconclusive",
+        ["It assumes that b never occurs, but it does here."],
+    )

@@ -134,3 +134,13 @@ def test_history_and_rollback(model, shapes, tmp_path):
     assert Predictor(tmp_path / "b").info.guarantee.max_miss == {}
     assert run_cli("rollback", tmp_path / "b", second.info.version).code == 0
     assert Predictor(tmp_path / "b").certificate == second.certificate
+
+
+def test_allowing_variation_admits_a_dimmer_image_and_no_foreign_one(model, shapes):
+    dimmer = [draw_shape("disc", np.random.default_rng(seed)).point(lambda level: 0.85 * level) for seed in range(20)]
+    refused = []
+    for flags in ((), ("--allow-variation",)):
+        assert run_cli("calibrate", model, shapes, "--max-error", 0.2, *flags).code == 0
+        refused.append(sum("unfamiliar" in each.reasons for each in Predictor(model).predict_many(dimmer)))
+    assert refused[0] > 15 > 5 > refused[1]
+    assert "unfamiliar" in Predictor(model).predict(noise(16, 16, 3)).reasons

@@ -15,7 +15,7 @@ def alarm(failures):
     return evidence_of_a_break(np.ones(len(failures)), failures, 0.01) >= 1
 
 
-def drawn(verdict="a", *, label="a", unit="", confident=True, reviewed=True):
+def drawn(verdict="a", *, label="a", unit=None, confident=True, reviewed=True):
     return Drawn("default", unit, label, confident, reviewed, verdict)
 
 
@@ -80,3 +80,9 @@ def test_a_promise_by_patient_is_not_broken_by_one_patient():
     sample = [drawn(unit=str(number)) for number in range(150)] + [drawn("b", unit="one bad slide")] * 40
     assert audit(sample, ONE_PERCENT.model_copy(update={"per_group": True}), "ab", 1).conclusion == "inconclusive"
     assert audit(sample, ONE_PERCENT, "ab", 1).conclusion == "broken"
+
+
+def test_a_promise_by_patient_is_not_shown_by_images_of_unknown_patients():
+    by_patient = ONE_PERCENT.model_copy(update={"per_group": True})
+    assert audit([drawn()] * 2000, by_patient, "ab", 1).conclusion == "inconclusive"
+    assert audit([drawn(unit=str(number)) for number in range(2000)], by_patient, "ab", 1).conclusion == "kept"

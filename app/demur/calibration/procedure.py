@@ -21,7 +21,7 @@ from demur.datasets.splits import CalibrationSplit, split_for_calibration
 from demur.errors import CertificationError
 from demur.triage.advice import least_cases
 from demur.triage.promises import class_mix
-from demur.wording import counted, percent, stated
+from demur.wording import counted, listed, percent, stated
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,20 @@ def _with_assumptions(request: Request, bundle: Bundle, images: ImageSet, split:
 def _provenance(bundle: Bundle, images: ImageSet, split: CalibrationSplit, request: Request) -> Provenance:
     manifest, guarantee = bundle.manifest, request.guarantee
     model = manifest.replace(policy={}, files={"weights": manifest.files["weights"]}).version
-    settings = [model, guarantee.model_dump(mode="json"), request.score, request.false_alarms, request.certify]
+    settings: list[object] = [
+        model,
+        guarantee.model_dump(mode="json"),
+        request.score,
+        request.false_alarms,
+        request.certify,
+        request.allow_variation,
+    ]
+    used = np.concatenate([split.tuning, split.certifying])
+    settings += [
+        images.fingerprints[used].tolist(),
+        len(np.unique(images.units[used])),
+        images.labels[used].tolist(),
+    ]  # other labels or patients are another look
     attempts = note_attempt(settings, images.fingerprints_as_remembered[split.certifying], manifest.history)
 
     caveats = []
@@ -115,6 +128,12 @@ def _provenance(bundle: Bundle, images: ImageSet, split: CalibrationSplit, reque
             f"The chance that any of them certifies falsely is up to {percent(min(1, len(attempts) * risk))}, "
             f"not {stated(round(risk, 9))}. Fresh images start the count again."
         )
+    never = [label for label, share in guarantee.mix.items() if not share and label in images.labels[split.certifying]]
+    if never:
+        caveats.append(
+            f"It assumes that {listed(never)} never occurs, so the certifying images of that count for nothing."
+        )
+    caveats += images.caveats()
     if images.unreadable:
         caveats.append(
             f"{counted(len(images.unreadable), 'file')} could not be read. The guarantee does not cover such files."

@@ -21,6 +21,7 @@ class Request:
     certify: bool = True  # otherwise the threshold only looks good on these images
     score: Score | None = None
     false_alarms: float = DEFAULT_FALSE_ALARMS
+    allow_variation: bool = False
     data: str = ""  # its name, for the history
     trust_code: bool = False
     options: SamplerOptions = field(default_factory=SamplerOptions)

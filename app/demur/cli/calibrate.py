@@ -42,6 +42,10 @@ def calibrate(
     false_alarms: Annotated[
         float, Option(min=0, max=0.5, help="The share of ordinary images that may be called unfamiliar.")
     ] = 0.01,
+    allow_variation: Annotated[
+        bool,
+        Option("--allow-variation", help="Count mild changes of colour and light as familiar, if it trained on them."),
+    ] = False,
     views: Annotated[
         str | None, Option(help="Spread the samples over views: flip, turn, both with a comma, or none.")
     ] = None,
@@ -58,7 +62,7 @@ def calibrate(
     """Choose when to abstain, and certify the error rate of the rest."""
     from demur import calibration
     from demur.bundle import load_bundle, save_bundle
-    from demur.bundle.history import retire_certificate
+    from demur.bundle.history import editions, retire_certificate
     from demur.calibration.int8 import drawbacks
     from demur.calibration.reference import with_late_reference
     from demur.calibration.summary import summarise
@@ -76,7 +80,8 @@ def calibrate(
         print(f"Wrote {destination}, still version {stored.manifest.version}. It is now watched for drift.")
         return
 
-    before = stored.manifest.certificate
+    earlier = [edition.certificate for edition in editions(stored.manifest) if edition.certificate]
+    before = stored.manifest.certificate or (earlier[-1] if earlier else None)
     guarantee = Guarantee(
         max_error=max_error,
         confidence=confidence,
@@ -89,6 +94,7 @@ def calibrate(
         certify=not no_guarantee,
         score=None if score == "auto" else score,
         false_alarms=false_alarms,
+        allow_variation=allow_variation,
         data=shared.name_of(data),
         trust_code=trust_code,
         options=shared.sampler_options(device),
@@ -101,7 +107,7 @@ def calibrate(
     for drawback in drawbacks(**result.precisions) if result.precisions else []:
         log.warning("%s To go without it, calibrate with --precision float32.", drawback)
     print(f"Wrote {destination}, version {result.bundle.manifest.version}.")
-    if before:
+    if before and stored.manifest.certificate:
         was = listed(promised(before.guarantee))
         print(f"It replaces version {before.version}, under which {was}. `demur rollback` returns to that.")
 
@@ -122,7 +128,7 @@ def _rates(flag: str, given: list[str] | None, before: dict[str, float]) -> dict
     if rates and flag == "--prevalence":
         return rates  # a mix is replaced whole
     for label in before.keys() - rates.keys():
-        log.info("Keeping %s %s=%g from the present certificate. `%s none` drops it.", flag, label, before[label], flag)
+        log.info("Keeping %s %s=%g from the last certificate. `%s none` drops it.", flag, label, before[label], flag)
     return before | rates
 
 

@@ -33,6 +33,7 @@ class Case:
     part: Part | None = None
     group_missing: bool = False  # its table has a column of groups, but no id in this row
     random_sample: bool = True  # false where it was picked for what the model made of it
+    sample_gaps: int = 0  # how many images of its random sample got no label
 
 
 def clean_label(text: str) -> str:

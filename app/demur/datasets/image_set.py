@@ -14,6 +14,7 @@ from demur.errors import DataError, ImageError
 from demur.images import DEFAULT_MAX_PIXELS, ImageSource, Pixels, Preprocessing, read_image
 from demur.images.reading import read_file
 from demur.progress import track
+from demur.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +86,13 @@ class ImageSet:
         """Whether the cases in use may be no fair sample. Files of the `ignoring` parts were not wanted anyway."""
         lost = sum(case.part not in ignoring for case, _ in self.unreadable)
         return lost > MAX_UNREADABLE * (used + lost)
+
+    def caveats(self) -> list[str]:
+        gaps = max(case.sample_gaps for case in self.cases)
+        lacking = (
+            f"The random sample lacks {counted(gaps, 'image')} that no reviewer labelled. Their like is not covered."
+        )
+        return [lacking] if gaps else []
 
     def pixels(self, indices: Iterable[int]) -> Pixels:
         """[len(indices), channels, size, size]"""

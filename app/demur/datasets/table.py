@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 
 COLUMNS = ("path", "label", "group", "split")
 # `demur verdicts` writes a table of this name, with these further columns.
-EXPORT_NAME, RANDOM_SAMPLE = "labels.csv", "random_sample"
-EXPORTED_COLUMNS = ("source", "time", RANDOM_SAMPLE)
+EXPORT_NAME, RANDOM_SAMPLE, SAMPLE_GAPS = "labels.csv", "random_sample", "sample_gaps"
+EXPORTED_COLUMNS = ("source", "time", RANDOM_SAMPLE, SAMPLE_GAPS)
 YES, NO = ("true", "yes", "1"), ("false", "no", "0")
 DELIMITERS = ",;\t|"
 MISSING = {"", "n/a", "#n/a", "na", "nan", "null", "-", "--", "?", "none", "unknown", "missing"}
@@ -86,4 +86,5 @@ def _case(row: dict[str, str], file: Path, where: str) -> Case:
         part=PART_NAMES.get(split.lower()),
         group_missing="group" in row and group.lower() in MISSING,
         random_sample=drawn in YES,
+        sample_gaps=int(row[SAMPLE_GAPS]) if row.get(SAMPLE_GAPS, "").isdecimal() else 0,
     )

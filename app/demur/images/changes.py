@@ -76,3 +76,9 @@ class Changed(Preprocessing):
         if picture.mode == "F":
             picture = picture.point(lambda value: value * 255 + 0.5).convert("L")
         return super().resize(STANDARD_CHANGES[self.change](picture))
+
+
+def changed_versions(plain: Preprocessing) -> dict[str, Preprocessing]:
+    """One for each standard change that the model could see."""
+    names = [name for name in STANDARD_CHANGES if plain.channels == 3 or name not in OF_COLOUR]
+    return {name: Changed(**dict(plain), change=name) for name in names}

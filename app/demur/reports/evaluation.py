@@ -175,6 +175,7 @@ def evaluate(
         caveats.append(
             f"The figures include {counted(picked, 'image')} outside the random sample. The outcome does not."
         )
+    caveats += images.caveats()
     if images.unreadable:
         caveats.append(f"{counted(len(images.unreadable), 'file')} could not be read.")
     if predictor.manifest.provenance and model.guarantee:

@@ -7,8 +7,7 @@ import numpy as np
 from demur.datasets import ImageSet
 from demur.datasets.dividing import in_hash_order
 from demur.datasets.identity import Indices
-from demur.images import Preprocessing
-from demur.images.changes import OF_COLOUR, STANDARD_CHANGES, Changed
+from demur.images.changes import changed_versions
 from demur.predictor import Predictor
 from demur.progress import track
 from demur.reports.statistics import Rate
@@ -25,10 +24,7 @@ class UnderChange:
 def under_changes(predictor: Predictor, images: ImageSet, indices: Indices, most: int) -> dict[str, UnderChange]:
     chosen, plain = in_hash_order(images, indices)[:most], images.preprocessing
     truth = images.class_numbers(predictor.manifest.labels)[chosen]
-    ways: dict[str, Preprocessing] = {UNCHANGED: plain}
-    for name in STANDARD_CHANGES:
-        if plain.channels == 3 or name not in OF_COLOUR:
-            ways[name] = Changed(**dict(plain), change=name)
+    ways = {UNCHANGED: plain} | changed_versions(plain)
 
     table = {}
     for name, preprocessing in track(ways.items(), "Changing the images"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from demur.reports.evaluation import Evaluation, Figures
 from demur.triage.outcome import Finding, Outcome
-from demur.wording import counted, listed, percent, stated
+from demur.wording import assumed, counted, listed, percent, stated
 
 USED_FOR = {
     "train": "trained the model",
@@ -29,9 +29,9 @@ def judge(evaluation: Evaluation) -> Verdict:
 
 
 def _headline(finding: Finding, figures: Figures) -> str:
-    promises = listed(finding.promises)
     if figures.model.guarantee is None:
         return "This model promises no error rate. Run demur calibrate before relying on it."
+    promises = listed(finding.promises) + assumed(figures.model.guarantee)
     if finding.outcome == "broken":
         return f"The promise that {promises} does not hold on these images. Do not rely on it here."
     if finding.outcome == "kept":

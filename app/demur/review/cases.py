@@ -13,7 +13,8 @@ from demur.schema.review import CaseReport, Erasure
 UNKNOWN = "There is no such case, or it has been erased."
 
 
-def report(connection: Connection, case: str, model: str | None) -> CaseReport:
+def report(connection: Connection, case: str, model: str | None, *, blind: bool = False) -> CaseReport:
+    """`blind` counts an audited answer as waiting, or its count would give the model's opinion away."""
     columns = [decisions.c[name] for name in ("model", "image", "frame", "label", "abstained", "reviewed", "verdict")]
     query = select(*columns, queue.c.decision.label("in_queue")).select_from(decisions.outerjoin(queue))
     rows = connection.execute(query.where(decisions.c.case_id == case).order_by(decisions.c.number)).all()
@@ -26,10 +27,9 @@ def report(connection: Connection, case: str, model: str | None) -> CaseReport:
     latest: dict[tuple[str, int], AnyRow] = {}
     for row in sorted(rows, key=lambda row: row.reviewed):  # a verdict outranks a later retry
         latest[row.image, row.frame] = row
-    states = Counter(map(_state, latest.values()))
-    labels = (
-        row.verdict if row.reviewed else row.label for row in latest.values() if _state(row) in ("answered", "reviewed")
-    )
+    stated = [(_state(row, blind), row) for row in latest.values()]
+    states = Counter(state for state, _ in stated)
+    labels = [row.verdict or row.label for state, row in stated if state in ("answered", "reviewed")]
     return CaseReport(
         case=case,
         model=models[0],
@@ -54,9 +54,9 @@ def erase(connection: Connection, case: str) -> Erasure:
     return Erasure(decisions=len(rows), images=len(deleted))
 
 
-def _state(row: AnyRow) -> str:
+def _state(row: AnyRow, blind: bool) -> str:
     if row.reviewed:
         return "cannot_tell" if row.verdict is None else "reviewed"
-    if not row.abstained:
+    if not row.abstained and not (blind and row.in_queue is not None):
         return "answered"
     return "expired" if row.in_queue is None else "waiting"

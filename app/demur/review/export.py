@@ -9,7 +9,7 @@ from typing import Any
 
 from sqlalchemy import Connection, or_, select
 
-from demur.datasets.table import EXPORT_NAME, RANDOM_SAMPLE
+from demur.datasets.table import EXPORT_NAME, RANDOM_SAMPLE, SAMPLE_GAPS
 from demur.errors import DataError
 from demur.images.reading import suffix_for
 from demur.review.images import content_of
@@ -50,7 +50,10 @@ def export(connection: Connection, selection: Selection, folder: Path) -> Export
     is_fair = gaps <= MAX_GAPS * (gaps + len(drawn))
 
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    entries = [_write_image(connection, row, folder) | {RANDOM_SAMPLE: row.audited and is_fair} for row in labelled]
+    entries = [
+        _write_image(connection, row, folder) | {RANDOM_SAMPLE: row.audited and is_fair, SAMPLE_GAPS: gaps}
+        for row in labelled
+    ]
     has_cases = any(row.case_id for row in labelled)
     table = StringIO()
     write_csv(table, [column for column in entries[0] if has_cases or column != "group"], entries)

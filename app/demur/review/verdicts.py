@@ -54,8 +54,8 @@ def audit_sample(connection: Connection, model: ModelId) -> list[Drawn]:
     for row in connection.execute(query.order_by(decisions.c.number)):
         earlier = sample.get((row.image, row.frame))
         if earlier is None or (earlier.verdict is None and row.reviewed):
-            unit = row.case_id or row.erased_case or row.image
-            sample[row.image, row.frame] = Drawn(row.source, unit, row.label, row.confident, row.reviewed, row.verdict)
+            case = row.case_id or row.erased_case
+            sample[row.image, row.frame] = Drawn(row.source, case, row.label, row.confident, row.reviewed, row.verdict)
     return list(sample.values())
 
 

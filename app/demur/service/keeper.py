@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-from datetime import UTC, datetime
 
 from demur.errors import DatabaseError, DemurError
 from demur.review import images, queue
@@ -21,7 +20,7 @@ class Keeper:
     def __init__(self, reviewed: Reviewed, registry: Registry, metrics: Metrics) -> None:
         self.reviewed, self.registry, self.metrics = reviewed, registry, metrics
         self.database_is_up = True
-        self._reloads_until = datetime.now(UTC)
+        reviewed.reloads_done.update(reviewed.standing.events)  # what came before this start is loaded already
         self._audited_at = time.monotonic()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="keeper", daemon=True)
@@ -60,12 +59,11 @@ class Keeper:
 
     def _follow_reloads(self) -> None:
         """A reload reaches one replica. The others learn of it here."""
-        since = self._reloads_until
-        reloads = [event for event in self.reviewed.standing.events if event.kind == "reloaded" and event.time > since]
-        self._reloads_until = max([since, *(event.time for event in reloads)])
-        wanted = {event.model: event.version for event in reloads}
+        reloads = [event for event in self.reviewed.standing.events if event.kind == "reloaded"]
+        asked_elsewhere = {event.model for event in reloads if event not in self.reviewed.reloads_done}
+        self.reviewed.reloads_done.update(reloads)
         for predictor in self.registry:
-            if wanted.get(predictor.name, predictor.info.version) != predictor.info.version:
+            if predictor.name in asked_elsewhere:
                 try:
                     self.registry.reload(predictor.name)
                 except DemurError as error:

@@ -38,6 +38,7 @@ class Oversight:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.standing = settings, Standing()
         self.audits: dict[str, AuditReport | None] = {}  # the latest, by model
+        self.reloads_done: set[Event] = set()
         self._watches: dict[tuple[str, str], DriftWatch] = {}
         self._lock = threading.RLock()
 
@@ -71,6 +72,11 @@ class Oversight:
         if not self.standing.is_suspended(model):
             raise ConflictError(f"{model.name} is not suspended.")
         self.record(event_for(model, "resumed", by=operator, reason=reason))
+
+    def note_reload(self, model: ModelId, operator: str) -> None:
+        event = event_for(model, "reloaded", by=operator)
+        self.reloads_done.add(event)
+        self.record(event)
 
     def refresh(self) -> None:
         """Learn what other replicas have recorded."""
@@ -113,10 +119,11 @@ class Oversight:
         model, upload = draft.prediction.model, draft.upload
         watch = self.watch_of(model)
         if watch is None or draft.signs is None:
-            return "suspended" if self.standing.is_suspended(model) else None
+            recorded = self.standing.status(model, upload.source)  # perhaps by a replica that does watch
+            return None if recorded == "ok" else recorded
         with self._lock:
             drifted = self.standing.drifted(model)
-            source = upload.source if upload.source in drifted else watch.name_for(upload.source)
+            source = watch.name_for(upload.source, drifted)
             image = draft.image_sha256, upload.frame or 0
             alarm = watch.observe(source, upload.case, image, draft.signs, draft.label)
         if alarm and source not in drifted:

@@ -12,7 +12,7 @@ from demur.schema import BatchItem, BatchResult, Prediction
 from demur.service.guards import UploadRoute
 from demur.service.names import CaseId, SourceName
 from demur.service.openapi import RAW_BODY, problems
-from demur.service.problems import SEND_AN_IMAGE, problem_for
+from demur.service.problems import NO_RECORD, SEND_AN_IMAGE, problem_for
 from demur.service.running import running
 from demur.service.settings import Settings
 
@@ -121,4 +121,8 @@ async def _many(request: Request, predictor: Predictor, options: Options) -> Bat
             return BatchItem(index=index, filename=filename, error=problem)
 
     results = await asyncio.gather(*(item(index, *upload) for index, upload in enumerate(uploads)))
+    if not any(each.prediction for each in results) and any(
+        each.error and each.error.status == 503 for each in results
+    ):
+        raise HTTPException(503, NO_RECORD)
     return BatchResult(results=results, request_id=request.state.request_id)

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 MEDIA_TYPE = "application/problem+json"
 CLIENT_LEFT = 499
 SEND_AN_IMAGE = "Send the image as the multipart file `file`, with a file name, or as the raw body."
+NO_RECORD = "The record cannot be read or written: the database or the log is down or full. Try again."
 STATUSES = {
     UnknownFormatError: 415,
     ImageTooLargeError: 413,
@@ -67,7 +68,7 @@ def _diagnose(error: Exception, request_id: str) -> tuple[int, str]:
         return 422, " ".join(dict.fromkeys(map(_fault, error.errors())))
     if isinstance(error, RecordError):
         log.error("Request %s failed: %s", request_id, error)
-        return 503, "The record cannot be read or written: the database or the log is down or full. Try again."
+        return 503, NO_RECORD
     if isinstance(error, InferenceError):
         log.error("Request %s failed: %s", request_id, error)
     for kind, status in STATUSES.items():

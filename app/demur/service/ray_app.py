@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry
 from ray import serve
 from ray.util.metrics import Gauge
 
+from demur.errors import DemurError
 from demur.service.app import create_app
 from demur.service.server import set_up_logs
 
@@ -18,6 +19,8 @@ class Demur:
     def __serve_build_asgi_app__(self) -> FastAPI:
         set_up_logs()
         self.api = create_app()
+        if self.api.state.settings.database and not self.api.state.keys.guard_the_rest:
+            raise DemurError("Ray decides where this listens, so a database needs DEMUR_REVIEWER_KEYS=NAME:KEY.")
         threading.Thread(target=_relay, args=(self.api.state.metrics.registry,), daemon=True).start()
         return self.api
 

@@ -109,7 +109,7 @@ def withdraw_verdict(request: Request, decision_id: Name, holder: Holder = "") -
 def case(request: Request, case: CaseId, model: Name | None = None) -> CaseReport:
     """Counts by label, with verdicts merged in, and what still waits."""
     with _database(request).reading() as connection:
-        return cases.report(connection, case, model or None)
+        return cases.report(connection, case, model or None, blind=request.state.caller.role == "reviewer")
 
 
 @for_operators.delete("/cases/{case:path}")

@@ -8,7 +8,6 @@ from demur.schema.watch import Ruling, WatchReport
 from demur.service.guards import JSON_BODY_BYTES, ModelRoute, OperatorRoute
 from demur.service.names import SourceName
 from demur.service.openapi import problems
-from demur.service.oversight import event_for
 from demur.service.running import running
 from demur.service.watch_report import watch_report
 
@@ -33,7 +32,7 @@ def reload(request: Request, name: str) -> ModelInfo:
     """Load the model's folder again and swap it in. If the folder is bad, the old model serves on."""
     service = running(request)
     model = service.registry.reload(name).info
-    service.oversight.record(event_for(model, "reloaded", by=request.state.caller.name))
+    service.oversight.note_reload(model, request.state.caller.name)
     return service.oversight.as_served(model)
 
 

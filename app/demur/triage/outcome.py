@@ -14,7 +14,7 @@ from demur.wording import listed, promised
 
 Outcome = Literal["kept", "broken", "inconclusive", "uncertified"]
 
-SCARCE = 0.5  # of its assumed share. A class below that must be weighted back up.
+BY_CHANCE = 3  # standard errors. A mix that is further from the assumed one must be weighted back to it.
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,12 @@ def examine_guarantee(
     assumed = np.array([guarantee.mix.get(label, np.nan) for label in labels])  # the first release stated none
     if absent := [label for label, share, due in zip(labels, mix, assumed, strict=True) if not share and due != 0]:
         return Finding("inconclusive", words, obstacles=[f"No image here is of {listed(absent)}."])
-    if target.mix is None and (mix < SCARCE * assumed).any():
+    if excluded := [label for label, share, due in zip(labels, mix, assumed, strict=True) if share and due == 0]:
+        return Finding(
+            "inconclusive", words, obstacles=[f"It assumes that {listed(excluded)} never occurs, but it does here."]
+        )
+    standard_error = np.sqrt(assumed * (1 - assumed) / cases.unit_count)
+    if target.mix is None and (np.abs(mix - assumed) > BY_CHANCE * standard_error).any():
         evidence += gather(cases, np.array([threshold]), replace(target, mix=assumed))
 
     open_questions = {number: seen for number, seen in enumerate(evidence) if not shows_kept(seen)}

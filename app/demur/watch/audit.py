@@ -27,7 +27,7 @@ class Drawn:
     """One image of the sample."""
 
     source: str
-    unit: str  # its case, or else itself
+    case: str | None
     label: str
     confident: bool
     reviewed: bool
@@ -44,8 +44,10 @@ class _Sample:
 
 def audit(sample: Sequence[Drawn], guarantee: Guarantee, labels: Sequence[str], rate: float) -> AuditReport:
     number: dict[str | None, int] = {label: index for index, label in enumerate(labels)}
-    cases: dict[str, int] = {}
-    units = [cases.setdefault(each.unit, len(cases)) for each in sample] if guarantee.per_group else range(len(sample))
+    numbers: dict[str | int, int] = {}
+    owners = [each.case if guarantee.per_group and each.case else place for place, each in enumerate(sample)]
+    units = [numbers.setdefault(owner, len(numbers)) for owner in owners]
+    names_its_units = not guarantee.per_group or all(each.case for each in sample)  # or all might be one patient
     arrays = _Sample(
         answered=np.array([each.confident for each in sample], bool),
         predicted=np.array([number[each.label] for each in sample], np.intp),
@@ -53,7 +55,7 @@ def audit(sample: Sequence[Drawn], guarantee: Guarantee, labels: Sequence[str], 
         units=np.array(units, np.intp),
     )
     promises = zip(Target.of(guarantee, labels).promises, promised(guarantee), strict=True)
-    reports = [_test(promise, words, arrays, labels) for promise, words in promises]
+    reports = [_test(promise, words, arrays, labels, can_be_kept=names_its_units) for promise, words in promises]
     conclusions = {report.conclusion for report in reports}
     reviewed, labelled = sum(each.reviewed for each in sample), int((arrays.truth != UNKNOWN).sum())
     return AuditReport(
@@ -68,7 +70,7 @@ def audit(sample: Sequence[Drawn], guarantee: Guarantee, labels: Sequence[str], 
     )
 
 
-def _test(promise: Promise, words: str, sample: _Sample, labels: Sequence[str]) -> PromiseReport:
+def _test(promise: Promise, words: str, sample: _Sample, labels: Sequence[str], *, can_be_kept: bool) -> PromiseReport:
     is_known = sample.truth != UNKNOWN
     trials = promise.trials(sample.answered, sample.predicted, sample.truth) & is_known
     failures = trials & sample.answered & (sample.predicted != sample.truth)
@@ -93,7 +95,7 @@ def _test(promise: Promise, words: str, sample: _Sample, labels: Sequence[str]) 
     conclusion: Conclusion = "inconclusive"
     if evidence >= 1 or now.low > promise.rate:
         conclusion = "broken"
-    elif now.high <= promise.rate and evidence < UNSETTLING:
+    elif can_be_kept and now.high <= promise.rate and evidence < UNSETTLING:
         conclusion = "kept"
     return PromiseReport(
         promise=words,

@@ -1,7 +1,7 @@
 """Watch each source of one model's images for drift."""
 
 from collections import OrderedDict, deque
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 import numpy as np
 
@@ -37,9 +37,12 @@ class DriftWatch:
         self.sources: dict[str, Source] = {}
         self._images, self._cases = _Recent(), _Recent()
 
-    def name_for(self, source: str) -> str:
+    def name_for(self, source: str, drifted: Collection[str | None] = ()) -> str:
         """Sources past the limit are watched as one. Forgetting an old one instead would forget its drift."""
-        return source if source in self.sources or len(self.sources) < self.max_sources else OTHER_SOURCES
+        if source in self.sources or source in drifted:
+            return source
+        # After a restart, any newcomer may be one of the others that drifted.
+        return source if len(self.sources) < self.max_sources and OTHER_SOURCES not in drifted else OTHER_SOURCES
 
     def observe(self, name: str, case: str | None, image: Hashable, signs: Array, label: int) -> str | None:
         """What has changed, if the source's alarm has gone off."""
