@@ -25,6 +25,7 @@ STREAMS, CHANGED_CELLS = 50, 300
 CHANGES = {
     **{f"Saturation {factor}": changes.saturation(factor) for factor in (0.15, 0.3, 0.5, 2, 3)},
     **{f"Cast {warmth:+}": changes.cast(warmth) for warmth in (-0.15, 0.06, 0.15)},
+    **{f"Contrast {factor}": changes.contrast(factor) for factor in (0.8, 0.6)},
     **{f"Blur {share:.1%}": changes.blur(share) for share in (0.005, 0.01, 0.02)},
     **{f"Noise {deviation:.0%}": changes.noise(deviation) for deviation in (0.05, 0.15, 0.3)},
     **{f"JPEG quality {quality}": changes.jpeg(quality) for quality in (20, 10, 7, 4)},

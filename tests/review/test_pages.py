@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from demur import Predictor
 from demur.bundle import locate
 from demur.client import Client
-from demur.images.changes import saturation
+from demur.images.changes import contrast
 from support import encode, noise, run_cli
 from support.servers import serve_in_thread, wait_until
 from support.traffic import foreign, shape
@@ -81,14 +81,14 @@ def test_two_pages_show_different_images_and_text_stays_text(page, browser, tiny
 
 
 def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
-    """A new camera drains the colour from the cells. The guarantee goes, and comes back with a new certificate."""
+    """A new camera washes the cells out. The guarantee goes, and comes back with a new certificate."""
     folder, database = shutil.copytree(locate("blood-cells"), tmp_path / "cells"), tmp_path / "reviews.db"
     files = np.random.default_rng(0).permutation(sorted(shared.glob("blood-cells/test/*/*.jpg"))).tolist()
     predictor = Predictor(folder)
     with serve_in_thread([predictor], database=database, audit_rate=1) as server:
         client, truth = server.client, {}
 
-        def send(file, change=saturation(0.3)):  # noqa: B008
+        def send(file, change=contrast(0.65)):  # noqa: B008
             answer = client.predict(encode(change(Image.open(file).convert("RGB").reduce(3))), source="new camera")
             truth[answer.decision_id] = file.parent.name
             return answer

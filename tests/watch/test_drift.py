@@ -35,7 +35,7 @@ def test_it_stays_quiet_where_a_test_that_trusts_its_reference_does_not():
         signs = images(rng, labels)
         assert first_alarm(watch, signs, labels) is None
         for row, label in zip(signs, labels, strict=True):
-            trusting.observe(watch.reference.rank(row, label)[0], margin=0)
+            trusting.observe(watch.reference.rank(row, label)[0], reference_size=1e9)
         trusting_alarms += trusting.evidence >= 1
     assert trusting_alarms >= 6
 
@@ -94,6 +94,6 @@ def test_sources_past_the_limit_are_watched_as_one():
 def test_the_detector_matches_a_plain_gambler():
     detector, wealth = Detector(100), 1
     for rank in (0.1, 0.9, 0.8, 0.93, 0.9):
-        detector.observe(np.array([[rank] * len(SIGNS), [0.5] * len(SIGNS)]), margin=0.1)
-        wealth = max(1, wealth * (1 + 0.85 * (rank / 0.6 - 1)))
+        detector.observe(np.array([[rank] * len(SIGNS), [0.5] * len(SIGNS)]), reference_size=75)
+        wealth = max(1, wealth * (1 + 0.85 * (rank / (0.5 + 2.6 / 30 + 0.0025) - 1)))
     assert detector.evidence == pytest.approx(math.log(wealth) / math.log(100 * 4 * 2 * 2 * len(SIGNS)))

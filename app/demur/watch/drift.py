@@ -8,12 +8,13 @@ import numpy as np
 from demur.runtime.masks import Array
 from demur.triage.policy import Floats
 from demur.watch.detector import Detector
-from demur.watch.reference import ALL_LABELS, Reference, margin
+from demur.watch.reference import ALL_LABELS, Reference
 
 # The least that pass, on average, before a false alarm.
 IMAGE_RUN_LENGTH, CASE_RUN_LENGTH = 1e6, 1e4
 REMEMBERED = 50_000
 MIX_WINDOW = 500
+MIX_MARGIN = 1.36  # over the root of its size, how far a sample's shares may be off with 95% confidence
 OTHER_SOURCES = "(others)"
 
 
@@ -70,7 +71,7 @@ class DriftWatch:
         expected, latest = self.reference.label_mix, list(source.labels)
         count = max(1, len(latest))
         shares = np.bincount(np.array(latest, np.intp), minlength=len(expected)) / count
-        allowed = margin(count) + margin(self.reference.units[ALL_LABELS])
+        allowed = MIX_MARGIN * (count**-0.5 + self.reference.units[ALL_LABELS] ** -0.5)
         return shares, bool(np.abs(shares - expected).max() > allowed)
 
 

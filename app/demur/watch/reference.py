@@ -1,6 +1,5 @@
 """How the certifying images looked, as quantiles of each sign. No single image can be told from it."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,6 @@ from demur.triage.promises import Numbers, class_mix
 
 QUANTILES = 200
 MIN_UNITS = 15  # a label with fewer is compared with all the images
-MARGIN_RISK = 0.05
 ALL_LABELS = 0
 
 
@@ -52,13 +50,8 @@ class Reference:
         )
 
     def rank(self, signs: Array, label: int) -> tuple[Floats, float]:
-        """[2, signs]: the shares of the reference below and above each sign. And by how much those may be off."""
+        """[2, signs]: the shares of the reference below and above each sign. And how many cases they rest on."""
         group = self.group_of_label[label]
         quantiles, values = self.quantiles[group], signs[:, None]
         counts = np.array([(quantiles < values).sum(1), (quantiles > values).sum(1)])
-        return counts / QUANTILES, margin(self.units[group]) + 0.5 / QUANTILES
-
-
-def margin(units: float) -> float:
-    """How far a distribution estimated from so many may lie from the truth (Dvoretzky, Kiefer and Wolfowitz)."""
-    return math.sqrt(math.log(2 / MARGIN_RISK) / (2 * units))
+        return counts / QUANTILES, float(self.units[group])
