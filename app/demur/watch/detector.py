@@ -52,4 +52,4 @@ def fair_means(reference_size: float) -> Floats:
     # Wilson's upper bound, since a tail of a small reference is more often too thin than too thick.
     widening = STANDARD_ERRORS**2 / reference_size
     tail = (TAIL + widening / 2 + math.sqrt(widening * TAIL * (1 - TAIL) + widening**2 / 4)) / (1 + widening)
-    return np.array([rank, tail]).reshape(-1, 1, 1) + 0.5 / QUANTILES
+    return np.reshape(np.add([rank, tail], 0.5 / QUANTILES), (-1, 1, 1))
