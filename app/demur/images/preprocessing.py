@@ -1,5 +1,6 @@
 """How a model wants its pictures: stored with the weights, applied the same way everywhere."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field, PositiveFloat, model_validator
 
+from demur.errors import ModelError
 from demur.values import Value
 
 Pixels = NDArray[np.float32]  # [channels, size, size], from 0 to 1
@@ -35,6 +37,19 @@ class Preprocessing(Value):
         if isinstance(self.intensity, tuple) and self.intensity[0] >= self.intensity[1]:
             raise ValueError("an intensity window goes from low to high")
         return self
+
+    @classmethod
+    def overriding(cls, published: Mapping[str, Any], chosen: Mapping[str, Any]) -> Self:
+        """A network's published settings, with those that its user chose instead."""
+        fields = dict(published)
+        if chosen.get("channels") == 1:
+            fields |= {key: [sum(fields[key]) / len(fields[key])] for key in ("mean", "std") if key in fields}
+        if chosen.get("antialias") is False:
+            fields["interpolation"] = "bilinear"
+        fields |= chosen
+        if "size" not in fields:
+            raise ModelError("The network publishes no input size. Pass --size, and --mean and --std if it needs them.")
+        return cls(**fields)
 
     def resize(self, picture: Image.Image) -> Pixels:
         """From a picture of mode L, RGB or F (grey, 0 to 1)."""

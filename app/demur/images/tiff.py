@@ -9,6 +9,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from demur.errors import ImageError, ImageTooLargeError
 from demur.images.containers import Opened
+from demur.images.intensity import Samples, black_and_white, ramp, to_picture
 from demur.images.limits import check_size, choose_frame
 from demur.images.preprocessing import Intensity
 from demur.images.raster import Layers, from_pillow, from_samples
@@ -16,6 +17,7 @@ from demur.images.raster import Layers, from_pillow, from_samples
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 COLOURS = {PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}
 MAX_BYTES_PER_PIXEL = 8
+IMAGEJ_COLOURS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1], [0, 1, 1], [1, 0, 1], [1, 1, 0]], float)
 
 
 def open_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) -> Opened:
@@ -26,17 +28,22 @@ def open_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) 
         raise ImageError("The TIFF is truncated or damaged: it lists no picture.")
     if len(pages) == 1 and (frames := file.series[0].size // pages[0].size) > 1:
         raise ImageError(f"The TIFF holds {frames} frames but lists only one. Save the wanted frame by itself.")
-    page = pages[choose_frame(len(pages), frame)]
+    colours = _composite_colours(file)
+    channels = 1 if colours is None or len(pages) % len(colours) else len(colours)
+    start = channels * choose_frame(len(pages) // channels, frame)
+    page, planes = pages[start], pages[start : start + channels]
     width, height = max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength)
     check_size(width, height, max_pixels)
-    bits = width * height * page.imagedepth * page.samplesperpixel * page.bitspersample
+    bits = channels * width * height * page.imagedepth * page.samplesperpixel * page.bitspersample
     if bits > 8 * MAX_BYTES_PER_PIXEL * max_pixels:
         raise ImageTooLargeError(f"The TIFF's samples would take more memory than {max_pixels:,} pixels may.")
-    pieces = list(zip(page.dataoffsets, page.databytecounts, strict=True))
+    pieces = [piece for plane in planes for piece in zip(plane.dataoffsets, plane.databytecounts, strict=True)]
     if not pieces or any(not start or not size or start + size > len(data) for start, size in pieces):
         raise ImageError("The TIFF is truncated: some of its pixels are missing. Send the whole file.")
 
     def decode() -> Layers:
+        if colours is not None and channels > 1:
+            return _decode_composite(planes, colours, rule)
         if page.dtype not in (np.uint8, np.bool_) or (page.bitspersample == 8 and page.photometric in COLOURS):
             layers = _decode_samples(page, rule)
             return replace(layers, profile=page.iccprofile, orientation=page.tags.valueof("Orientation"))
@@ -46,6 +53,29 @@ def open_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) 
         return from_pillow(picture, rule)
 
     return Opened(width * height, decode)
+
+
+def _composite_colours(file: TiffFile) -> Samples | None:
+    """ImageJ stores each channel of a composite as a page. This is the colour of each, [channels, 3]."""
+    about = file.imagej_metadata or {}
+    channels, tables = about.get("channels", 1), about.get("LUTs", [])
+    if (
+        about.get("mode") != "composite"
+        or not 1 < channels <= len(IMAGEJ_COLOURS)
+        or file.pages.first.samplesperpixel > 1
+    ):
+        return None
+    return np.array([table[:, -1] for table in tables]) / 255 if len(tables) == channels else IMAGEJ_COLOURS[:channels]
+
+
+def _decode_composite(planes: list[TiffPage], colours: Samples, rule: Intensity) -> Layers:
+    """Its channels add up, as lights do."""
+    if len({(plane.shape, plane.dtype) for plane in planes}) > 1:
+        raise ImageError("The TIFF's channels differ in size or depth. Export it as RGB.")
+    samples = np.stack([plane.asarray(maxworkers=1) for plane in planes], axis=-1)
+    full = np.iinfo(samples.dtype).max if samples.dtype in (np.uint8, np.uint16) else None
+    black, white = (0, 255) if full == 255 else black_and_white(samples, rule, full)
+    return Layers(to_picture(samples, lambda strip: (ramp(strip, black, white) @ colours).clip(0, 1)))
 
 
 def _decode_samples(page: TiffPage, rule: Intensity) -> Layers:
