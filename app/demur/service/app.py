@@ -56,7 +56,7 @@ def create_app(settings: Settings | None = None, predictors: list[Predictor] | N
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, DemurError):
         app.add_exception_handler(kind, respond_to_error)
-    app.add_middleware(Envelope, metrics=metrics)
+    app.add_middleware(Envelope, metrics=metrics, root_path=settings.root_path)
     if app.state.keys.guard_the_rest:
         describe_api_keys(app)
     return app

@@ -11,13 +11,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from demur.service.metrics import Metrics
 from demur.service.problems import respond_to_error
+from demur.service.settings import ROOT_PATH
 
 USABLE_ID = re.compile(r"[ -~]{1,200}")
 
 
 class Envelope:
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self.app, self.metrics = app, metrics
+    def __init__(self, app: ASGIApp, metrics: Metrics, root_path: str = "") -> None:
+        self.app, self.metrics, self.root_path = app, metrics, root_path
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -25,6 +26,9 @@ class Envelope:
         request, arrival, status = Request(scope), time.perf_counter(), None
         offered = request.headers.get("x-request-id", "")
         request.state.request_id = offered if USABLE_ID.fullmatch(offered) else uuid.uuid4().hex
+        prefix = self.root_path or request.headers.get("x-forwarded-prefix", "").rstrip("/")
+        if not scope.get("root_path") and re.fullmatch(ROOT_PATH, prefix):
+            scope["root_path"] = prefix  # so that /docs finds its way back through the proxy
         replaced = False
 
         async def send_marked(message: Message) -> None:

@@ -21,7 +21,8 @@ MEANINGS = {
     504: "The deadline passed.",
 }
 BINARY = {"schema": {"type": "string", "format": "binary"}}
-RAW_BODY = {"requestBody": {"content": {"application/octet-stream": BINARY}}}
+BASE64 = {"schema": {"type": "object", "properties": {"image": {"type": "string", "contentEncoding": "base64"}}}}
+RAW_BODY = {"requestBody": {"content": {"application/octet-stream": BINARY, "application/json": BASE64}}}
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:

@@ -10,6 +10,7 @@ from demur.decision import DEFAULT_SOURCE, Upload
 from demur.predictor import DEFAULT_TOP_K, Predictor
 from demur.schema import BatchItem, BatchResult, Prediction
 from demur.service.guards import UploadRoute
+from demur.service.json_body import images_in, is_json
 from demur.service.names import CaseId, SourceName
 from demur.service.openapi import RAW_BODY, problems
 from demur.service.problems import NO_RECORD, SEND_AN_IMAGE, problem_for
@@ -68,16 +69,18 @@ def predict_routers(settings: Settings) -> list[APIRouter]:
     return [
         router(1, {"/predict": predict, "/models/{name}/predict": predict_with_model}),
         router(
-            min(settings.max_batch_files, settings.max_queue),
+            settings.batch_limit,
             {"/predict/batch": predict_batch, "/models/{name}/predict/batch": predict_batch_with_model},
         ),
     ]
 
 
-async def _uploads(request: Request) -> list[tuple[str | None, bytes]]:
+async def _uploads(request: Request, most: int) -> list[tuple[str | None, bytes]]:
     """(file name, content) of each image. FastAPI has already parsed the form, within its limits."""
     if "content-type" not in request.headers:  # only a multipart body still has one
-        uploads: list[tuple[str | None, bytes]] = [(None, body)] if (body := await request.body()) else []
+        body = await request.body()
+        contents = await asyncio.to_thread(images_in, body) if is_json(body) else [body] if body else []
+        uploads: list[tuple[str | None, bytes]] = [(None, content) for content in contents]
     else:
         parts = [(key, part) for key, part in (await request.form()).multi_items() if not isinstance(part, str)]
         if any(key not in FILE_FIELDS for key, _ in parts):
@@ -88,6 +91,8 @@ async def _uploads(request: Request) -> list[tuple[str | None, bytes]]:
             await part.close()  # or it would wait in memory twice
     if not uploads:
         raise HTTPException(422, f"The request holds no image. {SEND_AN_IMAGE}")
+    if len(uploads) > most:
+        raise HTTPException(400, "Too many files")
     return uploads
 
 
@@ -102,12 +107,12 @@ async def _classify(request: Request, predictor: Predictor, options: Options, da
 
 
 async def _one(request: Request, predictor: Predictor, options: Options) -> Prediction:
-    [(_, data)] = await _uploads(request)
+    [(_, data)] = await _uploads(request, most=1)
     return await _classify(request, predictor, options, data)
 
 
 async def _many(request: Request, predictor: Predictor, options: Options) -> BatchResult:
-    uploads = await _uploads(request)
+    uploads = await _uploads(request, most=request.app.state.settings.batch_limit)
     request.app.state.admission.extend(request.state.ticket, images=len(uploads))
 
     async def item(index: int, filename: str | None, data: bytes) -> BatchItem:

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 CLIENT_LEFT = 499
-SEND_AN_IMAGE = "Send the image as the multipart file `file`, with a file name, or as the raw body."
+SEND_AN_IMAGE = "Send the image as the multipart file `file`, with a file name, as the raw body, or in base64 as JSON."
 NO_RECORD = "The record cannot be read or written: the database or the log is down or full. Try again."
 STATUSES = {
     UnknownFormatError: 415,

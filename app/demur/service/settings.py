@@ -10,6 +10,7 @@ from demur.images import DEFAULT_MAX_PIXELS
 from demur.runtime.options import EngineName, Precision
 
 MIB = 2**20
+ROOT_PATH = r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)+"
 
 
 class Settings(BaseSettings):
@@ -18,6 +19,7 @@ class Settings(BaseSettings):
     models: Annotated[list[str], NoDecode] = []
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    root_path: str = Field("", pattern=f"^({ROOT_PATH})?$")
     api_keys: Annotated[list[SecretStr], NoDecode] = []
     reviewer_keys: Annotated[list[SecretStr], NoDecode] = []
     operator_keys: Annotated[list[SecretStr], NoDecode] = []
@@ -58,6 +60,18 @@ class Settings(BaseSettings):
             raise ValueError("give at least one, or leave the variable unset")
         return items
 
+    @field_validator("port", mode="before")
+    @classmethod
+    def _not_from_kubernetes(cls, value: Any) -> Any:
+        """Beside a Service named demur, every pod gets DEMUR_PORT=tcp://ADDRESS:PORT. That is not where to listen."""
+        is_injected = isinstance(value, str) and value.startswith(("tcp://", "udp://", "sctp://"))
+        return cls.model_fields["port"].default if is_injected else value
+
+    @field_validator("root_path", mode="before")
+    @classmethod
+    def _with_one_slash(cls, value: Any) -> Any:
+        return f"/{value.strip('/')}".rstrip("/") if isinstance(value, str) else value
+
     @field_validator("database", mode="before")
     @classmethod
     def _as_text(cls, value: Any) -> Any:
@@ -69,6 +83,10 @@ class Settings(BaseSettings):
         if not all(name and key for name, key in map(name_and_key, entries)):
             raise ValueError("give each as NAME:KEY, since the name goes on the record")
         return entries
+
+    @property
+    def batch_limit(self) -> int:
+        return min(self.max_batch_files, self.max_queue)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

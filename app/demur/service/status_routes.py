@@ -21,6 +21,7 @@ async def models(request: Request) -> ModelList:
     return ModelList(models=[service.oversight.as_served(predictor.info) for predictor in service.registry])
 
 
+@probes_router.head("/healthz", include_in_schema=False)
 @probes_router.get("/healthz", responses=problems(503))
 async def healthz(request: Request) -> Status:
     """Fails if images can no longer be classified or recorded. Restart the service then."""
@@ -29,6 +30,7 @@ async def healthz(request: Request) -> Status:
     return Status()
 
 
+@probes_router.head("/readyz", include_in_schema=False)
 @probes_router.get("/readyz", responses=problems(503))
 async def readyz(request: Request) -> Status:
     """Also fails while the review database is down. While starting or draining, the port is closed."""
