@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from demur.errors import MissingExtraError
 
-TORCH_EXTRA = ("torch", "torchvision", "timm", "accelerate", "onnxscript", "onnx_ir")
+TORCH_EXTRA = ("torch", "torchvision", "timm", "accelerate", "onnxscript", "onnx_ir", "transformers", "huggingface_hub")
 INSTALL = "in Demur's source folder, run `make install` or `pip install '.[torch]'`"
 
 

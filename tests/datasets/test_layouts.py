@@ -57,7 +57,7 @@ def test_csv_as_spreadsheets_save_it(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("file,class\na.png,x", "columns path and label"),
+        ("what,kind\na.png,x", "--path-column"),
         ("", "columns path and label"),
         ("path,label\n", "no labelled images"),
         ("path,label\na.png,x\nb.png,", "line 3 has no label"),

@@ -6,7 +6,7 @@ from typing import Literal
 
 from demur.errors import GraphError, ModelError
 
-FileKind = Literal["weights", "graph", "int8", "familiarity", "reference", "splits"]
+FileKind = Literal["weights", "graph", "graphs", "int8", "familiarity", "reference", "splits"]
 GRAPHS: tuple[FileKind, ...] = ("graph", "int8")
 
 
@@ -23,6 +23,6 @@ def read_checked(folder: Path, kind: FileKind, sha: str) -> bytes:
         fault = f"{path} is damaged: its checksum is wrong."
     except OSError as error:
         fault = f"Cannot read {path}: {error.strerror}."
-    if kind in GRAPHS:
+    if kind in (*GRAPHS, "graphs"):
         raise GraphError(f"{fault} Copy it again, or run `demur compile {folder}`.")
     raise ModelError(f"{fault} Copy it again.")

@@ -5,7 +5,7 @@ from demur.bundle.manifest import Manifest
 from demur.errors import ModelError
 
 # These belong to the folder, not to one calibration. What the model has seen cannot be unseen.
-ALWAYS_THE_LATEST = ("graph", "splits")
+ALWAYS_THE_LATEST = ("graph", "graphs", "splits")
 
 
 def editions(manifest: Manifest) -> list[Manifest]:

@@ -28,9 +28,20 @@ OUTSIDE_THE_VERSION: dict[str, Any] = {
     "provenance": True,
     "history": True,
     "credit": True,
-    "files": {"graph", "reference", "splits"},
+    "origin": True,
+    "files": {"graph", "graphs", "reference", "splits"},
 }
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+
+
+ONNX, ENSEMBLE = "onnx", "ensemble"  # architectures that are no one torch network
+
+
+class Head(Value):
+    """Layers that fine-tuning put in the place of a network's own."""
+
+    replaces: str
+    layers: tuple[tuple[str | int, ...], ...]
 
 
 class Architecture(Value):
@@ -38,6 +49,7 @@ class Architecture(Value):
     dropout: float | None = Field(None, gt=0, lt=1)  # before the classifier, if not the architecture's own
     options: dict[str, JsonValue] = {}
     single_output: bool = False  # one score for the second of two labels
+    head: Head | None = None
 
 
 class Manifest(Value):
@@ -55,6 +67,7 @@ class Manifest(Value):
     seal: str | None = None  # the certificate's, so that a new certificate is a new version
     provenance: Provenance | None = None
     credit: str | None = None
+    origin: str | None = None  # the hub's name and revision
     files: dict[FileKind, Sha256] = {}
     history: tuple["Manifest", ...] = ()  # as it was under each of its other calibrations
 
@@ -64,8 +77,10 @@ class Manifest(Value):
             raise ValueError("each label may appear only once")
         if self.architecture.single_output and (len(self.labels) != 2 or self.activation == "softmax"):
             raise ValueError("a single output needs two labels, and the activation sigmoid or none")
-        if self.samples < view_count(self.views):
-            raise ValueError(f"{view_count(self.views)} views need at least as many samples")
+        if self.samples < (least := view_count(self.views) * max(1, len(self.members))):
+            raise ValueError(
+                f"{least} {'views of the members' if self.members else 'views'} need at least as many samples"
+            )
         return self
 
     @property
@@ -92,6 +107,12 @@ class Manifest(Value):
     @property
     def input_shape(self) -> tuple[int, int, int]:
         return self.preprocessing.channels, self.preprocessing.size, self.preprocessing.size
+
+    @property
+    def members(self) -> list[Any]:
+        """For an ensemble, the architecture and preprocessing of each."""
+        members = self.architecture.options.get("members") if self.architecture.name == ENSEMBLE else None
+        return members if isinstance(members, list) else []
 
     @property
     def outputs(self) -> int:
@@ -124,9 +145,17 @@ class Manifest(Value):
         """A validated copy."""
         return Manifest.model_validate(dict(self) | changes)
 
+    def with_architecture(self, **changes: Any) -> "Manifest":
+        return self.replace(architecture=dict(self.architecture) | changes)
+
     def new_network(self, *, pretrained: bool = False, trust_code: bool = False) -> "nn.Module":
+        if self.architecture.name in (ONNX, ENSEMBLE):
+            raise ModelError(
+                f"An {self.architecture.name} model is no single torch network. It runs with the default engine."
+            )
         from demur.networks import build_network
 
+        head = self.architecture.head
         return build_network(
             self.architecture.name,
             classes=self.outputs,
@@ -136,4 +165,5 @@ class Manifest(Value):
             options=self.architecture.options,
             pretrained=pretrained,
             trust_code=trust_code,
+            head=(head.replaces, head.layers) if head else None,
         )

@@ -31,6 +31,8 @@ def quantised(bundle: Bundle, images: ImageSet, tuning: Indices, request: Reques
     """The ranges come from tuning images, so the certifying ones still test a model that never saw them."""
     from demur.runtime.quantise import quantise_trunk  # not at the top: importing onnx is slow
 
+    if bundle.manifest.members:
+        raise ModelError("An ensemble cannot be quantised. Use --precision float32.")
     if not has_current_graph(bundle):
         bundle = compiled(bundle, trust_code=request.trust_code)
     if "graph" not in bundle.files:

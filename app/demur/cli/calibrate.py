@@ -53,6 +53,10 @@ def calibrate(
     samples: shared.Samples = None,
     precision: shared.Precision = None,
     seed: Annotated[int, Option(hidden=True)] = 0,
+    path_column: shared.PathColumn = None,
+    label_column: shared.LabelColumn = None,
+    group_column: shared.GroupColumn = None,
+    images: shared.Images = None,
     frame: shared.Frame = None,
     max_pixels: shared.MaxPixels = None,
     device: shared.Device = "auto",
@@ -71,11 +75,13 @@ def calibrate(
     destination = shared.destination(model, out, force)
     if seed:
         log.warning("--seed changes nothing: the split follows from the images' content.")
+    table = shared.table_options(path_column, label_column, group_column, images)
     stored = load_bundle(model)
     if watch_only:
         predictor = Predictor(stored, trust_code=trust_code, options=shared.sampler_options(device))
         save_bundle(
-            with_late_reference(stored, predictor, shared.images_for(stored, data, frame, max_pixels)), destination
+            with_late_reference(stored, predictor, shared.images_for(stored, data, table, frame, max_pixels)),
+            destination,
         )
         print(f"Wrote {destination}, still version {stored.manifest.version}. It is now watched for drift.")
         return
@@ -100,7 +106,7 @@ def calibrate(
         options=shared.sampler_options(device),
     )
     bundle = retire_certificate(stored).with_overrides(samples=samples, precision=precision, views=_views(views))
-    result = calibration.calibrate(bundle, shared.images_for(bundle, data, frame, max_pixels), request)
+    result = calibration.calibrate(bundle, shared.images_for(bundle, data, table, frame, max_pixels), request)
     save_bundle(result.bundle, destination)
 
     print(*summarise(result), sep="\n")

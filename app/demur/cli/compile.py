@@ -16,14 +16,14 @@ def compile_model(model: shared.Model, trust_code: shared.TrustCode = False) -> 
 
     folder = locate(model)
     try:
-        bundle = load_bundle(folder, skip=["graph"])
+        bundle = load_bundle(folder, skip=["graph", "graphs"])
         if "int8" in bundle.files:
             open_graph(bundle, "int8")
     except GraphError:
-        bundle = load_bundle(folder, skip=["graph", "int8"]).without_int8().without("int8")
+        bundle = load_bundle(folder, skip=["graph", "graphs", "int8"]).without_int8().without("int8")
         log.warning("The int8 graph is unusable, so the model returns to float32. Run `demur calibrate` on it again.")
     bundle = compiled(bundle, trust_code=trust_code)
-    if "graph" not in bundle.files:
+    if not {"graph", "graphs"} & set(bundle.files):
         raise ModelError(f"{model} cannot be compiled, and is unchanged. It still serves where torch is installed.")
     if bundle.manifest.precision in ("float32", "int8"):
         Predictor(bundle, options=shared.sampler_options("cpu"))  # proves that it serves

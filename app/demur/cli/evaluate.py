@@ -24,6 +24,10 @@ def evaluate(
     changed_images: Annotated[int, Option(min=0, help="How many images to try under each standard change.")] = 200,
     samples: shared.Samples = None,
     threshold: shared.Threshold = None,
+    path_column: shared.PathColumn = None,
+    label_column: shared.LabelColumn = None,
+    group_column: shared.GroupColumn = None,
+    images: shared.Images = None,
     frame: shared.Frame = None,
     max_pixels: shared.MaxPixels = None,
     device: shared.Device = "auto",
@@ -38,13 +42,14 @@ def evaluate(
     from demur.reports.verdict import judge
 
     bundle = load_bundle(model)
-    images = shared.images_for(bundle, data, frame, max_pixels)
-    parts = split_for_evaluation(images, Record(bundle.arrays("splits")), split)
+    table = shared.table_options(path_column, label_column, group_column, images)
+    labelled = shared.images_for(bundle, data, table, frame, max_pixels)
+    parts = split_for_evaluation(labelled, Record(bundle.arrays("splits")), split)
     predictor = Predictor(
         bundle, samples=samples, threshold=threshold, trust_code=trust_code, options=shared.sampler_options(device)
     )
     evaluation = reports.evaluate(
-        predictor, images, parts.chosen, left_out=parts.left_out, changed_images=changed_images
+        predictor, labelled, parts.chosen, left_out=parts.left_out, changed_images=changed_images
     )
     reports.write_report(evaluation, out, galleries=galleries)
 

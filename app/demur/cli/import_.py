@@ -1,25 +1,39 @@
 """`demur import`"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from demur.cli import options as shared
-from demur.extras import needs_torch
+from demur.cli.output import as_text
+from demur.errors import DemurError
+from demur.wording import listed
 
 
 def import_checkpoint(
-    checkpoint: Annotated[Path, Argument(help="A state dict or a safetensors file.")],
-    arch: shared.Arch,
-    labels: Annotated[str, Option(help="The classes in the order of the outputs, such as cat,dog.")],
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="SOURCE...",
+            help="A checkpoint, an ONNX file, a hub's OWNER/NAME or a model's folder. Several make an ensemble.",
+        ),
+    ],
     out: Annotated[Path, Option(help="The model folder to write.")],
+    arch: Annotated[str | None, Option(help=f"For a checkpoint: {shared.ARCHITECTURES}")] = None,
+    labels: Annotated[str | None, Option(help="The classes in the order of the outputs, such as cat,dog.")] = None,
+    labels_file: Annotated[Path | None, Option(help="The same, one on each line, or as a JSON list.")] = None,
     activation: Annotated[
-        Literal["softmax", "sigmoid", "none"], Option(help="none is for a network that ends in probabilities.")
-    ] = "softmax",
+        Literal["softmax", "sigmoid", "none"] | None,
+        Option(help="Default: softmax. none is for a network that ends in probabilities."),
+    ] = None,
     dropout: shared.Dropout = None,
     arch_option: shared.ArchOptions = None,
-    prefix: Annotated[str | None, Option(help="Where the network's keys begin, if the file holds several.")] = None,
+    weights: Annotated[
+        str | None, Option(metavar="KEY", help="Which of a checkpoint's sets of weights. Default: the averaged one.")
+    ] = None,
+    prefix: Annotated[str | None, Option(help="Where the network's keys begin, if one set holds several.")] = None,
     size: shared.Size = None,
     crop: shared.Crop = None,
     channels: shared.Channels = None,
@@ -32,38 +46,56 @@ def import_checkpoint(
     samples: Annotated[int, Option(help="T, the number of samples.")] = 50,
     seed: Annotated[int, Option(help="The seed of the dropout masks.")] = 0,
     credit: shared.Credit = None,
+    device: shared.Device = "auto",
     trust_code: shared.TrustCode = False,
     force: shared.Force = False,
 ) -> None:
-    """Make a model folder from a PyTorch checkpoint."""
-    from demur.bundle import Manifest, save_bundle
+    """Make a model folder from a network that was trained elsewhere."""
+    from demur.bundle import save_bundle
     from demur.bundle.engines import compiled
+    from demur.datasets.labels import read_labels
+    from demur.importing.request import Request
+    from demur.importing.sources import import_sources
     from demur.predictor import Predictor
 
-    with needs_torch("demur import"):
-        from demur.importing import from_checkpoint
-
     shared.require_free(out, force)
-    preprocessing = shared.preprocessing_from(
-        arch, size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,
-        antialias=antialias, background=background, intensity=intensity,
-    )  # fmt: skip
-    manifest = Manifest(
-        architecture=shared.architecture_from(arch, dropout, arch_option),
-        labels=shared.comma_list(labels),
-        preprocessing=preprocessing,
+    if labels and labels_file:
+        raise DemurError("Pass --labels or --labels-file, not both.")
+    request = Request(
+        arch=arch,
+        arch_options=shared.arch_options(arch_option),
+        dropout=dropout,
+        labels=read_labels(labels_file) if labels_file else shared.comma_list(labels) if labels else None,
         activation=activation,
-        samples=samples,
-        seed=seed,
-        credit=credit,
+        preprocessing=shared.preprocessing_flags(
+            size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,
+            antialias=antialias, background=background, intensity=intensity,
+        ),
+        weights=weights,
+        prefix=prefix,
+        trust_code=trust_code,
+    )  # fmt: skip
+    bundle = replace(import_sources(sources, request), name=out.name).with_overrides(
+        samples=samples, seed=seed, credit=credit
     )
-    bundle = from_checkpoint.import_checkpoint(checkpoint, out.name, manifest, prefix=prefix, trust_code=trust_code)
     bundle = compiled(bundle, trust_code=trust_code)
-    predictor = Predictor(bundle, trust_code=trust_code, options=shared.sampler_options("cpu"))  # proves that it serves
+    predictor = Predictor(
+        bundle, trust_code=trust_code, options=shared.sampler_options(device)
+    )  # proves that it serves
     save_bundle(bundle, out)
 
-    print(f"Wrote {out}, version {predictor.info.version}. These must match how the network was trained:")
-    rates = [site.rate for site in predictor.sampler.anatomy.sites]
-    for name, value in {"labels": labels, **dict(preprocessing), "activation": activation, "dropout": rates}.items():
+    manifest = bundle.manifest
+    settings = {
+        **({"from": manifest.origin} if manifest.origin else {}),
+        **({"members": len(manifest.members)} if manifest.members else {}),
+        "labels": as_text(listed(manifest.labels)),
+        **dict(manifest.preprocessing),
+        "activation": manifest.activation,
+        "dropout": [site.rate for site in predictor.sampler.anatomy.sites],
+    }
+    if manifest.members:
+        settings |= dict.fromkeys(("mean", "std", "dropout"), "each member's own")
+    print(f"Wrote {out}, version {manifest.version}. These must match how the network was trained:")
+    for name, value in settings.items():
         print(f"  {name:<14}{'none' if value is None else value}")
     print(f"It has no guarantee until you run: demur calibrate {out} DATA")

@@ -11,12 +11,12 @@ from demur.runtime import options as runtime
 from demur.storage import cache_dir
 
 if TYPE_CHECKING:
-    from demur.bundle import Architecture, Bundle
+    from demur.bundle import Bundle
     from demur.datasets import ImageSet
-    from demur.images import Preprocessing
+    from demur.datasets.columns import TableOptions
 
 Model = Annotated[str, Argument(help="A model folder, or the name of a bundled model.")]
-Data = Annotated[Path, Argument(help="Labelled images: a folder, an .npz or a CSV file with path,label.")]
+Data = Annotated[Path, Argument(help="Labelled images: a folder, an .npz or a CSV table.")]
 Paths = Annotated[list[Path], Argument(help="Image files, or folders of them.")]
 Device = Annotated[str, Option(envvar="DEMUR_DEVICE", help="auto, cpu, cuda or cuda:N.")]
 Engine = Annotated[Literal["split", "replicate"], Option(help="replicate copies the input T times: the slow baseline.")]
@@ -32,9 +32,13 @@ Seed = Annotated[int, Option(min=0, help="One seed gives one result.")]
 Force = Annotated[bool, Option("--force", help="Replace a model that is already in the output folder.")]
 Credit = Annotated[str | None, Option(help="Whom the data or weights come from. Stored with the model.")]
 
-Arch = Annotated[
-    str, Option(help="compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory.")
-]
+PathColumn = Annotated[str | None, Option(help="For a table: the column of image files or ids.")]
+LabelColumn = Annotated[str | None, Option(help="For a table: the column of labels.")]
+GroupColumn = Annotated[str | None, Option(help="For a table: the column of patients, or none.")]
+Images = Annotated[list[Path] | None, Option(metavar="DIR", help="For a table: where its images are. Repeatable.")]
+
+ARCHITECTURES = "compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory."
+Arch = Annotated[str, Option(help=ARCHITECTURES)]
 ArchOptions = Annotated[
     list[str] | None,
     Option("--arch-option", metavar="NAME=VALUE", help="An argument for the architecture. Repeatable."),
@@ -89,7 +93,9 @@ def name_of(data: Path) -> str:
     return printable(Path(*data.resolve().parts[-2:]))
 
 
-def images_for(bundle: "Bundle", data: Path, frame: int | None, max_pixels: int | None) -> "ImageSet":
+def images_for(
+    bundle: "Bundle", data: Path, table: "TableOptions", frame: int | None, max_pixels: int | None
+) -> "ImageSet":
     """Labelled images as a model sees them, and as it would remember them."""
     from demur.datasets import ImageSet, read_cases
     from demur.datasets.record import Record
@@ -97,7 +103,7 @@ def images_for(bundle: "Bundle", data: Path, frame: int | None, max_pixels: int 
 
     preprocessing = bundle.manifest.preprocessing
     return ImageSet(
-        read_cases(data, bundle.manifest.labels),
+        read_cases(data, bundle.manifest.labels, table),
         preprocessing,
         frame=frame,
         max_pixels=max_pixels or DEFAULT_MAX_PIXELS,
@@ -109,9 +115,13 @@ def sampler_options(device: str, engine: runtime.EngineName = "split") -> runtim
     return runtime.SamplerOptions(device=device, engine=engine, cache_dir=cache_dir())
 
 
-def architecture_from(name: str, dropout: float | None, options: list[str] | None) -> "Architecture":
-    from demur.bundle import Architecture
+def table_options(path: str | None, label: str | None, group: str | None, images: list[Path] | None) -> "TableOptions":
+    from demur.datasets.columns import TableOptions
 
+    return TableOptions(path_column=path, label_column=label, group_column=group, images=images or ())
+
+
+def arch_options(options: list[str] | None) -> dict[str, Any]:
     def parsed(value: str) -> Any:
         try:
             return json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
@@ -119,27 +129,17 @@ def architecture_from(name: str, dropout: float | None, options: list[str] | Non
             return value
 
     pairs = [pair(option, "--arch-option", "NAME=VALUE") for option in options or []]
-    return Architecture(name=name, dropout=dropout, options={key: parsed(value) for key, value in pairs})
+    return {key: parsed(value) for key, value in pairs}
 
 
-def preprocessing_from(architecture: str, **flags: Any) -> "Preprocessing":
-    """The architecture's published preprocessing, overridden by the flags that were given."""
+def preprocessing_flags(**flags: Any) -> dict[str, Any]:
+    """The `Preprocessing` fields that the flags set."""
     from PIL import ImageColor
 
-    from demur.images import Preprocessing
-    from demur.networks import published_preprocessing
-
-    fields = published_preprocessing(architecture)
-    if flags["channels"] == 1:
-        fields |= {key: [sum(fields[key]) / len(fields[key])] for key in ("mean", "std") if key in fields}
-    if not flags["antialias"]:
-        fields["interpolation"] = "bilinear"
-    fields |= {key: value for key, value in flags.items() if value is not None}
+    fields = {key: value for key, value in flags.items() if value is not None}
     fields |= {key: comma_list(flags[key]) for key in ("mean", "std") if flags[key]}
     if flags["crop"] == "none":
         fields["crop"] = None
-    if "size" not in fields:
-        raise DemurError(f"{architecture} publishes no input size. Pass --size, and --mean and --std if it needs them.")
     if ":" in flags["intensity"]:
         fields["intensity"] = flags["intensity"].split(":")
     elif flags["intensity"] not in ("full", "minmax"):
@@ -148,4 +148,4 @@ def preprocessing_from(architecture: str, **flags: Any) -> "Preprocessing":
         fields["background"] = ImageColor.getcolor(flags["background"], "RGB")
     except ValueError:
         raise DemurError(f"--background takes a colour's name or #rrggbb, not {flags['background']!r}.") from None
-    return Preprocessing(**fields)
+    return fields

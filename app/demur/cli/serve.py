@@ -14,6 +14,7 @@ def serve(
     ] = None,
     host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000. 0 takes a free one.")] = None,
+    root_path: Annotated[str | None, Option(help="The prefix under which a proxy offers it, such as /demur.")] = None,
     database: Annotated[
         str | None, Option(metavar="FILE|URL", help="Store decisions for review, in SQLite or PostgreSQL.")
     ] = None,
@@ -38,6 +39,7 @@ def serve(
         "models": models or None,
         "host": host,
         "port": port,
+        "root_path": root_path,
         "database": database,
         "audit_rate": audit_rate,
         "on_drift": on_drift,

@@ -1,6 +1,7 @@
 """`demur train`"""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,7 @@ def train(
     pretrained: Annotated[bool, Option("--pretrained", help="Start from the published weights.")] = False,
     freeze_backbone: Annotated[bool, Option("--freeze-backbone", help="Train only the classifier.")] = False,
     labels: Annotated[str | None, Option(help="The classes in order, such as names for an .npz's numbers.")] = None,
+    labels_file: Annotated[Path | None, Option(help="The same, one on each line.")] = None,
     epochs: int = 30,
     batch_size: int = 64,
     lr: Annotated[
@@ -52,6 +54,10 @@ def train(
     antialias: shared.Antialias = True,
     background: shared.Background = "white",
     intensity: shared.Intensity = "full",
+    path_column: shared.PathColumn = None,
+    label_column: shared.LabelColumn = None,
+    group_column: shared.GroupColumn = None,
+    images: shared.Images = None,
     frame: shared.Frame = None,
     max_pixels: shared.MaxPixels = None,
     cache_mb: Annotated[int, Option(min=0, help="Memory for decoded images.")] = 1024,
@@ -60,14 +66,16 @@ def train(
     force: shared.Force = False,
 ) -> None:
     """Train a model with dropout on labelled images."""
-    from demur.bundle import Bundle, Manifest, save_bundle
+    from demur.bundle import Architecture, Bundle, Manifest, save_bundle
     from demur.bundle.engines import compiled
     from demur.datasets import ImageSet, read_cases
+    from demur.datasets.labels import read_labels
     from demur.datasets.layouts import labels_of
     from demur.datasets.splits import split_for_training
-    from demur.images import DEFAULT_MAX_PIXELS
+    from demur.images import DEFAULT_MAX_PIXELS, Preprocessing
 
     with needs_torch("demur train"):
+        from demur.networks import published_preprocessing
         from demur.training.classifier import LATEST, ClassifierTrainer, Recipe, unfinished_run
         from demur.training.outlook import outlook
         from demur.training.start import untrained_network
@@ -85,31 +93,33 @@ def train(
         amp=amp,
         seed=seed,
     )
-    preprocessing = shared.preprocessing_from(
-        arch, size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,
+    chosen = shared.preprocessing_flags(
+        size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,
         antialias=antialias, background=background, intensity=intensity,
     )  # fmt: skip
-    names = shared.comma_list(labels) if labels else None
-    cases = read_cases(data, names)
+    preprocessing = Preprocessing.overriding(published_preprocessing(arch), chosen)
+    from_first_release = bool(begun) and "lookalikes" not in begun  # its split must be drawn as it was then
+    table = shared.table_options(path_column, label_column, group_column, images)
+    names = read_labels(labels_file) if labels_file else shared.comma_list(labels) if labels else None
+    cases = read_cases(data, names, replace(table, guess_group=not from_first_release))
     names = names or tuple(labels_of(cases))
     if len(names) < 2:
         raise DataError(f"{data} holds only the class {names[0]!r}. Training needs at least two.")
 
-    architecture = shared.architecture_from(arch, dropout, arch_option)
+    architecture = Architecture(name=arch, dropout=dropout, options=shared.arch_options(arch_option))
     manifest = Manifest(architecture=architecture, labels=names, preprocessing=preprocessing, credit=credit)
     manifest, network = untrained_network(manifest, seed=seed, pretrained=pretrained, trust_code=trust_code)
 
-    images = ImageSet(
+    labelled = ImageSet(
         cases, preprocessing, frame=frame, cache_bytes=cache_mb * 2**20, max_pixels=max_pixels or DEFAULT_MAX_PIXELS
     )
-    from_first_release = bool(begun) and "lookalikes" not in begun  # its split must be drawn as it was then
-    parts, record = split_for_training(images, seed, shares, images.exact_units if from_first_release else None)
-    if untrained := sorted(set(names) - set(images.labels[parts["train"]])):
+    parts, record = split_for_training(labelled, seed, shares, labelled.exact_units if from_first_release else None)
+    if untrained := sorted(set(names) - set(labelled.labels[parts["train"]])):
         raise DataError(f"The train part has no readable image of {untrained}.")
     log.info("Images: %s.", ", ".join(f"{len(members)} {part}" for part, members in parts.items()))
-    log.info("%s", outlook(images, parts["calibration"]))
+    log.info("%s", outlook(labelled, parts["calibration"]))
 
-    trainer = ClassifierTrainer(network, manifest, images, parts, recipe, out, lookalikes=not from_first_release)
+    trainer = ClassifierTrainer(network, manifest, labelled, parts, recipe, out, lookalikes=not from_first_release)
     checkpoint = trainer.checkpoint_path(LATEST)
     if checkpoint.exists() and resume:
         trainer.load(LATEST)

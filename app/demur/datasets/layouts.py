@@ -7,20 +7,25 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from demur.datasets.cases import PART_NAMES, Case, Part, clean_label
+from demur.datasets.columns import TableOptions
+from demur.datasets.labels import require_one_spelling
 from demur.datasets.npz import read_npz
 from demur.datasets.table import EXPORT_NAME, read_table
 from demur.errors import DataError
 from demur.images.files import entries, files_under, printable
+from demur.wording import counted
 
 log = logging.getLogger(__name__)
 
 LABEL_IN_NAME = re.compile(r"([^.]+)\..+\.[^.]+")
 
 
-def read_cases(data: Path, labels: Sequence[str] | None = None) -> list[Case]:
+def read_cases(data: Path, labels: Sequence[str] | None = None, table: TableOptions | None = None) -> list[Case]:
     """The cases in a folder, an .npz or a CSV file. With `labels`, any other label is an error."""
     if (data / EXPORT_NAME).is_file() and [path.name for path in entries(data)] == ["images"]:
         data /= EXPORT_NAME  # as `demur verdicts` lays it out
+    if table and table.is_stated and (data.is_dir() or data.suffix == ".npz"):
+        raise DataError(f"The flags for columns and --images are for a table, and {data} is none. Give the CSV file.")
     if data.is_dir():
         cases = _read_folder(data)
     elif not data.exists():
@@ -28,28 +33,24 @@ def read_cases(data: Path, labels: Sequence[str] | None = None) -> list[Case]:
     elif data.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise DataError(f"{data} is a workbook. Save its sheet as CSV.")
     else:
-        cases = read_npz(data, labels) if data.suffix == ".npz" or zipfile.is_zipfile(data) else read_table(data)
+        cases = (
+            read_npz(data, labels)
+            if data.suffix == ".npz" or zipfile.is_zipfile(data)
+            else read_table(data, table or TableOptions())
+        )
     if not cases:
         raise DataError(f"Found no labelled images in {data}.")
     found = labels_of(cases)
     if labels is not None and (unknown := [label for label in found if label not in labels]):
         raise DataError(f"{data} has the labels {unknown[:10]}, which are not among {list(labels)[:20]}.")
     if labels is None:
-        _require_one_spelling(found, data)
+        require_one_spelling(found, data)
     return cases
 
 
 def labels_of(cases: Sequence[Case]) -> list[str]:
     """In alphabetical order, with numbers by value."""
     return sorted({case.label for case in cases}, key=lambda label: (int(label) if label.isdecimal() else -1, label))
-
-
-def _require_one_spelling(labels: list[str], data: Path) -> None:
-    first_seen: dict[str, str] = {}
-    for label in labels:
-        other = first_seen.setdefault(re.sub(r"(?<=\d)[.,]0+$", "", " ".join(label.casefold().split())), label)
-        if other != label:
-            raise DataError(f"{data} has both the labels {other!r} and {label!r}. Spell each class one way.")
 
 
 def _read_folder(root: Path) -> list[Case]:
@@ -80,8 +81,8 @@ def _read_classes(folder: Path, root: Path, part: Part | None) -> list[Case]:
         unlabelled = [file for file, match in names.items() if not match]
     if unlabelled:
         log.warning(
-            "Skipping %d file(s) in %s with no label, such as %r. "
+            "Skipping %s in %s with no label, such as %r. "
             "Put images in a folder for each class, or name them like cat.0.jpg.",
-            *(len(unlabelled), folder, unlabelled[0].name),
+            *(counted(len(unlabelled), "file"), folder, unlabelled[0].name),
         )
     return cases

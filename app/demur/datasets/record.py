@@ -1,6 +1,6 @@
 """What a model remembers of the images that it has spent: hashes, never pixels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -26,6 +26,18 @@ class Record:
     def knows_training(self) -> bool:
         """False for an imported model, whose training only its owner knows."""
         return "train" in self.arrays
+
+    @classmethod
+    def merged(cls, records: Sequence["Record"]) -> "Record":
+        """Of an ensemble: what any member has used is spent."""
+        arrays: dict[str, NDArray[Any]] = {}
+        for record in records:
+            for name, values in record.arrays.items():
+                if name == "preprocessing":
+                    arrays.setdefault(name, values)
+                else:
+                    arrays[name] = np.unique(np.concatenate([arrays.get(name, values), values]), axis=0)
+        return cls(arrays)
 
     def preprocessing(self, today: Preprocessing) -> Preprocessing:
         """That under which its hashes were taken."""

@@ -1,75 +1,98 @@
-"""Read cases from a CSV file, as spreadsheets save it."""
+"""Read cases from a CSV file, as spreadsheets and challenges publish it."""
 
 import csv
-import logging
-from collections.abc import Iterator
+from collections.abc import Sequence
 from io import StringIO
 from itertools import zip_longest
 from pathlib import Path
 
-import charset_normalizer
-
 from demur.datasets.cases import PART_NAMES, Case, clean_label
+from demur.datasets.columns import BINARY, Columns, Row, TableOptions, bare, choose_columns, could_be_header
+from demur.datasets.finding import Finder
+from demur.datasets.labels import read_text
 from demur.errors import DataError
 from demur.spreadsheet import as_written
+from demur.wording import counted
 
-log = logging.getLogger(__name__)
-
-COLUMNS = ("path", "label", "group", "split")
 # `demur verdicts` writes a table of this name, with these further columns.
 EXPORT_NAME, RANDOM_SAMPLE, SAMPLE_GAPS = "labels.csv", "random_sample", "sample_gaps"
-EXPORTED_COLUMNS = ("source", "time", RANDOM_SAMPLE, SAMPLE_GAPS)
+SPLIT = "split"
 YES, NO = ("true", "yes", "1"), ("false", "no", "0")
 DELIMITERS = ",;\t|"
 MISSING = {"", "n/a", "#n/a", "na", "nan", "null", "-", "--", "?", "none", "unknown", "missing"}
+MAX_TITLE_LINES = 100
 
 
-def read_table(file: Path) -> list[Case]:
-    text = charset_normalizer.from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    cases = []
+def read_table(file: Path, options: TableOptions) -> list[Case]:
     try:
-        for line, row in _rows(str(text or ""), file):
-            cases.append(_case(row, file, f"{file}, line {line}"))
+        header, rows = _read_rows(file, options)
     except csv.Error as error:
         raise DataError(f"{file} is not valid CSV: {error}. Look for a quote that is never closed.") from None
+    columns = choose_columns([name for name in header if name], list(rows.values()), options, file)
+    _require_one_label_each(rows, columns, file)
+    finder = Finder(options.images or [file.parent])
+    cases = [_case(row, columns, finder, f"{file}, line {line}") for line, row in rows.items()]
     if len({case.part is None for case in cases}) > 1:
         unsplit = next(case for case in cases if case.part is None)
         raise DataError(f"{file}: {unsplit.name} has no split, though others have. Fill the column or remove it.")
     return cases
 
 
-def _rows(text: str, file: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """The header is the first line with `path` and `label`, which also shows the delimiter."""
-    lines = StringIO(text, newline=None).readlines()
-    for skipped, line in enumerate(lines):
-        for delimiter in DELIMITERS:
-            header = [
-                name.strip().lower() for name in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            ]
-            if {"path", "label"} <= set(header):
-                _check_header(header, file)
-                reader = csv.reader(lines[skipped + 1 :], delimiter=delimiter, skipinitialspace=True)
-                for cells in reader:
-                    number, cells = skipped + 1 + reader.line_num, [cell.strip() for cell in cells]
-                    if any(cells[len(header) :]):
-                        raise DataError(
-                            f"{file}, line {number} has more cells than the header. Quote any {delimiter!r}."
-                        )
-                    if any(cells) and [cell.lower() for cell in cells] != header:
-                        yield number, dict(zip_longest(header, cells[: len(header)], fillvalue=""))
-                return
-    raise DataError(f"{file} has no header with the columns path and label. Give a CSV file, an .npz or a folder.")
+def _read_rows(file: Path, options: TableOptions) -> tuple[list[str], dict[int, Row]]:
+    """The header, and each row by its line number."""
+    lines = StringIO(read_text(file), newline=None).readlines()
+    skipped, delimiter, header = _find_header(lines, options, file)
+    reader, rows = csv.reader(lines[skipped + 1 :], delimiter=delimiter, skipinitialspace=True), {}
+    for cells in reader:
+        number, cells = skipped + 1 + reader.line_num, [as_written(cell.strip()) for cell in cells]
+        if any(cells[len(header) :]):
+            raise DataError(f"{file}, line {number} has more cells than the header. Quote any {delimiter!r}.")
+        if any(cells) and [cell.lower() for cell in cells] != [name.lower() for name in header]:
+            rows[number] = dict(zip_longest(header, cells[: len(header)], fillvalue=""))
+    return header, rows
 
 
-def _check_header(header: list[str], file: Path) -> None:
-    if twice := [name for name in COLUMNS if header.count(name) > 1]:
-        raise DataError(f"{file} has two columns named {twice[0]}.")
-    if ignored := [name for name in header if name and name not in COLUMNS + EXPORTED_COLUMNS]:
-        log.warning("Ignoring the columns %s. A column of patient ids must be named group.", ignored)
+def _find_header(lines: Sequence[str], options: TableOptions, file: Path) -> tuple[int, str, list[str]]:
+    """The first line that names a column of images, which also shows the delimiter."""
+    for skipped, line in enumerate(lines[:MAX_TITLE_LINES]):
+        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
+            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+            if could_be_header(cells, options):
+                is_demurs_own = {bare(name): name for name in (SPLIT, RANDOM_SAMPLE, SAMPLE_GAPS)}
+                header = [is_demurs_own.get(bare(cell), cell) for cell in cells]
+                if header.count(SPLIT) > 1:
+                    raise DataError(f"{file} has two columns named {SPLIT}.")
+                return skipped, delimiter, header
+    wanted = f"the column {options.path_column!r}" if options.path_column else "the columns path and label"
+    begins = f" It begins {lines[0].strip()[:100]!r}." if lines and lines[0].strip().isprintable() else ""
+    raise DataError(f"{file} has no header with {wanted}.{begins} Name others with --path-column and --label-column.")
 
 
-def _case(row: dict[str, str], file: Path, where: str) -> Case:
-    path, label, group, split = (as_written(row.get(column, "")) for column in COLUMNS)
+def _require_one_label_each(rows: dict[int, Row], columns: Columns, file: Path) -> None:
+    if columns.label is None:
+        several = [line for line, row in rows.items() if len(_marked(row, columns)) > 1]
+    else:
+        values = {row[columns.label] for row in rows.values()}
+        # A bar in a label is a list only if one of its items is a label too, or the column's name says so.
+        is_plural = bare(columns.label).endswith("labels")
+        lists = {value for value in values if "|" in value and (is_plural or values & set(value.split("|")))}
+        several = [line for line, row in rows.items() if row[columns.label] in lists]
+    if several:
+        raise DataError(
+            f"{file} is multi-label: {counted(len(several), 'row')} of {len(rows):,} name several findings, "
+            f"first on line {several[0]}. Demur gives an image one class: remove those rows, "
+            "or pick one finding with --label-column."
+        )
+
+
+def _marked(row: Row, columns: Columns) -> list[str]:
+    return [name for name in columns.one_hot if BINARY[row[name].lower()]]
+
+
+def _case(row: Row, columns: Columns, finder: Finder, where: str) -> Case:
+    path, split = row[columns.path], row.get(SPLIT, "")
+    label = row[columns.label] if columns.label else "".join(_marked(row, columns))
+    group = row[columns.group] if columns.group else ""
     if not path or not label or label.startswith("#N/A"):
         raise DataError(f"{where} has no {'label' if path else 'path'}. Fill it in or delete the line.")
     if "\n" in path + label + group:
@@ -80,11 +103,11 @@ def _case(row: dict[str, str], file: Path, where: str) -> Case:
         raise DataError(f"{where}: {RANDOM_SAMPLE} must be true or false, not {drawn!r}.")
     return Case(
         name=path,
-        source=file.parent / path.replace("\\", "/"),
+        source=finder.find(path, where),
         label=clean_label(label),
         group=None if group.lower() in MISSING else group.casefold(),
         part=PART_NAMES.get(split.lower()),
-        group_missing="group" in row and group.lower() in MISSING,
+        group_missing=columns.group is not None and group.lower() in MISSING,
         random_sample=drawn in YES,
         sample_gaps=int(row[SAMPLE_GAPS]) if row.get(SAMPLE_GAPS, "").isdecimal() else 0,
     )

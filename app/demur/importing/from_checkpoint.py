@@ -1,46 +1,72 @@
 """Checkpoint -> model."""
 
-import logging
-from functools import partial
+import sys
 from pathlib import Path
 
-import torch
 from torch import nn
 
-from demur.bundle import Bundle, Manifest
+from demur.bundle import Architecture, Bundle, Manifest
 from demur.errors import ModelError
-from demur.importing.checkpoint import class_count, load_weights, read_state_dict, select_weights
-from demur.networks import classifier_of
+from demur.importing.heads import fastai_head, replaced_head
+from demur.importing.matching import Match, load_weights, match_keys
+from demur.importing.reading import StateDict, choose_weights, read_weight_sets
+from demur.importing.request import Request, require_label_count, warn_of_added_dropout
+from demur.networks import classifier_of, published_preprocessing
+from demur.networks.heads import first_convolution
+from demur.networks.outputs import ends_in_probabilities
 from demur.sampling.anatomy import examine
 from demur.sampling.compiling import probe_inputs
 
-log = logging.getLogger(__name__)
+WIDTH_IS_AN_OPTION = ("compact-cnn", "bayesian-cnn")
 
 
-def import_checkpoint(
-    checkpoint: Path, name: str, manifest: Manifest, *, prefix: str | None = None, trust_code: bool = False
-) -> Bundle:
-    network = manifest.new_network(trust_code=trust_code)
-    weights = select_weights(read_state_dict(checkpoint), network, prefix)
-    classes = class_count(weights, network, classifier_of(network, manifest.input_shape))
+def import_checkpoint(checkpoint: Path, request: Request) -> Bundle:
+    if request.arch is None:
+        raise ModelError(
+            f"{checkpoint} holds only weights. Pass --arch, such as timm:resnet18, to say what they are of."
+        )
+    architecture = Architecture(name=request.arch, dropout=request.dropout, options=request.arch_options)
+    manifest = request.manifest(architecture, published_preprocessing(request.arch))
+    sets = read_weight_sets(checkpoint)
+    if request.prefix and request.prefix in sets:  # it names a whole set, as --weights does
+        return fit_weights(choose_weights(sets, request.prefix), manifest, request, prefix=None)
+    return fit_weights(choose_weights(sets, request.weights), manifest, request, prefix=request.prefix)
+
+
+def fit_weights(state: StateDict, manifest: Manifest, request: Request, *, prefix: str | None) -> Bundle:
+    """Adjust the architecture to what the shapes tell, load the weights, and check that the result can be sampled."""
+    trust = request.trust_code
+    if manifest.architecture.name.startswith("torchvision:") and (head := fastai_head(state)):
+        manifest = manifest.with_architecture(head=head)
+    network = manifest.new_network(trust_code=trust)
+    match = _best_match(state, network, prefix)
+
+    manifest = _with_its_first_layer(manifest, network, match, request)
+    network = manifest.new_network(trust_code=trust)
+    if replaced := replaced_head(match, network, classifier_of(network, manifest.input_shape)):
+        manifest = manifest.with_architecture(head=replaced[0])
+        network = manifest.new_network(trust_code=trust)
+        match = match_keys(replaced[1], network, prefix="")
+
+    classes = None if match.missing else _class_count(match, network, classifier_of(network, manifest.input_shape))
     if classes == 1 and len(manifest.labels) == 2:
         if manifest.activation == "softmax":
             raise ModelError(
                 "The checkpoint has a single output, which will score the second label. Pass --activation sigmoid, "
                 "or none if the network ends in one."
             )
-        manifest = manifest.replace(architecture=manifest.architecture.model_copy(update={"single_output": True}))
-        network = manifest.new_network(trust_code=trust_code)
-    elif classes and classes != manifest.outputs:
-        raise ModelError(
-            f"The checkpoint has {classes} classes, but --labels names {manifest.outputs}. "
-            "Give one label for each class, in the order used in training."
-        )
-    load_weights(weights, network)
+        manifest = manifest.with_architecture(single_output=True)
+        network = manifest.new_network(trust_code=trust)
+    elif classes:
+        require_label_count(manifest, classes)
+
+    load_weights(match, network)
     require_dropout(manifest, network)
     _check_activation(manifest, network)
-    _warn_of_added_dropout(manifest, trust_code)
-    return Bundle(name, manifest).with_weights(network)
+    plain = manifest.with_architecture(dropout=None)
+    if manifest.architecture.dropout and not has_dropout(plain, plain.new_network(trust_code=trust)):
+        warn_of_added_dropout(manifest.architecture.dropout)
+    return Bundle("model", manifest).with_weights(network)
 
 
 def has_dropout(manifest: Manifest, network: nn.Module) -> bool:
@@ -56,26 +82,46 @@ def require_dropout(manifest: Manifest, network: nn.Module) -> None:
         )
 
 
-def _warn_of_added_dropout(manifest: Manifest, trust_code: bool) -> None:
-    if manifest.architecture.dropout is None:
-        return
-    plain = manifest.replace(architecture=manifest.architecture.model_copy(update={"dropout": None}))
-    if not has_dropout(plain, plain.new_network(trust_code=trust_code)):
-        log.warning(
-            "Added a dropout before the classifier. Unless the network was trained with it, its variance is a "
-            "weaker signal than training with dropout gives. `demur evaluate` shows how much it helps."
-        )
+def _best_match(state: StateDict, network: nn.Module, prefix: str | None) -> Match:
+    """timm knows the keys that each family of its networks has had in the past."""
+    match = match_keys(state, network, prefix)
+    family = type(network).__module__
+    modernise = getattr(sys.modules[family], "checkpoint_filter_fn", None) if family.startswith("timm.") else None
+    if not (match.missing and modernise):
+        return match
+    try:
+        modern = match_keys(modernise(match.found | match.unexpected, network), network)
+    except Exception:  # it expects its own family's keys, and these may be anything
+        return match
+    return modern if len(modern.missing) < len(match.missing) else match
 
 
-@torch.no_grad()
+def _with_its_first_layer(manifest: Manifest, network: nn.Module, match: Match, request: Request) -> Manifest:
+    """The first convolution shows how many channels the network takes and, for Demur's own, how wide it is."""
+    first = first_convolution(network)
+    saved = first and match.found.get(f"{first[0]}.weight")
+    if first is None or saved is None or saved.dim() != 4:
+        return manifest
+    width, channels = saved.shape[:2]
+    if channels != first[1].in_channels and channels in (1, 3) and "channels" not in request.preprocessing:
+        preprocessing = manifest.preprocessing
+        manifest = manifest.replace(preprocessing=preprocessing.overriding(dict(preprocessing), {"channels": channels}))
+    if width != first[1].out_channels and manifest.architecture.name in WIDTH_IS_AN_OPTION:
+        manifest = manifest.with_architecture(options={"base_channels": width} | manifest.architecture.options)
+    return manifest
+
+
+def _class_count(match: Match, network: nn.Module, classifier: nn.Module) -> int | None:
+    """None where the classifier's weight is stored under another name, as with weight normalisation."""
+    name = next(name for name, layer in network.named_modules() if layer is classifier)
+    return len(match.found[f"{name}.weight"]) if f"{name}.weight" in match.found else None
+
+
 def _check_activation(manifest: Manifest, network: nn.Module) -> None:
     """A second softmax or sigmoid would distort every answer, and none at all would report logits."""
-    classifier, outputs = classifier_of(network, manifest.input_shape), []
-    for push in (-1e4, 1e4):  # only a final activation can bring both back to between 0 and 1
-        with classifier.register_forward_hook(partial(lambda push, _, __, logits: logits + push, push)):
-            outputs.append(network(probe_inputs(manifest.input_shape)))
-    ends_in_probabilities = all(output.min() >= 0 and output.max() <= 1 for output in outputs)
-    if manifest.activation == "none" and not ends_in_probabilities:
+    classifier = classifier_of(network, manifest.input_shape)
+    has_its_own = ends_in_probabilities(network, classifier, probe_inputs(manifest.input_shape))
+    if manifest.activation == "none" and not has_its_own:
         raise ModelError("The network's outputs are not probabilities. Pass --activation softmax or sigmoid.")
-    if manifest.activation != "none" and ends_in_probabilities:
+    if manifest.activation != "none" and has_its_own:
         raise ModelError("The network already ends in probabilities. Pass --activation none.")

@@ -10,11 +10,13 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.functional import dropout as drop
-from torch.nn.modules.conv import _ConvNd
 from torch.nn.modules.dropout import _DropoutNd
 
-from demur.errors import ModelError, first_line
+from demur.errors import DemurError, ModelError, first_line
 from demur.networks.cnn import BayesianCNN, CompactCNN, FourBlockCNN
+from demur.networks.heads import Layer, take_grey_images, with_head
+from demur.networks.huggingface import from_transformers
+from demur.networks.outputs import last_layer
 
 NAMES = "compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory"
 OWN_PREPROCESSING: dict[str, dict[str, Any]] = {
@@ -34,11 +36,12 @@ def build_network(
     options: Mapping[str, Any] | None = None,
     pretrained: bool = False,
     trust_code: bool = False,
+    head: tuple[str, Sequence[Layer]] | None = None,
 ) -> nn.Module:
     """A new network in eval mode. Only `pretrained` downloads anything.
 
     `dropout` sets the rate before the classifier, adding a dropout there if the network has none.
-    `options` are further keyword arguments for the architecture's constructor.
+    `options` are further keyword arguments for the architecture's constructor. `head` replaces a submodule.
     """
     family, _, name = architecture.partition(":")
     options = dict(options or {})
@@ -51,16 +54,20 @@ def build_network(
             network = _from_timm(name, classes, channels, size, dropout, options, pretrained)
         elif family == "torchvision":
             network = _from_torchvision(name, classes, channels, options, pretrained)
+        elif family == "transformers":
+            network = from_transformers(name, classes, options)
         elif family == "python":
             network = _from_factory(name, classes, options)
         else:
             network = _own(architecture, classes, channels, size, dropout, options)
-    except ModelError:
+        if head:
+            network = with_head(network, *head)
+    except DemurError:
         raise
     except Exception as error:
         raise ModelError(f"Cannot build {architecture}: {first_line(error)}") from error
     network.eval()
-    if dropout is not None and family in ("torchvision", "python"):
+    if dropout is not None and family in ("torchvision", "transformers", "python"):
         _set_dropout(network, dropout, (channels, size, size))
     return network
 
@@ -69,16 +76,7 @@ def published_preprocessing(architecture: str) -> dict[str, Any]:
     """The `Preprocessing` fields that the architecture's authors published, if any."""
     family, _, name = architecture.partition(":")
     if family == "timm":
-        config = _timm_config(name)
-        channels, size, _ = config.input_size
-        return {
-            "size": size,
-            "channels": channels,
-            "crop": config.crop_pct,
-            "interpolation": config.interpolation,
-            "mean": config.mean,
-            "std": config.std,
-        }
+        return timm_preprocessing(_timm_config(name).to_dict())
     if family == "torchvision":
         transforms = _torchvision_weights(name).transforms()
         return {
@@ -95,24 +93,23 @@ def published_preprocessing(architecture: str) -> dict[str, Any]:
     return dict(OWN_PREPROCESSING[architecture])
 
 
+def timm_preprocessing(config: Mapping[str, Any]) -> dict[str, Any]:
+    channels, size, _ = config["input_size"]
+    fields = {"size": size, "channels": channels, "crop": min(1, config.get("crop_pct") or 0.875)}
+    return fields | {name: config[name] for name in ("interpolation", "mean", "std") if name in config}
+
+
 def classifier_of(network: nn.Module, input_shape: Sequence[int]) -> nn.Module:
     """The linear or convolutional layer that runs last, in a network in eval mode."""
-    called: list[nn.Module] = []
-    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | _ConvNd)]
-    hooks = [layer.register_forward_pre_hook(lambda layer, _: called.append(layer)) for layer in layers]
     try:
-        with torch.no_grad():
-            network(torch.zeros(2, *input_shape))
+        classifier = last_layer(network, torch.zeros(2, *input_shape))
     except Exception as error:
         raise ModelError(
             f"The network fails on inputs of {tuple(input_shape)}: {first_line(error)}. Check --size and --channels."
         ) from error
-    finally:
-        for hook in hooks:
-            hook.remove()
-    if not called:
+    if classifier is None:
         raise ModelError("The network runs no Linear or convolution layer that could be its classifier.")
-    return called[-1]
+    return classifier
 
 
 def _unknown(architecture: str) -> ModelError:
@@ -173,8 +170,6 @@ def _from_torchvision(name: str, classes: int, channels: int, options: dict[str,
     from torchvision import models
 
     weights = _torchvision_weights(name)
-    if channels != 3:
-        raise ModelError("torchvision's networks take 3 channels. Grey images are expanded to fit.")
     if name in ("inception_v3", "googlenet") and "transform_input" not in options:
         raise ModelError(
             f"{name} rescales its input if it began from torchvision's weights, and a checkpoint does not say. "
@@ -188,6 +183,8 @@ def _from_torchvision(name: str, classes: int, channels: int, options: dict[str,
         missing = network.load_state_dict(fitting, strict=False).missing_keys
         if len([key for key in missing if key.endswith("weight")]) > 3:  # more than its classifiers
             raise ModelError(f"torchvision's weights do not fit this {name}. Use its timm: version.")
+    if channels == 1:
+        take_grey_images(network)
     return network
 
 

@@ -42,7 +42,11 @@ class OnnxEngine:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
             self._session = onnxruntime.InferenceSession(
-                graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
+                graph,
+                options,
+                providers=["CPUExecutionProvider"],
+                enable_fallback=False,
+                disabled_optimizers=["QDQPropagationTransformer"],  # it aborts the process on what a Loop reads
             )
             metadata = self._session.get_modelmeta().custom_metadata_map
             self.anatomy, self.identity = Anatomy.from_json(metadata[ANATOMY_KEY]), metadata[IDENTITY_KEY]

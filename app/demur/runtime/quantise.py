@@ -12,10 +12,10 @@ from demur.errors import ModelError, first_line
 from demur.runtime.anatomy import Anatomy
 from demur.runtime.engine import ANATOMY_KEY
 from demur.runtime.masks import Array
+from demur.runtime.nodes import LAYERS, downstream, in_running_order, inputs_of
 
 from onnxruntime import quantization  # isort: skip  (after the engine, which turns telemetry off)
 
-LAYERS = ("Conv", "Gemm", "MatMul")
 # These run on integers too, or each would convert its input back to floats.
 BETWEEN_LAYERS = ("Add", "AveragePool", "Clip", "Concat", "GlobalAveragePool", "MaxPool", "Mul", "Relu", "Sigmoid")
 
@@ -54,23 +54,28 @@ def quantise_trunk(graph: bytes, batches: Iterable[Array]) -> bytes:
                 activation_type=quantization.QuantType.QUInt8,
                 weight_type=quantization.QuantType.QInt8,
             )
-            return result.read_bytes()
+            return _reordered(onnx.load(result))
     except (ValueError, RuntimeError, AssertionError) as error:
         raise ModelError(f"Cannot quantise the network ({first_line(error)}). Use --precision float32.") from error
     finally:
         logging.disable(before)
 
 
+def _reordered(model: onnx.ModelProto) -> bytes:
+    """The quantiser sorts nodes without regard to what the body of a Loop reads."""
+    nodes = in_running_order(list(model.graph.node))
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    return bytes(model.SerializeToString())
+
+
 def _trunk_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The nodes that no mask feeds, as far as they lead to the outputs rather than only to the features."""
-    masked = {argument.name for argument in graph.input[1:]}
-    for node in graph.node:
-        if not masked.isdisjoint(node.input):
-            masked.update(node.output)
+    masked = downstream(graph.node, [argument.name for argument in graph.input[1:]])
     needed, trunk = {graph.output[0].name}, []
     for node in reversed(graph.node):
         if not needed.isdisjoint(node.output):
-            needed.update(node.input)
+            needed.update(inputs_of(node))
             if masked.isdisjoint(node.output):
                 trunk.append(node)
     return trunk

@@ -49,6 +49,8 @@ class Chunker(ABC, Generic[Values]):
         self.max_rows = max(1, memory_budget // (max(replicated, anatomy.sampled_bytes) + mask_bytes))
         batch_bytes = min(memory_budget, CPU_BATCH_BYTES) if on_cpu else memory_budget
         self.max_batch = max(1, batch_bytes // max(1, anatomy.trunk_bytes, samples * anatomy.sampled_bytes))
+        if anatomy.one_at_a_time:
+            self.max_batch = 1
         # A transformer's masks can reach gigabytes. Those are drawn again for each chunk.
         self.kept_masks = self._draw(0, samples) if samples * mask_bytes <= memory_budget else None
 

@@ -13,7 +13,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from demur.errors import ModelError
-from demur.runtime.anatomy import Anatomy, Site
+from demur.networks.outputs import scores_of
+from demur.runtime.anatomy import LIVE_TENSORS, MAX_TAP_WIDTH, Anatomy, Site, spread_taps
 
 Function = Callable[..., Any]
 
@@ -26,9 +27,7 @@ CHANNEL_DROPOUTS = {
 }
 DROPOUTS = {functional.dropout, torch.dropout, torch.dropout_, *CHANNEL_DROPOUTS}
 TAPPABLE = {functional.conv2d, functional.linear, torch.flatten, Tensor.flatten}
-MAX_TAPS = 6
-MAX_TAP_WIDTH = 4096
-LIVE_TENSORS = 4  # how many activations of the largest size a pass holds at once, roughly
+SQUEEZES = {torch.squeeze, Tensor.squeeze}
 
 
 class Watcher(TorchFunctionMode):
@@ -49,6 +48,9 @@ class Watcher(TorchFunctionMode):
         self, func: Function, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
+        if func in SQUEEZES and len(args) == 1 and not kwargs:  # it would take away a batch of one too
+            rows, *sizes = args[0].shape or [1]
+            return args[0].reshape(rows, *(size for size in sizes if size != 1))
         if func not in DROPOUTS and func not in TAPPABLE:
             return func(*args, **kwargs)
         x = args[0] if args else kwargs["input"]
@@ -102,14 +104,14 @@ def examine(network: nn.Module, example: Tensor) -> Anatomy:
             batch = batch_like(example, survey.batch)
             with survey:
                 output = network(batch)
-        if not isinstance(output, Tensor):
-            raise ModelError(f"The network must return one tensor, not a {type(output).__name__}.")
+        if scores_of(output).shape[:1] != (survey.batch,):
+            raise ModelError("The network's output must have one row for each input, along its first axis.")
     if len(small.masks) != len(large.masks):
         raise ModelError("The network calls dropout once per row, so its samples cannot share a batch.")
     sites = (_site(rate, two, three) for (rate, two), (_, three) in zip(small.masks, large.masks, strict=True))
     return Anatomy(
         sites=tuple(sites),
-        taps=_spread(sorted(set(small.taps.values()) & set(large.taps.values()))),
+        taps=spread_taps(sorted(set(small.taps.values()) & set(large.taps.values()))),
         trunk_bytes=LIVE_TENSORS * large.largest["trunk"],
         sampled_bytes=LIVE_TENSORS * large.largest["sampled"],
     )
@@ -126,9 +128,3 @@ def _site(rate: float, at_two: tuple[int, ...], at_three: tuple[int, ...]) -> Si
     axis = axes[0]
     per_row = at_two[axis] // 2  # above one where heads or windows were merged into the batch
     return Site(rate, (*at_two[:axis], *([per_row] if per_row > 1 else []), *at_two[axis + 1 :]), axis)
-
-
-def _spread(taps: list[int]) -> tuple[int, ...]:
-    if len(taps) <= MAX_TAPS:
-        return tuple(taps)
-    return tuple(taps[step * (len(taps) - 1) // (MAX_TAPS - 1)] for step in range(MAX_TAPS))

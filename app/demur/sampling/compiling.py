@@ -20,6 +20,7 @@ from demur.sampling.masks import MaskedNetwork, draw_masks
 log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4  # relative to the largest output
+ROUNDINGS = 16  # that a network in 16 bits may differ by
 
 
 def probe_inputs(shape: Sequence[int]) -> Tensor:
@@ -89,10 +90,10 @@ def verify(engine: Engine[Tensor], masked: MaskedNetwork, example: Tensor) -> No
         pair, lone = engine(inputs, [masks]), engine(inputs[:1], [[mask[:1] for mask in masks]])
     for found, expected in [
         (pair.outputs, torch.cat([first.outputs, second.outputs], dim=1)),
-        (pair.features, torch.cat([first.features, second.features])),
+        (pair.features.to(pair.outputs.dtype), torch.cat([first.features, second.features]).to(pair.outputs.dtype)),
         (lone.outputs, first.outputs[:1]),
     ]:
-        allowed = TOLERANCE * max(1.0, float(expected.abs().max()))
+        allowed = max(TOLERANCE, ROUNDINGS * torch.finfo(expected.dtype).eps) * max(1.0, float(expected.abs().max()))
         if found.shape != expected.shape or not torch.allclose(found, expected, 0, allowed, equal_nan=True):
             raise ModelError("its outputs differ from those of whole passes over one input at a time")
 

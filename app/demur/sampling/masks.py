@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from demur.networks.outputs import scores_of
 from demur.runtime import masks as runtime
 from demur.runtime.anatomy import Anatomy, Site
 from demur.sampling.anatomy import Watcher
@@ -25,7 +26,7 @@ class MaskedNetwork(nn.Module):
     def forward(self, inputs: Tensor, masks: list[Tensor]) -> tuple[Tensor, Tensor]:
         inputs = inputs.clone()  # the network may change its input in place
         with _Masking(self.anatomy, masks) as masking:
-            outputs = self.network(inputs)
+            outputs = scores_of(self.network(inputs))
         if masking.sites_passed != len(masks):
             raise RuntimeError("the network's dropout calls depend on its input")
         features = torch.cat(masking.features, dim=1) if masking.features else inputs.new_zeros(inputs.shape[0], 1)

@@ -24,9 +24,20 @@ class Moments(NamedTuple):
         return Moments(*(flat.view(part.shape) for flat, part in zip(parts, self, strict=True)))
 
 
-def class_moments(outputs: Tensor, activation: Activation = "softmax") -> Moments:
-    """Moments of [T, B, classes] outputs, in float64."""
-    if outputs.device.type != "cpu":
-        return Moments(*moments.moments_with(torch, outputs.double(), activation))
-    # In NumPy, because torch would wake its threads, which then spin against ONNX Runtime's.
-    return Moments(*map(torch.from_numpy, moments.class_moments(outputs.detach().numpy(), activation)))
+def class_moments(outputs: Tensor, activation: Activation = "softmax", class_axis: int | None = None) -> Moments:
+    """Moments of [T, B, classes] outputs, in float64. A single score is that of one class against the rest.
+
+    Outputs of [T, B, classes, H, W] get moments for each pixel. For other shapes, the classes are taken to be last.
+    """
+    axis = class_axis if class_axis is not None else 2 if outputs.dim() > 4 else -1
+    scores = outputs.detach().double().movedim(axis, -1)
+    classes = scores.shape[-1]
+    if classes == 1:
+        scores = torch.cat([1 - scores if activation == "none" else -scores, scores], dim=-1)
+        activation = "none" if activation == "none" else "sigmoid"
+    if scores.device.type == "cpu":  # in NumPy, because torch's threads would then spin against ONNX Runtime's
+        found = [torch.from_numpy(part) for part in moments.class_moments(scores.numpy(), activation)]
+    else:
+        found = list(moments.moments_with(torch, scores, activation))
+    from_the_end = axis % outputs.dim() - outputs.dim()
+    return Moments(*(part[..., -classes:].movedim(-1, from_the_end) for part in found[:3]), *found[3:])

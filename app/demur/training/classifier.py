@@ -17,6 +17,7 @@ from demur.datasets import ImageSet, Part
 from demur.datasets.identity import Indices
 from demur.errors import ModelError
 from demur.networks import classifier_of
+from demur.networks.outputs import scores_of
 from demur.training.augment import AUGMENTATIONS
 from demur.training.trainer import Trainer, checkpoint_in, read_checkpoint
 from demur.values import Value
@@ -164,7 +165,7 @@ class ClassifierTrainer(Trainer):
         right, loss = 0, 0.0
         for start in range(0, len(self.validation), self.batch_size):
             inputs, targets = self._batch(self.validation[start : start + self.batch_size])
-            logits = self.ema_model(inputs)
+            logits = scores_of(self.ema_model(inputs))
             right += int((logits.argmax(1) == targets).sum())
             loss += float(nn.functional.cross_entropy(logits, targets, reduction="sum"))
         return right / len(self.validation), loss / len(self.validation)

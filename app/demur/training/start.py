@@ -7,10 +7,9 @@ from torch import nn
 
 from demur.bundle import Manifest
 from demur.importing.from_checkpoint import has_dropout, require_dropout
+from demur.importing.request import ADDED_DROPOUT
 
 log = logging.getLogger(__name__)
-
-ADDED_DROPOUT = 0.2
 
 
 def untrained_network(
@@ -22,7 +21,7 @@ def untrained_network(
         log.info(
             "%s has no dropout of its own. Training with %g before the classifier.", architecture.name, ADDED_DROPOUT
         )
-        manifest = manifest.replace(architecture=architecture.model_copy(update={"dropout": ADDED_DROPOUT}))
+        manifest = manifest.with_architecture(dropout=ADDED_DROPOUT)
     torch.manual_seed(seed)
     network = manifest.new_network(pretrained=pretrained, trust_code=trust_code)
     require_dropout(manifest, network)

@@ -14,6 +14,7 @@ from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import TensorDataset, default_collate
 
 from demur.errors import DataError, ModelError, first_line
+from demur.networks.outputs import scores_of
 from demur.progress import progress_bar
 from demur.sampling.inference import MCDropoutInference, Task
 from demur.storage import atomic_write
@@ -148,7 +149,7 @@ class Trainer:
             self._seed_step()
             inputs, targets = self.fetch(self._indices())
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.amp):
-                loss = self._loss(self._parallel(inputs), targets)
+                loss = self._loss(scores_of(self._parallel(inputs)), targets)
             self.accelerator.backward(loss)
             for group in self.optimizer.param_groups:
                 group["lr"] = self.learning_rate()
@@ -182,6 +183,12 @@ class Trainer:
 
     def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if self.task == "classification":
+            if outputs[0].numel() == 1:  # a softmax over one logit would learn nothing
+                return nn.functional.binary_cross_entropy_with_logits(
+                    outputs.flatten().float(), targets.flatten().float()
+                )
+            if outputs.dim() > 2 and targets.numel() < outputs.numel():  # a class for each pixel
+                return nn.functional.cross_entropy(outputs, targets.reshape(len(outputs), *outputs.shape[2:]).long())
             numbered = targets.numel() == len(targets)  # else one probability for each class
             return nn.functional.cross_entropy(outputs, targets.flatten().long() if numbered else targets.float())
         if targets.numel() != outputs.numel():

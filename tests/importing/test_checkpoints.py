@@ -67,7 +67,10 @@ def test_checkpoints_as_people_save_them(name, do_import, tmp_path):
     [
         (NETWORK, (), "a,b", "torch.save(model.state_dict()"),
         (b"not a checkpoint", (), "a,b", "not a state dict"),
-        ({"weights": STATE}, (), "a,b", "the keys ['weights']"),
+        ({"epoch": 3}, (), "a,b", "the keys ['epoch']"),
+        ({"student": STATE, "teacher": STATE}, (), "a,b", "Pick one with --weights"),
+        ({"model": STATE}, (*FOUR_BLOCK, "--weights", "ema"), "a,b", "one of ['model']"),
+        (STATE, ("--size", 64), "a,b", "Pass --arch"),
         (nn.Linear(2, 2).state_dict(), (), "a,b", "Check --arch"),
         (STATE | {"conv5.weight": torch.ones(1)}, (), "a,b", "unexpected ['conv5.weight']"),
         (prefixed("model.") | prefixed("ema."), (), "a,b", "--prefix"),
