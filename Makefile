@@ -37,7 +37,7 @@ test-ray: .venv/.with-dev .venv/.with-ray
 
 # Pins what is installed. torch pins its own CUDA libraries.
 pins:
-	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia-|cuda-|triton)' > constraints.txt
+	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia-|cuda-|triton=)' > constraints.txt
 
 .venv/.with-%: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Demur needs Python 3.11 or later: set PYTHON.")'

@@ -7,7 +7,7 @@ import torch
 from benchmarks import subjects
 from benchmarks.timing import print_table, race, short
 from demur.sampling import SamplerOptions, load_sampler
-from demur.sampling.cuda import computing_in
+from demur.sampling.precision import computing_in
 
 SHAPE = (3, 224, 224)
 

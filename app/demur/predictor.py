@@ -10,7 +10,7 @@ import numpy as np
 from demur.bundle import Bundle, Certificate, load_bundle
 from demur.bundle.engines import sampler_for
 from demur.bundle.probe import Probe
-from demur.errors import DemurError, InferenceError
+from demur.errors import DemurError, InferenceError, ModelError
 from demur.images import DEFAULT_MAX_PIXELS, ImageSource, Pixels, read_image
 from demur.runtime.options import Precision, SamplerOptions
 from demur.schema import ModelInfo, Prediction
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 DEFAULT_TOP_K = 20
 BATCH_SIZE = 16
+# In probabilities, samples times classes. Their moments take about 50 bytes for each.
+MAX_PER_BATCH, MAX_PER_IMAGE = 4_000_000, 20_000_000
 
 
 class Predictor:
@@ -52,6 +54,12 @@ class Predictor:
         self.name, self.manifest, self.max_pixels = bundle.name, bundle.manifest, max_pixels
         self.folder = bundle.folder
         self.spent = bundle.arrays("splits")  # hashes of the images that made the model
+
+        samples, classes = self.manifest.samples, len(self.manifest.labels)
+        if samples * classes > MAX_PER_IMAGE:
+            most = MAX_PER_IMAGE // classes
+            raise ModelError(f"{samples:,} samples of {classes:,} classes take too much memory. Use at most {most:,}.")
+        self.batch_size_limit = max(1, MAX_PER_BATCH // (samples * classes))
 
         known = KnownData(**bundle.arrays("familiarity")) if self.manifest.policy.familiarity else None
         self._judge = Judge(self.manifest.policy, known, measures=features or known is not None)
@@ -84,7 +92,7 @@ class Predictor:
     ) -> Iterator[Prediction | DemurError]:
         """In order and in batches. A bad image yields its error in its place."""
         remaining = iter(images)
-        while batch := list(islice(remaining, BATCH_SIZE)):
+        while batch := list(islice(remaining, min(BATCH_SIZE, self.batch_size_limit))):
             yield from self._predict_batch(batch, frame, top_k)
 
     def read(self, image: ImageSource, frame: int | None = None) -> Pixels:

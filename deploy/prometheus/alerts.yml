@@ -51,7 +51,11 @@ groups:
   - name: demur-service
     rules:
       - alert: DemurDown
-        expr: up{job="demur"} == 0 or absent(up{job="demur"})
+        # The last two are for Ray, whose exporter stays up when its replicas die.
+        expr: |
+          up{job="demur"} == 0 or absent(up{job="demur"})
+          or (up{job="demur"} unless on (job) demur_model_info)
+          or (up{job="demur"} and on (job) time() - max by (job) (demur_replica_seen_seconds) > 60)
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -66,8 +70,8 @@ groups:
 
       - alert: DemurErrors
         expr: |
-          sum(rate(demur_requests_total{route=~".*/predict.*", status=~"500|504"}[5m]))
-          / sum(rate(demur_requests_total{route=~".*/predict.*"}[5m])) > 0.01
+          sum(rate(demur_requests_total{route=~".*/(predict|infer).*", status=~"500|504"}[5m]))
+          / sum(rate(demur_requests_total{route=~".*/(predict|infer).*"}[5m])) > 0.01
           or sum(rate(demur_batch_failures_total{status="500"}[5m])) / sum(rate(demur_predictions_total[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
@@ -76,7 +80,7 @@ groups:
 
       - alert: DemurSlow
         expr: |
-          histogram_quantile(0.99, sum by (le) (rate(demur_request_seconds_bucket{route=~".*/predict"}[5m]))) > 2.5
+          histogram_quantile(0.99, sum by (le) (rate(demur_request_seconds_bucket{route=~".*/(predict|infer)"}[5m]))) > 2.5
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -85,7 +89,8 @@ groups:
       - alert: DemurSaturated
         expr: |
           max(avg_over_time(demur_queue_depth[5m]) / demur_queue_capacity) > 0.8
-          or sum(rate(demur_requests_total{route=~".*/predict.*", status="503"}[5m])) > 0
+          or sum(rate(demur_requests_total{route=~".*/(predict|infer).*", status="503"}[5m])) > 0
+          or sum(rate(ray_serve_num_http_requests_total{application="demur", status_code="503"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -4,19 +4,24 @@ from collections.abc import Iterator
 
 from demur.datasets import ImageSet
 from demur.datasets.identity import Indices
-from demur.errors import InferenceError
+from demur.errors import DataError, InferenceError
 from demur.predictor import BATCH_SIZE, Predictor
 from demur.progress import track
 from demur.schema import Score
 from demur.triage.assessment import Assessment
 from demur.triage.promises import Outcomes
 
+MAX_PROBABILITIES = 100_000_000  # images times classes, at up to 48 bytes each
+
 
 def assess_in_batches(
     predictor: Predictor, images: ImageSet, indices: Indices, description: str
 ) -> Iterator[tuple[Indices, Assessment]]:
-    for start in track(range(0, len(indices), BATCH_SIZE), description):
-        batch = indices[start : start + BATCH_SIZE]
+    if len(indices) > (most := MAX_PROBABILITIES // len(predictor.manifest.labels)):
+        raise DataError(f"With this many classes, {len(indices):,} images take too much memory. Give at most {most:,}.")
+    size = min(BATCH_SIZE, predictor.batch_size_limit)
+    for start in track(range(0, len(indices), size), description):
+        batch = indices[start : start + size]
         assessment = predictor.assess(images.pixels(batch))
         if not assessment.sound.all():
             name = images.cases[batch[assessment.sound.argmin()]].name

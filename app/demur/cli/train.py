@@ -62,6 +62,7 @@ def train(
     max_pixels: shared.MaxPixels = None,
     cache_mb: Annotated[int, Option(min=0, help="Memory for decoded images.")] = 1024,
     credit: shared.Credit = None,
+    device: shared.Device = "auto",
     trust_code: shared.TrustCode = False,
     force: shared.Force = False,
 ) -> None:
@@ -77,6 +78,7 @@ def train(
     with needs_torch("demur train"):
         from demur.networks import published_preprocessing
         from demur.training.classifier import LATEST, ClassifierTrainer, Recipe, unfinished_run
+        from demur.training.device import repeatably_on
         from demur.training.outlook import outlook
         from demur.training.start import untrained_network
 
@@ -119,15 +121,16 @@ def train(
     log.info("Images: %s.", ", ".join(f"{len(members)} {part}" for part, members in parts.items()))
     log.info("%s", outlook(labelled, parts["calibration"]))
 
-    trainer = ClassifierTrainer(network, manifest, labelled, parts, recipe, out, lookalikes=not from_first_release)
-    checkpoint = trainer.checkpoint_path(LATEST)
-    if checkpoint.exists() and resume:
-        trainer.load(LATEST)
-    elif checkpoint.exists() and not force:
-        raise DemurError(f"{out} holds an unfinished run. Pass --resume to continue it, or --force to start again.")
-    elif resume:
-        log.info("No epoch was finished in %s, so training starts from the beginning.", out)
-    trainer.train()
+    with repeatably_on(device):
+        trainer = ClassifierTrainer(network, manifest, labelled, parts, recipe, out, lookalikes=not from_first_release)
+        checkpoint = trainer.checkpoint_path(LATEST)
+        if checkpoint.exists() and resume:
+            trainer.load(LATEST)
+        elif checkpoint.exists() and not force:
+            raise DemurError(f"{out} holds an unfinished run. Pass --resume to continue it, or --force to start again.")
+        elif resume:
+            log.info("No epoch was finished in %s, so training starts from the beginning.", out)
+        trainer.train()
 
     if trainer.accelerator.is_main_process:
         bundle = Bundle(out.name, manifest).with_weights(trainer.best_network()).with_arrays("splits", record.arrays)

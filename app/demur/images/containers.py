@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
 from io import BytesIO
-from typing import NamedTuple
 
 import imagecodecs
 from PIL import Image, ImageFile, UnidentifiedImageError
@@ -20,6 +19,7 @@ SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
 HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"hevx", b"heim", b"heis", b"mif1", b"msf1")
 DRAFT_ABOVE_PIXELS = 2_000_000
 DRAFT_MARGIN = 2  # decoding to twice the size leaves the resize filter the last word
+MAX_PROFILES = 4  # PNG allows one, but the chunk's name may also occur by chance
 END_OF_IMAGE = b"\xff\xd9"
 PNG_DEPTH, PNG_COLOUR_TYPE = 24, 25  # offsets in the file
 
@@ -30,18 +30,16 @@ if find_spec("pillow_heif"):
     FORMATS.append("HEIF")
 
 
-class Opened(NamedTuple):
-    """A file whose header has passed the limits. `decode` spends the memory."""
-
-    pixels: int
-    decode: Callable[[], Layers]
+Opened = Callable[[], Layers]  # a file whose header has passed the limits. Calling it spends the memory.
 
 
 def open_picture(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Opened:
+    if data.startswith(b"\x89PNG") and data.count(b"iCCP") > MAX_PROFILES:  # each would be unpacked
+        raise ImageError("The PNG is damaged: it repeats its colour profile.")
     picture = _open(data)
     check_size(*picture.size, max_pixels)
     index = choose_frame(frame_count(picture), frame)
-    pixels = picture.width * picture.height  # a progressive JPEG takes memory for them all, even when drafted
+    pixels = picture.width * picture.height
     scan_start = picture.fp.tell() if picture.fp else 0
     enough = int(DRAFT_MARGIN * preprocessing.size / (preprocessing.crop or 1))
     drafted = picture.draft(None, (enough, enough)) if pixels > DRAFT_ABOVE_PIXELS and preprocessing.antialias else None
@@ -59,7 +57,7 @@ def open_picture(data: bytes, preprocessing: Preprocessing, frame: int | None, m
             picture.close()  # frees up to 400 MB for the steps that follow
         return layers
 
-    return Opened(pixels, decode)
+    return decode
 
 
 def frame_count(picture: Image.Image) -> int:

@@ -24,16 +24,11 @@ GUESSED_SYNTAX = {
 }
 
 
-def measure(data: bytes, max_pixels: int) -> int:
-    header = pydicom.dcmread(BytesIO(data), force=True, stop_before_pixels=True)
-    if not header.get("Rows") or not header.get("Columns"):
-        raise ImageError("The DICOM file holds no image, or is truncated.")
-    check_size(header.Columns, header.Rows, max_pixels)
-    return int(header.Columns * header.Rows)
-
-
-def read(data: bytes, preprocessing: Preprocessing, frame: int | None) -> Pixels:
+def read(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Pixels:
     dataset = pydicom.dcmread(BytesIO(data), force=True)
+    if not dataset.get("Rows") or not dataset.get("Columns"):
+        raise ImageError("The DICOM file holds no image, or is truncated.")
+    check_size(dataset.Columns, dataset.Rows, max_pixels)
     index = choose_frame(int(dataset.get("NumberOfFrames") or 1), frame)
     samples, kind = _decode(dataset, index)
     if dataset.PhotometricInterpretation in ("MONOCHROME1", "MONOCHROME2"):

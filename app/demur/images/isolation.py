@@ -1,7 +1,7 @@
-"""Read DICOM in a child process.
+"""Decode in child processes, under limits of time and memory.
 
-Its native decoders can abort on a damaged file and hold the GIL on a sound one, a deflated file can
-expand without bound, and pydicom's warnings quote patient metadata. None of that may reach the server.
+A small file can ask for minutes or gigabytes, native decoders can abort on a damaged one, and pydicom's
+warnings quote patient metadata. None of that may reach the server.
 """
 
 import atexit
@@ -16,108 +16,118 @@ from pathlib import Path
 from typing import Any
 
 from demur.errors import ImageError, ImageTooLargeError, InferenceError
-from demur.images.limits import room_for
-from demur.images.preprocessing import Pixels, Preprocessing
+from demur.images.decoding import DAMAGED, Job, decode
+from demur.images.preprocessing import Pixels
 
-DAMAGED = "The DICOM file is truncated or damaged."
-TIME_LIMIT_SECONDS = 120
-KILLED = -9
-BASE_MEMORY = 1 << 30
+TOO_SLOW = "The image cannot be decoded in the time allowed. Send a smaller or simpler file."
+TOO_LARGE = "The file expands to more than the pixel limit allows. Scale it down, or raise DEMUR_MAX_PIXELS."
+START_SECONDS = 120
+BASE_MEMORY = 512 * 2**20
 MEMORY_PER_PIXEL = 16
 FRUGAL = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(4 << 20)}  # an idle child keeps little
 
 
-def read_dicom(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Pixels:
-    child = _idle_child()
-    try:
-        reply = child.ask((data, preprocessing, frame, max_pixels))
-        if isinstance(reply, int):
-            with room_for(reply):
-                reply = child.ask("decode")
-    except BaseException:
-        child.stop()  # left in mid-exchange, it would answer the next file with this one's pixels
-        raise
-    _idle.put(child)
-    if isinstance(reply, ImageError):
-        raise reply
-    pixels: Pixels = reply
-    return pixels
+class Children:
+    """One child for each thread that is decoding. They are started when needed, and kept."""
+
+    def __init__(self, niceness: int) -> None:
+        self.niceness = niceness
+        self._idle: queue.LifoQueue[Child] = queue.LifoQueue()
+
+    def decode(self, job: Job, seconds: float) -> Pixels:
+        if seconds <= 0:
+            raise ImageTooLargeError(TOO_SLOW)
+        child = self._take()
+        try:
+            reply: Pixels | ImageError = child.ask(job, seconds)
+        except BaseException:
+            child.stop()  # left in mid-exchange, it would answer the next file with this one's pixels
+            raise
+        self._idle.put(child)
+        if isinstance(reply, ImageError):
+            raise reply
+        return reply
+
+    def _take(self) -> "Child":
+        while True:
+            try:
+                child = self._idle.get_nowait()
+            except queue.Empty:
+                return Child(self.niceness)
+            if child.process.poll() is None:
+                return child
+            child.stop()
 
 
-class _Child:
-    def __init__(self) -> None:
+class Child:
+    def __init__(self, niceness: int) -> None:
         paths = os.pathsep.join([str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")])
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({niceness})"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | FRUGAL | {"PYTHONPATH": paths.rstrip(os.pathsep)},
             start_new_session=True,  # Ctrl-C must not end it while the server finishes its requests
         )
+        self.is_late = False
         atexit.register(self.stop)
+        try:
+            self.ask(None, START_SECONDS)  # so that starting is not counted against a file
+        except ImageError:
+            raise InferenceError("The decoder could not start.") from None
 
-    def ask(self, message: object) -> Any:
+    def ask(self, job: Job | None, seconds: float) -> Any:
         assert self.process.stdin and self.process.stdout
-        watchdog = threading.Timer(TIME_LIMIT_SECONDS, self.process.kill)
+        watchdog = threading.Timer(seconds, self._end_as_late)
         watchdog.start()
         try:
-            pickle.dump(message, self.process.stdin)
+            pickle.dump(job, self.process.stdin)
             self.process.stdin.flush()
             return pickle.load(self.process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            if (code := self.process.wait()) in (1, KILLED):
-                raise InferenceError(
-                    f"The DICOM decoder could not run, or ran out of memory or time ({code})."
-                ) from None
+            code = self.process.wait()
+            if self.is_late:
+                raise ImageTooLargeError(TOO_SLOW) from None
+            if code in (1, -9):
+                raise InferenceError(f"The decoder could not run, or the machine is out of memory ({code}).") from None
             raise ImageError(DAMAGED) from None  # it crashed on this file
         finally:
             watchdog.cancel()
+            watchdog.join()  # or it could end the child during its next file
 
     def stop(self) -> None:
         atexit.unregister(self.stop)
         self.process.kill()
         self.process.communicate()
 
-
-_idle: queue.LifoQueue[_Child] = queue.LifoQueue()
-
-
-def _idle_child() -> _Child:
-    while True:
-        try:
-            child = _idle.get_nowait()
-        except queue.Empty:
-            return _Child()
-        if child.process.poll() is None:
-            return child
+    def _end_as_late(self) -> None:
+        self.is_late = True
+        self.process.kill()
 
 
-def serve() -> None:
-    """The child's loop: a file's pixel count, then its pixels once the parent has room for them."""
+def serve(niceness: int) -> None:
+    """The child's loop. It ends when the parent closes the pipe."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the decoders print
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it ends with its parent, which may still be draining
-    from demur.images import dicom
-
-    def reply(value: object) -> None:
-        pickle.dump(value, replies)
+    if sys.platform != "win32":
+        os.nice(niceness)
+    while True:
+        pickle.dump(_reply_to(pickle.load(sys.stdin.buffer)), replies)
         replies.flush()
 
-    while True:  # until the parent closes the pipe, which raises EOFError
-        data, preprocessing, frame, max_pixels = pickle.load(sys.stdin.buffer)
-        _limit_memory(BASE_MEMORY + MEMORY_PER_PIXEL * max_pixels)
-        try:
-            reply(dicom.measure(data, max_pixels))
-            pickle.load(sys.stdin.buffer)
-            reply(dicom.read(data, preprocessing, frame))
-        except ImageError as error:
-            reply(error)
-        except MemoryError:
-            reply(ImageTooLargeError("The DICOM file expands to more than the pixel limit allows."))
-        except Exception:
-            reply(ImageError(DAMAGED))
-        del data
+
+def _reply_to(job: Job | None) -> Pixels | ImageError | None:
+    if job is None:
+        return None
+    _limit_memory(BASE_MEMORY + MEMORY_PER_PIXEL * job.max_pixels)
+    try:
+        return decode(job)
+    except ImageError as error:
+        return error
+    except MemoryError:
+        return ImageTooLargeError(TOO_LARGE)
 
 
 def _limit_memory(limit: int) -> None:

@@ -1,16 +1,9 @@
 """What is checked from a file's header, before its pixels take any memory."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-
 from demur.errors import ImageError, ImageTooLargeError
 
 DEFAULT_MAX_PIXELS = 100_000_000
 MAX_SIDE = 65_535  # resizing takes memory for each row and column too
-LARGE_PIXELS = 16_000_000
-
-_one_large_image = threading.Lock()
 
 
 def check_size(width: int, height: int, max_pixels: int) -> None:
@@ -29,10 +22,3 @@ def choose_frame(frames: int, wanted: int | None) -> int:
     if not 0 <= (wanted or 0) < frames:
         raise ImageError(f"There is no frame {wanted}: the file holds {frames}, counted from 0.")
     return wanted or 0
-
-
-@contextmanager
-def room_for(pixels: int) -> Iterator[None]:
-    """Large images take turns, so that peak memory does not grow with the number of threads."""
-    with _one_large_image if pixels > LARGE_PIXELS else nullcontext():
-        yield

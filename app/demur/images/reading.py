@@ -1,24 +1,35 @@
-"""Any supported image -> the pixels that a model takes."""
+"""Any supported image -> the pixels that a model takes, at a bounded cost.
 
+A file is tried with more and more effort. The first attempt is made in this process, and only where the header
+bounds its cost. The others are made in a child process, which can be ended.
+"""
+
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from demur.errors import ImageError, ImageTooLargeError
-from demur.images import tiff
-from demur.images.containers import Opened, format_of, frame_count, open_picture
-from demur.images.isolation import read_dicom
-from demur.images.limits import DEFAULT_MAX_PIXELS, check_size, choose_frame, room_for
+from demur.images.decoding import Job, decode, is_dicom
+from demur.images.isolation import Children
+from demur.images.limits import DEFAULT_MAX_PIXELS
 from demur.images.preprocessing import Pixels, Preprocessing
-from demur.images.raster import from_pillow, from_samples
 
 ImageSource = bytes | str | PathLike[str] | Image.Image | NDArray[np.generic]
 
-SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "HEIF": ".heic"}
-MAX_METADATA_BYTES = 16 * 2**20  # editors leave more in a PNG than Pillow's default allows
+SMALL_BYTES, SMALL_PIXELS = 512 * 2**10, 2_000_000
+MAX_SCANS, MAX_PACKED_CHUNKS = 32, 3
+ORDINARY_PIXELS, ORDINARY_SECONDS = 16_000_000, 2
+LONGEST_SECONDS = 120
+
+_for_ordinary, _for_large = Children(niceness=2), Children(niceness=9)
+_one_large_image = threading.Lock()  # so that peak memory does not grow with the number of threads
 
 
 def read_image(
@@ -27,20 +38,13 @@ def read_image(
     """The format is recognised from the bytes. Whatever cannot be read faithfully is an `ImageError`."""
     if isinstance(source, str | PathLike):
         source = read_file(Path(source))
-    if isinstance(source, bytes) and _is_dicom(source):
-        return read_dicom(source, preprocessing, frame, max_pixels)
-    try:
-        opened = _open(source, preprocessing, frame, max_pixels)
-        with room_for(opened.pixels):
-            return opened.decode().pixels(preprocessing)
-    except (ImageError, MemoryError):
-        raise
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):  # the second, if warnings are errors
-        raise ImageTooLargeError(
-            f"The image has more than the limit of {max_pixels:,} pixels. Scale it down, or raise DEMUR_MAX_PIXELS."
-        ) from None
-    except Exception:  # the decoders raise all kinds, and their messages can quote the file
-        raise ImageError("The image is truncated or damaged. Send the whole file.") from None
+    job = Job(source, preprocessing, frame, max_pixels)
+    if not isinstance(source, bytes):
+        return decode(job)
+    for attempt in (read_if_small, read_if_ordinary):
+        if (pixels := attempt(job)) is not None:
+            return pixels
+    return read_large(job)
 
 
 def read_file(path: Path) -> bytes:
@@ -50,34 +54,35 @@ def read_file(path: Path) -> bytes:
         raise ImageError(f"Cannot read the file: {error.strerror}.") from None
 
 
-def suffix_for(data: bytes) -> str:
-    """For the name of a file that has been read before."""
-    if _is_dicom(data):
-        return ".dcm"
-    kind = "TIF" if data.startswith(tiff.SIGNATURES) else format_of(data)
-    return SUFFIXES.get(kind, f".{kind.lower()}")
+def read_if_small(job: Job) -> Pixels | None:
+    if isinstance(job.source, bytes) and _costs_no_more_than_its_pixels(job.source):
+        with suppress(ImageTooLargeError):
+            return decode(_within(job, SMALL_PIXELS))
+    return None
 
 
-def _is_dicom(data: bytes) -> bool:
-    """By its marker or, with no preamble, by a first element of the file-meta or identifying group."""
-    return data[128:132] == b"DICM" or (data[:2] in (b"\x02\0", b"\x08\0") and data[3:4] == b"\0" and len(data) > 64)
+def read_if_ordinary(job: Job) -> Pixels | None:
+    with suppress(ImageTooLargeError):
+        return _for_ordinary.decode(_within(job, ORDINARY_PIXELS), ORDINARY_SECONDS)
+    return None
 
 
-def _open(
-    source: bytes | Image.Image | NDArray[np.generic], preprocessing: Preprocessing, frame: int | None, max_pixels: int
-) -> Opened:
-    rule = preprocessing.intensity
-    if isinstance(source, bytes):
-        if Image.MAX_IMAGE_PIXELS and max_pixels > Image.MAX_IMAGE_PIXELS:
-            Image.MAX_IMAGE_PIXELS = max_pixels  # or Pillow's own limit would overrule the user's
-        PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, MAX_METADATA_BYTES)
-        if source.startswith(tiff.SIGNATURES):
-            return tiff.open_tiff(source, rule, frame, max_pixels)
-        return open_picture(source, preprocessing, frame, max_pixels)
-    if isinstance(source, np.ndarray) and source.dtype != np.uint8:
-        return Opened(source.size, lambda: from_samples(source, rule))
-    picture = source if isinstance(source, Image.Image) else Image.fromarray(source)
-    if frame is not None or not picture.tell():  # else the caller has picked a frame already
-        picture.seek(choose_frame(frame_count(picture), frame))
-    check_size(*picture.size, max_pixels)
-    return Opened(picture.width * picture.height, lambda: from_pillow(picture, rule))
+def read_large(job: Job, deadline: float | None = None) -> Pixels:
+    """`deadline` is on the clock of `time.monotonic`."""
+    with _one_large_image:
+        return _for_large.decode(job, LONGEST_SECONDS if deadline is None else deadline - time.monotonic())
+
+
+def _within(job: Job, pixels: int) -> Job:
+    return replace(job, max_pixels=min(job.max_pixels, pixels))
+
+
+def _costs_no_more_than_its_pixels(data: bytes) -> bool:
+    """Each scan, frame and packed chunk is more work. A chance match only sends the file to a child."""
+    if len(data) > SMALL_BYTES or is_dicom(data):
+        return False
+    if data.startswith(b"\xff\xd8\xff"):
+        return data.count(b"\xff\xda") <= MAX_SCANS
+    if data.startswith(b"\x89PNG"):
+        return b"acTL" not in data and sum(map(data.count, (b"iCCP", b"zTXt", b"iTXt"))) <= MAX_PACKED_CHUNKS
+    return data.startswith(b"BM")

@@ -52,7 +52,7 @@ def open_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) 
         check_size(*picture.size, max_pixels)
         return from_pillow(picture, rule)
 
-    return Opened(width * height, decode)
+    return decode
 
 
 def _composite_colours(file: TiffFile) -> Samples | None:

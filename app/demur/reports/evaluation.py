@@ -1,5 +1,6 @@
 """Run a model over labelled images and measure it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,6 +24,7 @@ from demur.triage.ranking import area_under_risk_coverage, error_auroc
 from demur.wording import counted
 
 SINGLE_PASS = "single_pass"
+MAX_CLASSES_IN_MATRIX = 2000
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,14 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class MixUp:
+    true_label: str
+    label: str
+    count: int
+    answered: int
+
+
+@dataclass(frozen=True)
 class Figures:
     """The content of metrics.json."""
 
@@ -62,8 +72,9 @@ class Figures:
     overall: Triage
     classes: dict[str, Triage]
     abstained: dict[str, Rate]
-    confusion: list[list[int]]  # [true][likeliest], over all cases
+    confusion: list[list[int]]  # [true][likeliest], over all cases. Empty where there are too many classes.
     confusion_answered: list[list[int]]
+    mix_ups: list[MixUp]  # the commonest first
     calibration_error: float
     reliability: list[Bin]
     scores: dict[str, Ranking]
@@ -123,6 +134,7 @@ class Evaluation:
             abstained={"uncertain": Rate.of(found.uncertain), "unfamiliar": Rate.of(found.unfamiliar)},
             confusion=self._confusion(everyone),
             confusion_answered=self._confusion(found.answered),
+            mix_ups=self._mix_ups(),
             calibration_error=expected_calibration_error(bins),
             reliability=bins,
             scores={
@@ -137,7 +149,15 @@ class Evaluation:
         answered, wrong = self.assessment.answered[among], self.wrong[among]
         return Triage(Rate.of(answered), Rate.of(wrong[answered]), Rate.of(wrong & answered))
 
+    def _mix_ups(self) -> list[MixUp]:
+        labels, pairs = self.model.labels, np.stack([self.truth, self.predicted], axis=1)
+        answered = Counter(map(tuple, pairs[self.wrong & self.assessment.answered]))
+        counts = Counter(map(tuple, pairs[self.wrong])).most_common()
+        return [MixUp(labels[true], labels[said], count, answered[true, said]) for (true, said), count in counts]
+
     def _confusion(self, among: Flags) -> list[list[int]]:
+        if len(self.model.labels) > MAX_CLASSES_IN_MATRIX:
+            return []
         counts = np.zeros((len(self.model.labels),) * 2, int)
         np.add.at(counts, (self.truth[among], self.predicted[among]), 1)
         rows: list[list[int]] = counts.tolist()

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, or_, select
 
 from demur.datasets.table import EXPORT_NAME, RANDOM_SAMPLE, SAMPLE_GAPS
 from demur.errors import DataError
-from demur.images.reading import suffix_for
+from demur.images.decoding import suffix_for
 from demur.review.images import content_of
 from demur.review.tables import AnyRow, decisions, images, models
 from demur.spreadsheet import ENCODING, write_csv

@@ -78,6 +78,11 @@ class Chunker(ABC, Generic[Values]):
         batches = _batches(inputs, min(self.max_batch, self.max_rows))
         return self._join([self.engine(batch, [ones]).outputs[0] for batch in batches], axis=0)
 
+    @property
+    def max_whole_batch(self) -> int:
+        """How many inputs fit the budget with all their samples at once. It may be none."""
+        return min(self.max_batch, self.max_rows // self.samples)
+
     def batch_limit(self, max_rows: int) -> int:
         return max(1, min(self.max_batch, max_rows // self.samples))
 

@@ -1,7 +1,7 @@
 """Monte Carlo dropout for any module, in a user's own script."""
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import Literal, NamedTuple, get_args
 
@@ -13,6 +13,7 @@ from demur.sampling.anatomy import batch_like
 from demur.sampling.classes import Classes, find_classes
 from demur.sampling.compiling import mask_network, torch_engine
 from demur.sampling.moments import Moments, class_moments
+from demur.sampling.precision import computing_in
 from demur.sampling.sampler import Sampler
 
 Task = Literal["regression", "classification"]
@@ -97,7 +98,8 @@ class MCDropoutInference(nn.Module):
             state = self._state(x)
             if self._built is None or self._built.state != state:
                 self._built = self._build(x, state)
-            samples = self._built.sampler(x).outputs
+            with computing_in("float32") if x.is_cuda else nullcontext():
+                samples = self._built.sampler(x).outputs
         return samples if samples.dim() > 2 else samples.unsqueeze(-1)
 
     def _state(self, x: Tensor) -> Hashable:

@@ -1,20 +1,27 @@
 """Make a checked, warmed-up sampler for a network whose weights no longer change."""
 
+import logging
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from demur.errors import ModelError
+from demur.errors import ModelError, first_line
 from demur.runtime.anatomy import Anatomy
 from demur.runtime.options import Precision, SamplerOptions, wants_cuda
 from demur.runtime.sampler import DEFAULT_MEMORY_BUDGET, Engine, require_variation
+from demur.sampling.anatomy import batch_like
 from demur.sampling.cache import cache_file, read_cached, write_cached
 from demur.sampling.compiling import checked_network, compile_graph, probe_inputs, torch_engine
-from demur.sampling.cuda import CudaEngine
+from demur.sampling.cuda import CudaEngine, Graphs
 from demur.sampling.engines import CompiledEngine, ReplicateEngine
 from demur.sampling.masks import MaskedNetwork
+from demur.sampling.precision import guards_its_precision
 from demur.sampling.sampler import Sampler
+
+log = logging.getLogger(__name__)
+
+CUDA_NEEDS = "torch for CUDA 13 needs driver 580 and sm_75. Install a build that fits, or use --device cpu."
 
 
 def load_sampler(
@@ -42,9 +49,13 @@ def load_sampler(
         raise ModelError("Precision int8 is for a model folder: run `demur calibrate --precision int8`.")
     if device.type == "cuda":
         budget = options.memory_budget or torch.cuda.get_device_properties(device).total_memory // 4
-        network = masked()
-        plain = torch_engine(network, example) if options.engine == "split" else ReplicateEngine(network)
-        engine, anatomy = CudaEngine(plain, precision), network.anatomy
+        raw = build().eval().to(device)
+        is_guarded = precision == "float16" and guards_its_precision(raw, batch_like(example, 2))
+        if is_guarded:
+            log.warning("The network keeps some steps in float32. In float16 it therefore runs whole, which is slower.")
+        network = checked_network(raw, example, features=features)
+        plain = ReplicateEngine(network) if is_guarded or options.engine != "split" else torch_engine(network, example)
+        engine, anatomy = CudaEngine(plain, precision, Graphs(example.device)), network.anatomy
     elif precision != "float32":
         raise ModelError(f"Precision {precision} needs a CUDA device.")
     elif options.engine == "replicate":
@@ -55,16 +66,22 @@ def load_sampler(
 
     sampler = Sampler(engine, anatomy, samples=samples, seed=seed, device=device, memory_budget=budget)
     if isinstance(engine, CudaEngine) and sampler.kept_masks:
-        engine.record(example, sampler.kept_masks, sampler.batch_limit(sampler.max_rows))
+        engine.record(example, sampler.kept_masks, sampler.max_whole_batch)
     require_variation(sampler(example).outputs.float().cpu().numpy())
     return sampler
 
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if wants_cuda(name) and (torch.device(name).index or 0) >= torch.cuda.device_count():
-        raise ModelError(f"Device {name} is not available: torch sees {torch.cuda.device_count()} GPUs.")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not wants_cuda(name):
+        return torch.device(name)
+    if (torch.device(name).index or 0) >= (count := torch.cuda.device_count()):
+        raise ModelError(f"Device {name} is not available: torch sees {count} GPUs.")
+    try:
+        torch.ones(1, device=name).sum().item()
+    except (RuntimeError, AssertionError) as error:  # the second, from a build with no CUDA
+        raise ModelError(f"Device {name} cannot be used ({first_line(error)[:150]}). {CUDA_NEEDS}") from error
     return torch.device(name)
 
 

@@ -24,6 +24,7 @@ from demur.service.registry import load_predictors
 from demur.service.running import Running
 from demur.service.settings import Settings
 from demur.service.status_routes import models_router, no_database_router, probes_router
+from demur.service.v2_routes import v2_routers
 from demur.service.watch_routes import operator_router, watch_router
 
 
@@ -52,7 +53,7 @@ def create_app(settings: Settings | None = None, predictors: list[Predictor] | N
     app.state.settings, app.state.metrics, app.state.admission = (settings, metrics, Admission(settings, metrics))
     app.state.keys, app.state.running = Keys(settings), None
     routers = [*predict_routers(settings), models_router, watch_router, operator_router, probes_router, page_router]
-    for router in routers + _review_routers(settings):
+    for router in routers + v2_routers(settings) + _review_routers(settings):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, DemurError):
         app.add_exception_handler(kind, respond_to_error)

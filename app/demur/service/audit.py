@@ -2,10 +2,20 @@
 
 import json
 import logging
+import sys
+from typing import TextIO
 
 from demur.decision import Decision
+from demur.errors import RecordError
 
 trail = logging.getLogger("demur.audit")
+
+
+class StrictHandler(logging.StreamHandler[TextIO]):
+    """An ordinary handler reports a failed write and carries on."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        raise RecordError(f"The audit trail cannot be written: {sys.exception()}")
 
 
 def record(decision: Decision) -> None:

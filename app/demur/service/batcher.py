@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from demur.errors import InferenceError
 from demur.images import Pixels
 from demur.predictor import Predictor
+from demur.runtime.masks import fixed_noise
+from demur.runtime.sampler import is_out_of_memory
 from demur.service.linux import yield_to_event_loop
 from demur.service.metrics import Metrics
 from demur.service.oversight import Draft
@@ -84,7 +86,8 @@ class Batcher:
             while self._open and not batch:
                 self._changed.wait_for(lambda: self._waiting or not self._open)
                 for job in list(self._waiting):
-                    if len(batch) < self.max_batch_size and (not batch or job.predictor is batch[0].predictor):
+                    has_room = len(batch) < min(self.max_batch_size, job.predictor.batch_size_limit)
+                    if has_room and (not batch or job.predictor is batch[0].predictor):
                         self._waiting.remove(job)
                         if job.result.set_running_or_notify_cancel():
                             batch.append(job)
@@ -97,6 +100,7 @@ class Batcher:
         except Exception as error:
             if len(batch) == 1:
                 batch[0].result.set_exception(error)
+                _require_working(batch[0].predictor, error)
             else:  # one by one, so that only the image at fault fails
                 for job in batch:
                     self._run([job])
@@ -117,3 +121,9 @@ class Batcher:
             while self._waiting:
                 if (result := self._waiting.popleft().result).set_running_or_notify_cancel():
                     result.set_exception(InferenceError(STOPPED))
+
+
+def _require_working(predictor: Predictor, error: Exception) -> None:
+    """After some errors, as with CUDA, every later call fails too. Then this raises, which ends the worker."""
+    if not is_out_of_memory(error):
+        predictor.sampler(fixed_noise(1, *predictor.manifest.input_shape))

@@ -9,7 +9,7 @@ from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 from starlette.types import Message, Receive
 
-from demur.service.admission import Admission, Ticket
+from demur.service.admission import SMALL_BODY, Admission, Ticket
 from demur.service.keys import ANONYMOUS, Keys, Role
 from demur.service.problems import CLIENT_LEFT
 from demur.service.settings import Settings
@@ -74,7 +74,8 @@ class UploadRoute(ModelRoute):
         admission: Admission = request.app.state.admission
         with admission.ticket() as ticket:
             declared = int(request.headers.get("content-length", 0))
-            admission.extend(ticket, images=1, size=declared if declared <= settings.max_body_bytes else 0)
+            if declared <= settings.max_body_bytes:  # a larger one gets its 413
+                admission.require_room(images=1, size=declared, is_large=declared > SMALL_BODY)
             request.state.ticket = ticket
             _ignore_type_unless_multipart(request)
             return await _Exchange(request.receive, settings, admission, ticket).run(handler, request)
@@ -108,8 +109,9 @@ class _Exchange:
         if message["type"] == "http.disconnect":
             raise HTTPException(CLIENT_LEFT, "The client left.")
         self.received += len(message.get("body", b""))
-        self.admission.extend(self.ticket, size=self.received)  # a chunked body declared nothing
+        self.admission.extend(self.ticket, size=self.received)  # only what has come, so that slow uploads hold little
         if not message.get("more_body"):
+            self.admission.extend(self.ticket, images=1)
             self._end_at(self.deadline)
             self.watcher = asyncio.create_task(self._watch())
         return message

@@ -13,11 +13,12 @@ from demur.service.guards import UploadRoute
 from demur.service.json_body import images_in, is_json
 from demur.service.names import CaseId, SourceName
 from demur.service.openapi import RAW_BODY, problems
-from demur.service.problems import NO_RECORD, SEND_AN_IMAGE, problem_for
+from demur.service.problems import SEND_AN_IMAGE, problem_for
 from demur.service.running import running
 from demur.service.settings import Settings
 
 FILE_FIELDS = ("file", "files")
+MAX_DRAWS = 1_000_000  # numbers in one response
 
 
 class Options(BaseModel):
@@ -26,6 +27,9 @@ class Options(BaseModel):
     frame: int | None = Field(None, ge=0, description="The frame of a multi-frame file, from 0.")
     source: SourceName = Field(DEFAULT_SOURCE, description="The device or site that made the image.")
     case: CaseId | None = Field(None, description="The slide, study or patient that it belongs to.")
+
+    def upload(self, content: bytes) -> Upload:
+        return Upload(content, self.frame, self.source or DEFAULT_SOURCE, self.case or None)
 
 
 Asked = Annotated[Options, Query()]
@@ -99,20 +103,28 @@ async def _uploads(request: Request, most: int) -> list[tuple[str | None, bytes]
 async def _classify(request: Request, predictor: Predictor, options: Options, data: bytes) -> Prediction:
     return await running(request).pipeline.predict(
         predictor,
-        Upload(data, options.frame, options.source or DEFAULT_SOURCE, options.case or None),
+        options.upload(data),
         top_k=options.top_k,
         draws=options.include == "samples",
         request_id=request.state.request_id,
     )
 
 
+def _require_few_draws(predictor: Predictor, options: Options, images: int) -> None:
+    draws = images * predictor.info.samples * min(options.top_k, len(predictor.info.labels))
+    if options.include == "samples" and draws > MAX_DRAWS:
+        raise HTTPException(422, f"That is {draws:,} draws, and the limit is {MAX_DRAWS:,}. Lower top_k.")
+
+
 async def _one(request: Request, predictor: Predictor, options: Options) -> Prediction:
     [(_, data)] = await _uploads(request, most=1)
+    _require_few_draws(predictor, options, images=1)
     return await _classify(request, predictor, options, data)
 
 
 async def _many(request: Request, predictor: Predictor, options: Options) -> BatchResult:
     uploads = await _uploads(request, most=request.app.state.settings.batch_limit)
+    _require_few_draws(predictor, options, images=len(uploads))
     request.app.state.admission.extend(request.state.ticket, images=len(uploads))
 
     async def item(index: int, filename: str | None, data: bytes) -> BatchItem:
@@ -129,5 +141,5 @@ async def _many(request: Request, predictor: Predictor, options: Options) -> Bat
     if not any(each.prediction for each in results) and any(
         each.error and each.error.status == 503 for each in results
     ):
-        raise HTTPException(503, NO_RECORD)
+        raise HTTPException(503, next(each.error.detail for each in results if each.error and each.error.status == 503))
     return BatchResult(results=results, request_id=request.state.request_id)

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from demur.errors import (
     ConflictError,
@@ -57,6 +57,8 @@ def problem_for(error: Exception, request_id: str) -> Problem:
 async def respond_to_error(request: Request, error: Exception) -> Response:
     problem = problem_for(error, request.state.request_id)
     headers = RETRY_AFTER if problem.status == 503 else error.headers if isinstance(error, HTTPException) else None
+    if getattr(request.scope.get("route"), "path", "").startswith("/v2"):  # as the Open Inference Protocol has it
+        return JSONResponse({"error": problem.detail}, problem.status, headers)
     return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
 
 

@@ -5,12 +5,13 @@ import time
 
 from fastapi import FastAPI
 from prometheus_client import CollectorRegistry
-from ray import serve
+from ray import get_gpu_ids, serve
 from ray.util.metrics import Gauge
 
 from demur.errors import DemurError
 from demur.service.app import create_app
 from demur.service.server import set_up_logs
+from demur.service.settings import Settings
 
 RELAY_SECONDS = 2
 
@@ -18,8 +19,11 @@ RELAY_SECONDS = 2
 class Demur:
     def __serve_build_asgi_app__(self) -> FastAPI:
         set_up_logs()
-        self.api = create_app()
-        if self.api.state.settings.database and not self.api.state.keys.guard_the_rest:
+        settings = Settings()
+        if settings.device == "auto" and not get_gpu_ids():  # Ray leaves all GPUs in sight of a replica that has none
+            settings = settings.model_copy(update={"device": "cpu"})
+        self.api = create_app(settings)
+        if settings.database and not self.api.state.keys.guard_the_rest:
             raise DemurError("Ray decides where this listens, so a database needs DEMUR_REVIEWER_KEYS=NAME:KEY.")
         threading.Thread(target=_relay, args=(self.api.state.metrics.registry,), daemon=True).start()
         return self.api
@@ -33,7 +37,9 @@ class Demur:
 def _relay(registry: CollectorRegistry) -> None:
     """A scrape of /metrics would reach one replica at random. Ray's exporter shows each, as `ray_demur_*`."""
     gauges: dict[str, Gauge] = {}
+    heartbeat = Gauge("demur_replica_seen_seconds", "When the replica last reported. The exporter outlives it.")
     while True:
+        heartbeat.set(time.time())
         for family in registry.collect():
             for sample in family.samples:
                 if sample.name.startswith("demur_") and not sample.name.endswith("_created"):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
 from demur.decision import Decision
+from demur.errors import RecordError
 from demur.service.oversight import Draft, Oversight
 
 Sink = Callable[[Decision], None]
@@ -18,13 +19,18 @@ class Recorder:
         self.oversight, self.sinks, self.stuck_after_seconds = oversight, sinks, stuck_after_seconds
         self._waiting: queue.SimpleQueue[Entry | None] = queue.SimpleQueue()
         self._busy_since: float | None = None
+        self._sink_failed = False
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
         self._thread.start()
 
     @property
     def healthy(self) -> bool:
+        return self._thread.is_alive() and not self.is_stuck and not self._sink_failed
+
+    @property
+    def is_stuck(self) -> bool:
         since = self._busy_since
-        return self._thread.is_alive() and (since is None or time.monotonic() - since < self.stuck_after_seconds)
+        return since is not None and time.monotonic() - since >= self.stuck_after_seconds
 
     def submit(self, draft: Draft) -> Future[Decision]:
         result: Future[Decision] = Future()
@@ -33,7 +39,7 @@ class Recorder:
 
     def close(self) -> None:
         self._waiting.put(None)
-        if self.healthy:
+        if not self.is_stuck:
             self._thread.join(self.stuck_after_seconds)
 
     def _work(self) -> None:
@@ -50,10 +56,18 @@ class Recorder:
         try:
             decisions = self.oversight.settle([draft for draft, _ in entries]) if entries else []
             for decision, (_, result) in zip(decisions, entries, strict=True):
-                for sink in self.sinks:
-                    sink(decision)
+                self._tell_sinks(decision)
                 result.set_result(decision)
         except Exception as error:
             for _, result in entries:
                 if not result.done():
                     result.set_exception(error)
+
+    def _tell_sinks(self, decision: Decision) -> None:
+        try:
+            for sink in self.sinks:
+                sink(decision)
+        except RecordError:
+            self._sink_failed = True
+            raise
+        self._sink_failed = False

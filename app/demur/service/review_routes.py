@@ -5,8 +5,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from demur.images import Preprocessing, read_image
-from demur.images.display import ForDisplay, as_png
+from demur.images import Preprocessing
+from demur.images.decoding import Job
+from demur.images.display import ForDisplay
 from demur.review import cases, decisions, images, queue, verdicts
 from demur.review.database import Database
 from demur.schema.review import CaseReport, DecisionRecord, Erasure, NewVerdict, ReviewPage
@@ -75,12 +76,9 @@ async def image(request: Request, decision_id: Name) -> Response:
                 row.frame,
             )
 
-    def render() -> bytes:
-        max_pixels = request.app.state.settings.max_pixels
-        return as_png(read_image(content, ForDisplay.like(preprocessing), frame=frame, max_pixels=max_pixels))
-
     content, preprocessing, frame = await asyncio.to_thread(fetch)
-    return Response(await running(request).pipeline.decode(render), media_type="image/png")
+    job = Job(content, ForDisplay.like(preprocessing), frame, request.app.state.settings.max_pixels)
+    return Response(await running(request).pipeline.picture(job), media_type="image/png")
 
 
 @for_reviewers.put("/decisions/{decision_id}/verdict")

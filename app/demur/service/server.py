@@ -2,18 +2,21 @@
 
 import ipaddress
 import logging
+import os
 import signal
 import socket
 import sys
 import threading
 import time
 import warnings
+from typing import NoReturn
 
 import uvicorn
 
 from demur.errors import DemurError
 from demur.service.app import create_app, start
-from demur.service.audit import trail
+from demur.service.audit import StrictHandler, trail
+from demur.service.connections import impatient_protocol
 from demur.service.pipeline import Pipeline
 from demur.service.settings import Settings
 
@@ -33,6 +36,7 @@ def run(settings: Settings) -> None:
     listener = _listen(settings)
     config = uvicorn.Config(
         app,
+        http=impatient_protocol(settings.upload_timeout_seconds),
         log_level="warning",
         access_log=False,  # a URL may hold a patient's name
         server_header=False,
@@ -46,28 +50,33 @@ def run(settings: Settings) -> None:
     if not settings.api_keys and not _is_loopback(host):
         log.warning("Listening on %s with no API keys: anyone who reaches it can use it. Set DEMUR_API_KEYS.", host)
     log.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, port)
-    faults: list[str] = []
-    threading.Thread(
-        target=_exit_when_unhealthy, args=(app.state.running.pipeline, server, faults), daemon=True
-    ).start()
+    pipeline: Pipeline = app.state.running.pipeline
+    threading.Thread(target=_exit_when_unhealthy, args=(pipeline, server), daemon=True).start()
     server.run([listener])
-    if faults:
-        raise DemurError(f"{faults[0]} Exiting, to be restarted.")
+    if pipeline.recorder.is_stuck:
+        _exit_at_once("The audit trail is blocked.")
 
 
-def _exit_when_unhealthy(pipeline: Pipeline, server: uvicorn.Server, faults: list[str]) -> None:
+def _exit_when_unhealthy(pipeline: Pipeline, server: uvicorn.Server) -> None:
     """Docker restarts a container that exits, but not one that only fails its health check."""
     while not server.should_exit:
         was_failing = pipeline.fault
         time.sleep(HEALTH_PERIOD_SECONDS)
         if was_failing and not server.should_exit and (fault := pipeline.fault):
-            faults.append(fault)
-            server.should_exit = True
+            _exit_at_once(fault)
+
+
+def _exit_at_once(fault: str) -> NoReturn:
+    """Nothing can be answered any more, and an orderly exit would wait for what is stuck. So might this message."""
+    farewell = threading.Thread(target=log.error, args=("%s Exiting, to be restarted.", fault))
+    farewell.start()
+    farewell.join(1)
+    os._exit(1)
 
 
 def set_up_logs() -> None:
     """The audit trail goes to standard output. Libraries that could quote an upload are silenced."""
-    trail.handlers, trail.propagate = [logging.StreamHandler(sys.stdout)], False
+    trail.handlers, trail.propagate = [StrictHandler(sys.stdout)], False
     trail.setLevel(logging.INFO)
     warnings.filterwarnings("ignore", module="PIL|pillow_heif|tifffile")
     for name in ("PIL", "tifffile", "imagecodecs", "python_multipart"):

@@ -1,0 +1,74 @@
+"""Decode an image here and now, at whatever cost. `reading` decides in which process that is safe."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, PngImagePlugin
+
+from demur.errors import ImageError, ImageTooLargeError
+from demur.images import tiff
+from demur.images.containers import Opened, format_of, frame_count, open_picture
+from demur.images.limits import check_size, choose_frame
+from demur.images.preprocessing import Pixels, Preprocessing
+from demur.images.raster import from_pillow, from_samples
+
+DAMAGED = "The image is truncated or damaged. Send the whole file."
+SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "HEIF": ".heic"}
+MAX_METADATA_BYTES = 16 * 2**20  # editors leave more in a PNG than Pillow's default allows
+
+
+@dataclass(frozen=True)
+class Job:
+    source: bytes | Image.Image | NDArray[np.generic] = field(repr=False)
+    preprocessing: Preprocessing
+    frame: int | None
+    max_pixels: int
+
+
+def decode(job: Job) -> Pixels:
+    try:
+        if isinstance(job.source, bytes) and is_dicom(job.source):
+            from demur.images import dicom  # only ever in a child
+
+            return dicom.read(job.source, job.preprocessing, job.frame, job.max_pixels)
+        return _open(job)().pixels(job.preprocessing)
+    except (ImageError, MemoryError):
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):  # the second, if warnings are errors
+        raise ImageTooLargeError(
+            f"The image has more than the limit of {job.max_pixels:,} pixels. Scale it down, or raise DEMUR_MAX_PIXELS."
+        ) from None
+    except Exception:  # the decoders raise all kinds, and their messages can quote the file
+        raise ImageError(DAMAGED) from None
+
+
+def suffix_for(data: bytes) -> str:
+    """For the name of a file that has been read before."""
+    if is_dicom(data):
+        return ".dcm"
+    kind = "TIF" if data.startswith(tiff.SIGNATURES) else format_of(data)
+    return SUFFIXES.get(kind, f".{kind.lower()}")
+
+
+def is_dicom(data: bytes) -> bool:
+    """By its marker or, with no preamble, by a first element of the file-meta or identifying group."""
+    return data[128:132] == b"DICM" or (data[:2] in (b"\x02\0", b"\x08\0") and data[3:4] == b"\0" and len(data) > 64)
+
+
+def _open(job: Job) -> Opened:
+    source, rule, frame, max_pixels = job.source, job.preprocessing.intensity, job.frame, job.max_pixels
+    if isinstance(source, bytes):
+        if Image.MAX_IMAGE_PIXELS and max_pixels > Image.MAX_IMAGE_PIXELS:
+            Image.MAX_IMAGE_PIXELS = max_pixels  # or Pillow's own limit would overrule the user's
+        PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, MAX_METADATA_BYTES)
+        if source.startswith(tiff.SIGNATURES):
+            return tiff.open_tiff(source, rule, frame, max_pixels)
+        return open_picture(source, job.preprocessing, frame, max_pixels)
+    if isinstance(source, np.ndarray) and source.dtype != np.uint8:
+        return lambda: from_samples(source, rule)
+    picture = source if isinstance(source, Image.Image) else Image.fromarray(source)
+    if frame is not None or not picture.tell():  # else the caller has picked a frame already
+        picture.seek(choose_frame(frame_count(picture), frame))
+    check_size(*picture.size, max_pixels)
+    return lambda: from_pillow(picture, rule)
