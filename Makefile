@@ -30,9 +30,9 @@ gpu:
 test-image:
 	tests/deploy/image.sh
 
-# The cluster sees nothing but loopback.
+# As root, so that PostgreSQL can drop to another user. The cluster sees nothing but loopback.
 test-ray: .venv/.with-dev .venv/.with-ray
-	unshare --net --pid --fork --mount-proc --kill-child --map-root-user \
+	unshare --net --pid --fork --mount-proc --kill-child \
 		sh -c 'ip link set lo up && $(BIN)/pytest --tb=short --show-capture=stderr tests/deploy/ray_cluster.py'
 
 # Pins what is installed. torch pins its own CUDA libraries.

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
 from pathlib import Path
+from typing import IO
 
 import httpx
 import numpy as np
@@ -47,12 +48,12 @@ class Server:
 
 @contextlib.contextmanager
 def serve(
-    *module_and_arguments: object, ready: str = "/readyz", python: object = sys.executable, **settings: str
+    *module_and_arguments: object, ready: str = "/readyz", python: object = sys.executable, stdout: IO[bytes] | None = None, **settings: str
 ) -> Iterator[Server]:
     with socket.create_server((HOST, 0)) as listener:
         port = listener.getsockname()[1]
     command = [str(python), "-m", *map(str, module_and_arguments), "--port", str(port)]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    quiet = {"stdout": stdout or subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with httpx.Client(base_url=f"http://{HOST}:{port}") as http:
         began = time.perf_counter()
         server = Server(subprocess.Popen(command, env=os.environ | settings, start_new_session=True, **quiet), port, 0)

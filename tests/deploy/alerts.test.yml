@@ -79,6 +79,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'up{job="demur"}', values: 1+0x20 0+0x20}
+      - {series: 'demur_model_info{job="demur"}', values: 1+0x20}
       - {series: 'demur_requests_total{route="/predict", status="200"}', values: 0+100x40}
       - {series: 'demur_requests_total{route="/predict", status="415"}', values: 0+50x40}
       - {series: 'demur_requests_total{route="/predict", status="500"}', values: 0+0x20 5+5x20}
@@ -122,3 +123,19 @@ tests:
     alert_rule_test:
       - {eval_time: 15m, alertname: DemurErrors, exp_alerts: *errors}
       - {eval_time: 15m, alertname: DemurSaturated, exp_alerts: *saturated}
+
+  - name: on Ray, whose proxy refuses and whose exporter outlives the replicas
+    interval: 1m
+    input_series:
+      - {series: 'up{job="demur"}', values: 1+0x30}
+      - {series: 'demur_model_info{job="demur"}', values: 1+0x30}
+      - {series: 'demur_replica_seen_seconds{job="demur"}', values: 0+60x20 1200+0x9}
+      - {series: 'ray_serve_num_http_requests_total{application="demur", status_code="503"}', values: 0+5x20}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: DemurSaturated, exp_alerts: *saturated}
+      - {eval_time: 20m, alertname: DemurDown}
+      - eval_time: 25m
+        alertname: DemurDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: demur}
+            exp_annotations: {summary: Prometheus cannot reach Demur.}

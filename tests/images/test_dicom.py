@@ -10,7 +10,7 @@ from pydicom.encaps import encapsulate
 from pydicom.pixels import apply_modality_lut, apply_voi_lut, convert_color_space
 
 from demur.errors import ImageError, ImageTooLargeError
-from demur.images import Preprocessing, isolation, read_image
+from demur.images import Preprocessing, isolation, read_image, reading
 from support import noise
 
 SIDE = 32
@@ -143,20 +143,21 @@ def test_a_truncated_codestream_in_a_whole_file_is_refused():
 
 def test_a_decoder_that_dies_costs_one_image():
     read(GREY_FILES["rle"])
-    child = isolation._idle_child()
+    child = reading._for_ordinary._take()
     child.process.send_signal(signal.SIGABRT)
     with pytest.raises(ImageError, match="damaged"):
-        child.ask("anything")
-    isolation._idle.put(child)
+        child.ask(None, 60)
+    reading._for_ordinary._idle.put(child)
     assert read(GREY_FILES["rle"]).shape == (SIDE, SIDE, 3)
 
 
 def test_an_interrupted_read_leaves_nothing_for_the_next(monkeypatch):
-    def interrupt(pixels):
+    def interrupt(pipe):
         raise KeyboardInterrupt
 
+    read(GREY_FILES["rle"])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(isolation, "room_for", interrupt)
+        patch.setattr(isolation.pickle, "load", interrupt)
         read(save(dataset(np.full_like(GREY, 255))))
     assert read(save(dataset(np.zeros_like(GREY)))).max() == 0
 

@@ -155,14 +155,6 @@ def test_the_cache_spares_the_network_and_survives_damage(tmp_path, caplog):
     assert "each start will compile" in caplog.text
 
 
-def test_setting_a_gpus_precision_does_not_break_export():
-    network, inputs = build_case("windows")
-    with computing_in("float32"):
-        assert not torch.backends.cudnn.allow_tf32
-        assert torch_engine(mask_network(network, inputs, features=False), inputs).name == "split"
-    assert torch.backends.cudnn.allow_tf32
-
-
 @pytest.mark.parametrize(("padding", "kernel", "side"), [(0, 3, 9), (1, 3, 7), ((2, 0), (5, 2), 8)])
 def test_a_fold_includes_the_pool_after_it(padding, kernel, side):
     network, inputs = pooled(padding, kernel).eval(), torch.rand(3, 3, side, side)

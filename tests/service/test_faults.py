@@ -96,7 +96,7 @@ def test_work_for_a_client_that_left_is_dropped(tiny):
     with held_server(tiny) as server:
         running = occupy_workers(server)
         with raw_request(server, len(IMAGE), IMAGE), raw_request(server, len(IMAGE), IMAGE[:9]):
-            wait_until(lambda: server.queued() == 1 and server.depth() == len(running) + 2)
+            wait_until(lambda: server.queued() == 1 and metric(server.http, "demur_queued_bytes") % len(IMAGE) == 9)
         wait_until(lambda: metric(server.http, "demur_requests_total", status="499") == 2)
         server.held.go.set()
         assert all(request.result().status_code == 200 for request in [*running, server.send()])

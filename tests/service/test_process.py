@@ -44,10 +44,11 @@ def test_sigterm_finishes_an_accepted_request(tiny_model):
 
     with serve_in_process(tiny_model) as server, socket.create_connection(("127.0.0.1", server.port)) as connection:
         connection.sendall(f"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: {len(image)}\r\n\r\n".encode())
-        wait_until(lambda: metric(server.http, "demur_queue_depth") == 1)
+        connection.sendall(image[:1])
+        wait_until(lambda: metric(server.http, "demur_queued_bytes") == 1)
         server.process.send_signal(signal.SIGTERM)
         wait_until(lambda: not is_listening(server.port))
-        connection.sendall(image)
+        connection.sendall(image[1:])
         assert connection.recv(9999).startswith(b"HTTP/1.1 200")
         assert server.process.wait(60) == 0
 

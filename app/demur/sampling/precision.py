@@ -29,9 +29,7 @@ def computing_in(precision: Precision) -> Iterator[None]:
         for switch in switches:
             switch.fp32_precision = "tf32" if precision == "tf32" else "ieee"
         try:
-            with (
-                torch.autocast("cuda", torch.float16, cache_enabled=False) if precision == "float16" else nullcontext()
-            ):
+            with torch.autocast("cuda", torch.float16, cache_enabled=False) if is_half else nullcontext():
                 yield
         finally:
             for switch, value in zip(switches, before, strict=True):

@@ -23,13 +23,15 @@ from demur.service.settings import Settings
 from demur.triage.assessment import Assessment
 from demur.watch.signs import signs_of
 
+STUCK_SECONDS = 60
+
 Result = TypeVar("Result")
 
 
 class Pipeline:
     def __init__(self, settings: Settings, metrics: Metrics, oversight: Oversight, *, all_onnx: bool) -> None:
         self.metrics = metrics
-        cores, stuck_after = settings.threads or usable_cores(), max(60, 2 * settings.request_timeout_seconds)
+        cores, stuck_after = settings.threads or usable_cores(), max(STUCK_SECONDS, 2 * settings.request_timeout_seconds)
         return_freed_memory()
         self.decoders = Decoders(settings, cores)
         self.batcher = Batcher(

@@ -1,0 +1,98 @@
+"""Small requests beside clients that misbehave: python -m benchmarks.fairness [MINUTES]
+
+With MINUTES, all those clients run at once for that long, and the record and the memory are checked.
+"""
+
+import asyncio
+import contextlib
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.serving import HOST, Connection, Server, Traffic, closed_loop, encode, photos, serve
+from benchmarks.timing import hardware, print_table
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.costly import deflated_dicom, gif_of_many_frames, png_that_repeats
+
+SECONDS, SMALL_CLIENTS = 10, 8
+
+Client = Callable[[int, Traffic], Awaitable[None]]
+
+
+async def trickle(opening: bytes, port: int, _: Traffic) -> None:
+    while True:
+        reader, writer = await asyncio.open_connection(HOST, port)
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            writer.write(opening)
+            while not reader.at_eof() and not writer.is_closing():
+                writer.write(b"x")
+                await asyncio.sleep(1)
+
+
+async def repeat(path: str, body: bytes, port: int, traffic: Traffic) -> None:
+    with contextlib.closing(Connection(port)) as connection:
+        while True:
+            if await traffic.record(connection, path, body) != 200:
+                await asyncio.sleep(1)
+
+
+def nuisances() -> dict[str, list[Client]]:
+    large = encode(Image.linear_gradient("L").resize((8000, 6000)).convert("RGB"), "PNG", compress_level=1)
+    upload = b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 60000000\r\n\r\n"
+    return {
+        "200 slow uploads": [partial(trickle, upload)] * 200,
+        "200 unfinished headers": [partial(trickle, b"POST /predict HTTP/1.1\r\nX: ")] * 200,
+        "20 senders of 48 megapixels": [partial(repeat, "/predict", large)] * 20,
+        "4 of a GIF's 5,000th frame": [partial(repeat, "/predict?frame=4999", gif_of_many_frames())] * 4,
+        "4 of a DICOM that inflates to 3 GB": [partial(repeat, "/predict", deflated_dicom())] * 4,
+        "4 of a PNG with repeated chunks": [partial(repeat, "/predict", png_that_repeats(b"zTXt"))] * 4,
+    }
+
+
+async def beside(server: Server, clients: list[Client], seconds: float) -> tuple[Traffic, Traffic, list[float]]:
+    """The small requests, the others, and the memory of the server and its children ten times a second."""
+    others, memory = Traffic(), []
+    tasks = [asyncio.ensure_future(client(server.port, others)) for client in clients]
+    small = asyncio.create_task(closed_loop(server.port, photos(), SMALL_CLIENTS, seconds))
+    while not small.done():
+        with contextlib.suppress(OSError, IndexError, StopIteration):  # a child has just ended
+            memory.append(server.memory_mb("VmRSS"))
+        await asyncio.sleep(0.1)
+    for task in tasks:
+        task.cancel()
+    return small.result(), others, memory
+
+
+def one_by_one() -> None:
+    rows, alone = [], 0.0
+    for name, clients in ({"No one": []} | nuisances()).items():
+        with serve("demur", "serve", "blood-cells") as server:
+            small, _, memory = asyncio.run(beside(server, clients, SECONDS))
+        alone = alone or small.latency_ms(99)
+        figures = f"{small.latency_ms(99):.0f}", f"{small.latency_ms(99) / alone:.1f}", f"{max(memory):,.0f}"
+        rows.append([name, *figures, str(dict(Counter(small.statuses)))])
+    print_table("Small requests", ["Beside", "p99, ms", "Ratio", "Peak MB", "Statuses"], rows)
+
+
+def all_at_once(minutes: float) -> None:
+    clients = [client for kind in nuisances().values() for client in kind]
+    with tempfile.TemporaryFile() as trail, serve("demur", "serve", "blood-cells", stdout=trail) as server:
+        small, others, memory = asyncio.run(beside(server, clients, 60 * minutes))
+        trail.seek(0)
+        lines = len(trail.readlines())
+    print(f"Small: {dict(Counter(small.statuses))}. Others: {dict(Counter(others.statuses))}.")
+    print(f"{lines:,} audit lines for {(small.statuses + others.statuses).count(200):,} answers.")
+    fifths = np.array_split(np.array(memory), 5)
+    print("MB in each fifth, lowest to highest:", ", ".join(f"{part.min():.0f} to {part.max():.0f}" for part in fifths))
+
+
+if __name__ == "__main__":
+    print(hardware())
+    all_at_once(float(sys.argv[1])) if sys.argv[1:] else one_by_one()

@@ -1,0 +1,120 @@
+"""What surrounds CUDA's own calls, run on a CPU. tests/cuda needs a GPU."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from demur.errors import ModelError
+from demur.runtime.sampler import is_out_of_memory
+from demur.sampling.compiling import mask_network, torch_engine
+from demur.sampling.cuda import CudaEngine
+from demur.sampling.engines import ReplicateEngine
+from demur.sampling.loading import choose_device
+from demur.sampling.precision import computing_in, guards_its_precision
+from demur.sampling.sampler import Sampler
+from sampling_cases import build_case
+
+
+class Reruns:
+    """Like CUDA's graphs, a replay overwrites the results of the capture."""
+
+    freed = False
+
+    def capture(self, run):
+        draws = run()
+
+        def replay():
+            time.sleep(0.001)  # lets another thread in
+            for kept, new in zip(draws, run(), strict=True):
+                kept.copy_(new)
+
+        return replay, draws
+
+    def wait(self):
+        pass
+
+    def free(self):
+        self.freed = True
+
+
+class Frozen(Reruns):
+    def capture(self, run):
+        return lambda: None, run()
+
+
+class Failing(Reruns):
+    def capture(self, run):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+
+def recorded(graphs, **options):
+    network, inputs = build_case("windows")
+    masked = mask_network(network, inputs, features=False)
+    plain, engine = ReplicateEngine(masked), CudaEngine(ReplicateEngine(masked), "float32", graphs)
+    eager, sampler = (
+        Sampler(each, masked.anatomy, samples=4, seed=0, device=inputs.device, **options) for each in (plain, engine)
+    )
+    engine.record(inputs, sampler.kept_masks, sampler.max_whole_batch)
+    return sampler, eager, inputs
+
+
+def test_threads_get_their_own_answers():
+    sampler, eager, inputs = recorded(Reruns())
+    assert sampler.engine._recordings
+    batches = [torch.rand_like(inputs) for _ in range(40)]
+    with ThreadPoolExecutor(4) as pool:
+        for batch, draws in zip(batches, list(pool.map(sampler, batches)), strict=True):
+            assert_close(draws.outputs, eager(batch).outputs)
+
+
+@pytest.mark.parametrize("graphs", [Frozen, Failing])
+def test_a_capture_that_fails_or_replays_wrongly_is_dropped_and_freed(graphs, caplog):
+    sampler, eager, inputs = recorded(graphs())
+    assert "Cannot record" in caplog.text
+    assert sampler.engine.graphs.freed
+    assert_close(sampler(inputs).outputs, eager(inputs).outputs)
+
+
+def test_nothing_is_recorded_beyond_the_memory_budget():
+    sampler, *_ = recorded(Reruns())
+    sampler, *_ = recorded(Reruns(), memory_budget=sum(mask.nbytes for mask in sampler.kept_masks))
+    assert sampler.engine._recordings == {}
+
+
+def test_a_users_precision_settings_are_overruled_and_then_restored(monkeypatch):
+    matmul, convolution = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    monkeypatch.setattr(matmul, "fp32_precision", "tf32")
+    with computing_in("float32"):
+        assert (matmul.fp32_precision, convolution.fp32_precision) == ("ieee", "ieee")
+    assert (matmul.fp32_precision, convolution.fp32_precision) == ("tf32", "tf32")
+    network, inputs = build_case("windows")
+    assert torch_engine(mask_network(network, inputs, features=False), inputs).name == "split"
+
+
+def without_autocast(x):
+    with torch.autocast("cpu", enabled=False):
+        return x * x
+
+
+@pytest.mark.parametrize(("step", "guards"), [(torch.relu, False), (lambda x: x.float(), True), (without_autocast, True)])
+def test_a_networks_own_float32_steps_are_noticed(step, guards):
+    layer = nn.Linear(3, 3)
+    assert guards_its_precision(lambda x: step(layer(x)), torch.rand(2, 3)) == guards
+
+
+@pytest.mark.parametrize(
+    "message", ["CUDA error: out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "cuDNN error: CUDNN_STATUS_ALLOC_FAILED"]
+)
+def test_each_form_of_out_of_memory_is_known(message):
+    assert is_out_of_memory(RuntimeError(message))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no usable GPU")
+def test_a_gpu_that_cannot_run_gets_one_line(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(ModelError, match="driver 580"):
+        choose_device("cuda")
