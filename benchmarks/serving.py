@@ -48,7 +48,11 @@ class Server:
 
 @contextlib.contextmanager
 def serve(
-    *module_and_arguments: object, ready: str = "/readyz", python: object = sys.executable, stdout: IO[bytes] | None = None, **settings: str
+    *module_and_arguments: object,
+    ready: str = "/readyz",
+    python: object = sys.executable,
+    stdout: IO[bytes] | None = None,
+    **settings: str,
 ) -> Iterator[Server]:
     with socket.create_server((HOST, 0)) as listener:
         port = listener.getsockname()[1]

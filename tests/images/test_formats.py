@@ -118,7 +118,7 @@ def test_lossy_formats(name):
 def test_heic_without_the_extra_says_what_to_install(monkeypatch):
     monkeypatch.setattr(containers, "FORMATS", [name for name in containers.FORMATS if name != "HEIF"])
     with pytest.raises(UnknownFormatError, match="pip install pillow-heif"):
-        read(LOSSY_FILES["heic"])
+        containers.format_of(LOSSY_FILES["heic"])
 
 
 # How a camera stores an upright picture under each EXIF orientation.

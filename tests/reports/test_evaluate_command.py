@@ -44,7 +44,7 @@ def test_the_report_agrees_with_plain_counting_and_keeps_text_as_text(tiny, tiny
     assert "promises no error rate" in page
     assert "<script>" not in page
     assert "<img src=x" not in page
-    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert all(source.startswith(("data:", "#")) for source in re.findall(r'(?:src|href)="([^"]*)', page))
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
 
 

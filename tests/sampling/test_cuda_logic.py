@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -85,9 +86,10 @@ def test_nothing_is_recorded_beyond_the_memory_budget():
     assert sampler.engine._recordings == {}
 
 
-def test_a_users_precision_settings_are_overruled_and_then_restored(monkeypatch):
+def test_a_users_precision_settings_are_overruled_and_then_restored(request):
     matmul, convolution = torch.backends.cuda.matmul, torch.backends.cudnn.conv
-    monkeypatch.setattr(matmul, "fp32_precision", "tf32")
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
     with computing_in("float32"):
         assert (matmul.fp32_precision, convolution.fp32_precision) == ("ieee", "ieee")
     assert (matmul.fp32_precision, convolution.fp32_precision) == ("tf32", "tf32")
@@ -100,7 +102,9 @@ def without_autocast(x):
         return x * x
 
 
-@pytest.mark.parametrize(("step", "guards"), [(torch.relu, False), (lambda x: x.float(), True), (without_autocast, True)])
+@pytest.mark.parametrize(
+    ("step", "guards"), [(torch.relu, False), (lambda x: x.float(), True), (without_autocast, True)]
+)
 def test_a_networks_own_float32_steps_are_noticed(step, guards):
     layer = nn.Linear(3, 3)
     assert guards_its_precision(lambda x: step(layer(x)), torch.rand(2, 3)) == guards

@@ -9,7 +9,6 @@ from demur.sampling.compiling import mask_network, torch_engine
 from demur.sampling.folding import FoldedConv, FoldedLinear
 from demur.sampling.graph import split_network
 from demur.sampling.masks import draw_masks
-from demur.sampling.precision import computing_in
 from sampling_cases import CASES, build_case, dropout_on, loop_of_whole_passes, pooled
 
 T, SEED = 7, 3

@@ -2,13 +2,13 @@
 
 import json
 import os
-import re
 import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import httpx
 import pytest
@@ -33,12 +33,14 @@ def test_no_answer_leaves_without_its_audit_line_and_the_process_exits(tiny_mode
     reading, writing = os.pipe()
     command = [sys.executable, "-c", QUICKLY, "serve", tiny_model, "--port", "0"]
     with ExitStack() as stack:
-        trail = stack.enter_context(open(reading))
-        stdout = stack.enter_context(open("/dev/full" if sink == "full" else writing, "w"))
+        trail = stack.enter_context(os.fdopen(reading))
+        stdout = stack.enter_context(os.fdopen(writing, "w"))
+        if sink == "full":
+            stdout = stack.enter_context(Path("/dev/full").open("w"))
         settings = os.environ | {"DEMUR_REQUEST_TIMEOUT_SECONDS": "3"}
         process = stack.enter_context(subprocess.Popen(command, stdout=stdout, stderr=subprocess.PIPE, env=settings))
         stack.callback(process.kill)
-        url = re.search(r"http://\S+", process.stderr.readline().decode())[0]
+        url = next(line for line in process.stderr if b"Ready at" in line).split()[-1].decode()
         stdout.close()
         if sink == "closed":
             trail.close()

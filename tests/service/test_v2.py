@@ -56,11 +56,11 @@ def test_keys_limits_and_the_record_apply(digits, tmp_path):
         key = {"Authorization": "Bearer key"}
         for files, headers, status in [(FILES, {}, 401), (FILES * 2, key, 422), ([FILES[0], b"text"], key, 415)]:
             with pytest.raises(triton.InferenceServerException) as refusal:
-                client.infer("digits", tensor(files), headers=headers)
+                client.infer("digits", tensor(files), headers=dict(headers))  # it adds to them
             assert refusal.value.status() == str(status)
         assert metric(server.http, "demur_predictions_total") == 0
 
-        client.infer("digits", tensor(FILES), headers=key, parameters={"source": "north", "case": "slide"})
+        client.infer("digits", tensor(FILES), headers=dict(key), parameters={"source": "north", "case": "slide"})
         assert "north" in server.http.get("/models/digits/watch", headers=key).text
         assert server.http.get("/cases/slide", headers=key).status_code == 200
 

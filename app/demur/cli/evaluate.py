@@ -51,7 +51,7 @@ def evaluate(
     evaluation = reports.evaluate(
         predictor, labelled, parts.chosen, left_out=parts.left_out, changed_images=changed_images
     )
-    reports.write_report(evaluation, out, galleries=galleries)
+    reports.write_report(evaluation, out, galleries=galleries, data_name="/".join(data.resolve().parts[-2:]))
 
     verdict = judge(evaluation)
     print(verdict.headline, *verdict.sentences, f"Wrote {out / 'report.html'}.", sep="\n")

@@ -7,6 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from demur.client.errors import ImageRejectedError
+from demur.wording import counted
 
 ImageInput = str | PathLike[str] | bytes | Image.Image
 
@@ -14,7 +15,7 @@ ImageInput = str | PathLike[str] | bytes | Image.Image
 def at_frame(image: Image.Image, frame: int | None) -> Image.Image:
     frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
     if (frame is None and frames > 1 and not image.tell()) or not 0 <= (frame or 0) < frames:
-        raise ImageRejectedError(f"The image holds {frames} frame(s). Pick one with frame=, counted from 0.")
+        raise ImageRejectedError(f"The image holds {counted(frames, 'frame')}. Pick one with frame=, counted from 0.")
     if frame is not None:
         image.seek(frame)
     return image

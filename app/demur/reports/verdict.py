@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from demur.reports.evaluation import Evaluation, Figures
 from demur.triage.outcome import Finding, Outcome
-from demur.wording import assumed, counted, listed, percent, stated
+from demur.wording import assumed, counted, listed, stated
 
 USED_FOR = {
     "train": "trained the model",
@@ -13,6 +13,7 @@ USED_FOR = {
     "calibration": "are for certifying",
     "test": "are kept for testing",
 }
+MISFILED_COUNT, MISFILED_SHARE = 5, 0.1
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,19 @@ class Verdict:
     sentences: list[str]
 
 
+def percent(share: float | None) -> str:
+    """Every measured rate in a report has the same two decimals."""
+    return "n/a" if share is None else f"{share:.2%}"
+
+
 def judge(evaluation: Evaluation) -> Verdict:
     figures, finding = evaluation.figures, evaluation.finding
-    sentences = [*_what_is_missing(finding, figures), *_what_happened(figures), *_what_was_left_out(figures)]
+    sentences = [
+        *_what_is_missing(finding, figures),
+        *_what_happened(figures),
+        *_what_may_be_misfiled(figures),
+        *_what_was_left_out(figures),
+    ]
     return Verdict(finding.outcome, _headline(finding, figures), sentences + figures.caveats)
 
 
@@ -70,9 +81,16 @@ def _what_happened(figures: Figures) -> Iterator[str]:
     if worst:
         subject = "Its weakest class is" if len(weakest) == 1 else "Its weakest classes are"
         yield f"{subject} {listed(weakest)}: {percent(worst)} of those images were answered as something else."
-    low, high = figures.aurc_minus_single_pass
-    comparison = "better than" if high < 0 else "worse than" if low > 0 else "about as well as"
-    yield f"Sampling picks out the mistakes {comparison} the network's plain confidence does."
+
+
+def _what_may_be_misfiled(figures: Figures) -> Iterator[str]:
+    suspects = [
+        f"{each.answered:,} images labelled {each.true_label} were confidently called {each.label}"
+        for each in figures.mix_ups
+        if each.answered >= max(MISFILED_COUNT, MISFILED_SHARE * figures.classes[each.true_label].coverage.total)
+    ]
+    if suspects:
+        yield f"{listed(suspects, 3)}. They may be misfiled: have someone check their labels."
 
 
 def _what_was_left_out(figures: Figures) -> Iterator[str]:

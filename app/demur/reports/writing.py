@@ -1,7 +1,8 @@
-"""Write an evaluation as report.html, metrics.json and predictions.csv."""
+"""Write an evaluation as report.html, metrics.json, predictions.csv and left-out.csv."""
 
 from base64 import b64encode
 from collections.abc import Iterator
+from datetime import date
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -14,31 +15,50 @@ from demur.datasets.identity import Indices
 from demur.images.display import as_png
 from demur.reports import plots
 from demur.reports.evaluation import Evaluation, Figures
-from demur.reports.verdict import judge
+from demur.reports.verdict import USED_FOR, judge, percent
 from demur.spreadsheet import ENCODING, write_csv
 from demur.storage import atomic_write
-from demur.wording import percent
+from demur.wording import counted
 
 GALLERY_SIZE = 16
 MAX_MISTAKES_SHOWN = 48
 MAX_CLASSES_IN_COLUMNS = 20
+MAX_ROWS = 20
 THUMBNAIL_SIDE = 128
+STYLE = Path(__file__).parents[1] / "base.css"
+
+Row = dict[str, Any]
 
 
-def write_report(evaluation: Evaluation, folder: Path, *, galleries: bool = True) -> None:
-    table, rows = StringIO(), list(_rows(evaluation))
-    write_csv(table, list(rows[0]), rows)
+def write_report(evaluation: Evaluation, folder: Path, *, galleries: bool = True, data_name: str | None = None) -> None:
+    rows, left_out = list(_rows(evaluation)), _left_out(evaluation)
     contents = {
-        "report.html": _page(evaluation, rows, galleries).encode(),
+        "report.html": _page(evaluation, rows, left_out, galleries, data_name).encode(),
         "metrics.json": TypeAdapter(Figures).dump_json(evaluation.figures, indent=2),
-        "predictions.csv": table.getvalue().encode(ENCODING),
+        "predictions.csv": _table(list(rows[0]), rows),
+        "left-out.csv": _table(["file", "why"], left_out),
     }
     for name, content in contents.items():
         with atomic_write(folder / name) as file:
             file.write(content)
 
 
-def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
+def _table(columns: list[str], rows: list[Row]) -> bytes:
+    text = StringIO()
+    write_csv(text, columns, rows)
+    return text.getvalue().encode(ENCODING)
+
+
+def _left_out(evaluation: Evaluation) -> list[Row]:
+    images = evaluation.images
+    return [{"file": case.name, "why": str(cause)} for case, cause in images.unreadable] + [
+        {"file": images.cases[index].name, "why": f"It belongs with the images that {USED_FOR[part]}."}
+        for part, indices in evaluation.left_out.items()
+        for index in indices
+    ]
+
+
+def _rows(evaluation: Evaluation) -> Iterator[Row]:
     found, labels = evaluation.assessment, evaluation.model.labels
     answered = found.answered
     for row, (index, predicted) in enumerate(zip(evaluation.indices, evaluation.predicted, strict=True)):
@@ -61,19 +81,24 @@ def _rows(evaluation: Evaluation) -> Iterator[dict[str, Any]]:
         }
 
 
-def _page(evaluation: Evaluation, rows: list[dict[str, Any]], galleries: bool) -> str:
-    def gallery(chosen: Indices) -> list[dict[str, Any]]:
+def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], galleries: bool, data_name: str | None) -> str:
+    def gallery(chosen: Indices) -> list[Row]:
         return [rows[row] | {"picture": _thumbnail(evaluation, row)} for row in chosen]
 
     by_certainty = np.argsort(evaluation.assessment.scores[evaluation.model.score], kind="stable")
     mistakes = by_certainty[(evaluation.wrong & evaluation.assessment.answered)[by_certainty]]
     chosen = {
-        "Confident mistakes": mistakes[:MAX_MISTAKES_SHOWN],
-        "Most certain": by_certainty[:GALLERY_SIZE],
-        "Least certain": by_certainty[::-1][:GALLERY_SIZE],
+        "mistakes": mistakes[:MAX_MISTAKES_SHOWN],
+        "most": by_certainty[:GALLERY_SIZE],
+        "least": by_certainty[::-1][:GALLERY_SIZE],
     }
+    classes = [(label, row) for label, row in evaluation.figures.classes.items() if row.coverage.total]
     templates = Environment(loader=PackageLoader("demur.reports", "."), autoescape=True, undefined=StrictUndefined)
-    templates.filters |= {"percent": percent, "inline": lambda png: f"data:image/png;base64,{b64encode(png).decode()}"}
+    templates.filters |= {
+        "percent": percent,
+        "counted": counted,
+        "inline": lambda png: f"data:image/png;base64,{b64encode(png).decode()}",
+    }
     return templates.get_template("report.html.jinja").render(
         figures=evaluation.figures,
         model=evaluation.model,
@@ -83,7 +108,12 @@ def _page(evaluation: Evaluation, rows: list[dict[str, Any]], galleries: bool) -
         reliability=plots.reliability_plot(evaluation),
         variance=plots.variance_plot(evaluation),
         galleries={title: gallery(members) for title, members in chosen.items()} if galleries else {},
-        unreadable=evaluation.images.unreadable,
+        classes=sorted(classes, key=lambda pair: -(pair[1].missed.value or 0)),
+        left_out=left_out,
+        most_rows=MAX_ROWS,
+        data_name=data_name,
+        today=date.today(),
+        style=STYLE.read_text("utf-8"),
     )
 
 

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from demur.errors import ModelError, first_line
 from demur.runtime.sampler import Engine
 from demur.sampling.anatomy import batch_like, examine
-from demur.sampling.cuda import computing_in
 from demur.sampling.engines import CompiledEngine, ReplicateEngine, SplitEngine
 from demur.sampling.graph import split_network
 from demur.sampling.masks import MaskedNetwork, draw_masks
+from demur.sampling.precision import computing_in
 
 log = logging.getLogger(__name__)
 

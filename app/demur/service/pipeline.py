@@ -31,7 +31,10 @@ Result = TypeVar("Result")
 class Pipeline:
     def __init__(self, settings: Settings, metrics: Metrics, oversight: Oversight, *, all_onnx: bool) -> None:
         self.metrics = metrics
-        cores, stuck_after = settings.threads or usable_cores(), max(STUCK_SECONDS, 2 * settings.request_timeout_seconds)
+        cores, stuck_after = (
+            settings.threads or usable_cores(),
+            max(STUCK_SECONDS, 2 * settings.request_timeout_seconds),
+        )
         return_freed_memory()
         self.decoders = Decoders(settings, cores)
         self.batcher = Batcher(

@@ -3,10 +3,11 @@
 import asyncio
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, File, HTTPException, Query, Request, UploadFile
+from fastapi import APIRouter, File, HTTPException, Query, Request, Response, UploadFile
 from pydantic import BaseModel, Field
 
 from demur.decision import DEFAULT_SOURCE, Upload
+from demur.images.decoding import Job
 from demur.predictor import DEFAULT_TOP_K, Predictor
 from demur.schema import BatchItem, BatchResult, Prediction
 from demur.service.guards import UploadRoute
@@ -57,6 +58,16 @@ async def predict_batch_with_model(request: Request, name: str, options: Asked, 
     return await _many(request, running(request).registry.get(name), options)
 
 
+async def preview(
+    request: Request, name: str, frame: Annotated[int | None, Query(ge=0)] = None, file: OneFile = None
+) -> Response:
+    """The image as the named model sees it, as a PNG. Nothing is decided or kept."""
+    predictor = running(request).registry.get(name)
+    [(_, data)] = await _uploads(request, most=1)
+    job = Job(data, predictor.manifest.preprocessing, frame, predictor.max_pixels)
+    return Response(await running(request).pipeline.picture(job), media_type="image/png")
+
+
 def predict_routers(settings: Settings) -> list[APIRouter]:
     def router(max_files: int, routes: dict[str, Any]) -> APIRouter:
         made = APIRouter(
@@ -70,8 +81,11 @@ def predict_routers(settings: Settings) -> list[APIRouter]:
             made.add_api_route(path, endpoint, methods=["POST"], openapi_extra=RAW_BODY)
         return made
 
+    single = router(1, {"/predict": predict, "/models/{name}/predict": predict_with_model})
+    picture: dict[int | str, dict[str, Any]] = {200: {"content": {"image/png": {}}}}
+    single.post("/models/{name}/preview", openapi_extra=RAW_BODY, response_class=Response, responses=picture)(preview)
     return [
-        router(1, {"/predict": predict, "/models/{name}/predict": predict_with_model}),
+        single,
         router(
             settings.batch_limit,
             {"/predict/batch": predict_batch, "/models/{name}/predict/batch": predict_batch_with_model},

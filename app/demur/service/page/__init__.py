@@ -10,7 +10,8 @@ from starlette.responses import FileResponse, HTMLResponse
 from demur.storage import shipped
 
 HERE = Path(__file__).parent
-ASSETS = {path.name: path for path in [*HERE.glob("*.css"), *HERE.glob("*.js"), *shipped("examples").glob("*.png")]}
+FILES = [HERE.parents[1] / "base.css", *HERE.glob("*.css"), *HERE.glob("*.js"), *shipped("examples").glob("*.png")]
+ASSETS = {path.name: path for path in FILES}
 POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
 PAGES = {"triage": ("./", "Triage"), "review": ("review", "Review"), "status": ("status", "Status")}
 

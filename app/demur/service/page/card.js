@@ -1,72 +1,113 @@
 // Draw one result. Labels and file names only ever enter the page as text.
 
+import { address, send } from "./api.js";
 import { element, row, shape } from "./dom.js";
 import { describeGuarantee, percent } from "./words.js";
 
 const CLASSES_SHOWN = 3;
+const NEEDS_REVIEW = "▲ Needs review";
 const WHY = {
   uncertain: "The model is unsure.",
-  unfamiliar: "The image is unlike those the model knows.",
+  unfamiliar: "Unfamiliar: the image is unlike those that the model knows, so it puts no label forward.",
   drifted: "Images from this source have changed since the model was certified.",
   suspended: "The model is suspended, because an audit found too many wrong answers.",
 };
+const FOR_OPERATORS = /(^|\s)--\w|DEMUR_|pip install|\?frame/;
 
 const short = (value) => (value !== 0 && value < 1e-4 ? value.toExponential(1) : String(Number(value.toPrecision(3))));
+const classed = (className, made) => Object.assign(made, { className });
 
-export function newCard(file) {
+export function newCard(file, name) {
   const card = document.querySelector("#result").content.firstElementChild.cloneNode(true);
-  const picture = card.querySelector("img");
-  picture.alt = `The image ${file.name}`;
-  picture.onload = () => URL.revokeObjectURL(picture.src);
-  picture.onerror = () => {
-    URL.revokeObjectURL(picture.src);
-    picture.replaceWith(element("p", "No preview"));
-  };
-  picture.src = URL.createObjectURL(file);
-  card.querySelector("figcaption").textContent = file.name;
-  card.querySelector("h2").textContent = "Waiting…";
-  card.querySelector(".classes").hidden = true;
+  Object.assign(card.querySelector("img"), { alt: `The image ${name}`, src: URL.createObjectURL(file) });
+  card.querySelector("figcaption").append(...name.split(/(?<=[_/.])/).flatMap((part) => [part, element("wbr")]));
   return card;
 }
 
-export function showError(card, message) {
-  showVerdict(card, "review", "▲ Needs review", `There is no answer. ${message}`);
+export function drawCard(each, chooseFrame) {
+  const { card, state, prediction, error } = each;
+  const [headline, why, ...rest] = prediction ? finding(prediction) : trouble(state, error, chooseFrame);
+  if (card.contains(document.activeElement)) card.focus({ preventScroll: true });
+  card.className = `result ${state}`;
+  card.querySelector(".finding").replaceChildren(element("h2", headline), classed("why", element("p", why)), ...rest);
+
+  const picture = card.querySelector("img");
+  picture.onerror = prediction ? () => showAsTheModelSawIt(each) : null;
+  if (prediction && (each.frame !== undefined || (picture.complete && !picture.naturalWidth))) showAsTheModelSawIt(each);
 }
 
-export function showPrediction(card, prediction) {
-  const { abstain, label, reasons, uncertainty, familiarity, model } = prediction;
-  if (abstain) showVerdict(card, "review", "▲ Needs review", reasons.map((reason) => WHY[reason]).join(" "));
-  else showVerdict(card, "answered", `✓ Answered: ${label}`, "");
-
-  const rows = prediction.classes.map((entry, column) =>
-    row(entry.label, dots(entry.probability, prediction.draws.map((draw) => draw[column])), percent(entry.probability)),
-  );
-  const table = card.querySelector(".classes");
-  table.hidden = false;
-  table.tBodies[0].append(...rows.slice(0, CLASSES_SHOWN));
-  if (rows.length > CLASSES_SHOWN) {
-    const rest = element("table", element("tbody", ...rows.slice(CLASSES_SHOWN)));
-    rest.className = "classes";
-    table.after(element("details", element("summary", `${rows.length - CLASSES_SHOWN} more classes`), rest));
+// For what a browser cannot show, such as DICOM, TIFF and one frame of many.
+async function showAsTheModelSawIt({ card, file, model, frame }) {
+  const picture = card.querySelector("img");
+  picture.onerror = null;
+  try {
+    const response = await send(address(["models", model, "preview"], { frame }), { method: "POST", body: file });
+    picture.src = URL.createObjectURL(await response.blob());
+  } catch {
+    picture.alt = "No preview";
   }
+}
 
-  const measures = [measure(uncertainty.score.replace("_", " "), uncertainty.value, "at most", uncertainty.threshold)];
+function trouble(state, error, chooseFrame) {
+  if (state === "waiting") return ["Waiting…", ""];
+  if (state === "failed") return ["Failed", `${forPeople(error)} Send it again with the button above.`];
+  const frames = Number(error.match(/^The file holds (\d+) frames\. Pick/)?.[1]);
+  if (!frames) return [NEEDS_REVIEW, `There is no answer. ${forPeople(error)}`];
+
+  const number = Object.assign(element("input"), { type: "number", min: 1, max: frames, value: 1, required: true });
+  const form = classed("row", element("form", element("label", "Frame ", number), element("button", "Use this frame")));
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    chooseFrame(number.valueAsNumber - 1);
+  };
+  return [NEEDS_REVIEW, `The file holds ${frames} frames. Choose one.`, form];
+}
+
+// The server's advice may name settings that no one can change from this page.
+function forPeople(message) {
+  const sentences = message.replace(/, or raise DEMUR_\w+/, "").split(/(?<=\.) /);
+  const plain = sentences.filter((sentence) => !FOR_OPERATORS.test(sentence));
+  if (plain.length < sentences.length) plain.push("Export it as an 8-bit PNG, or ask whoever runs this server.");
+  return plain.join(" ");
+}
+
+function finding(prediction) {
+  const { abstain, label, reasons, probability, familiarity, model, watch, guarantee } = prediction;
+  const details = element("details", element("summary", "The figures"));
+  const isUnfamiliar = reasons.includes("unfamiliar");
+  details.addEventListener("toggle", () => details.append(...figures(prediction, isUnfamiliar)), { once: true });
+  const classes = isUnfamiliar ? [] : [classTable(prediction, 0, CLASSES_SHOWN)];
+  const footnote = (words) => classed("guarantee", element("p", `${model.name} ${model.version}. ${words}`));
+
+  if (abstain) {
+    const why = reasons.filter((reason) => !(isUnfamiliar && reason === "uncertain")).map((reason) => WHY[reason]);
+    return [NEEDS_REVIEW, why.join(" "), ...classes, details, footnote("The guarantee covers only answers.")];
+  }
+  const why = `The model is sure enough (${percent(probability)})${familiarity ? ", and the image is like those that it knows" : ""}.`;
+  const withdrawn = WHY[watch?.status];
+  return [`✓ Answered: ${label}`, why, ...classes, details, footnote(withdrawn ? `Guarantee withdrawn. ${withdrawn}` : describeGuarantee(guarantee))];
+}
+
+function classTable({ classes, draws }, start, end) {
+  const rows = classes.slice(start, end).map(({ label, probability }, place) => {
+    const samples = draws.map((draw) => draw[start + place]);
+    return row(label, dots(probability, samples), percent(probability));
+  });
+  const caption = start ? [] : [element("caption", "Each dot is one sample, from 0 to 100%. The bar is their mean.")];
+  return classed("classes", element("table", ...caption, element("tbody", ...rows)));
+}
+
+function figures(prediction, isUnfamiliar) {
+  const { uncertainty, familiarity } = prediction;
+  const measures = [measure("Doubt", uncertainty.value, "at most", uncertainty.threshold)];
   if (familiarity) {
     measures.push(
-      measure("distance", familiarity.distance, "at most", familiarity.max_distance),
-      measure("sharpness", familiarity.sharpness, "at least", familiarity.min_sharpness),
+      measure("Strangeness", familiarity.distance, "at most", familiarity.max_distance),
+      measure("Sharpness", familiarity.sharpness, "at least", familiarity.min_sharpness),
     );
   }
-  card.querySelector(".measures tbody").append(...measures);
-  const withdrawn = WHY[prediction.watch?.status];
-  const promise = withdrawn ? `Guarantee withdrawn. ${withdrawn}` : describeGuarantee(prediction.guarantee);
-  card.querySelector(".guarantee").textContent = `${model.name} ${model.version}. ${promise}`;
-}
-
-function showVerdict(card, kind, headline, why) {
-  card.classList.add(kind);
-  card.querySelector("h2").textContent = headline;
-  card.querySelector(".why").textContent = why;
+  const table = classed("measures", element("table", element("tbody", ...measures)));
+  return isUnfamiliar ? [table] : [classTable(prediction, CLASSES_SHOWN), table];
 }
 
 function measure(name, value, bound, limit) {

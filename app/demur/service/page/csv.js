@@ -1,12 +1,15 @@
 // The triage list as a file that is safe to open in a spreadsheet.
 
+// For an unfamiliar image, the likeliest class means nothing.
+const ifFamiliar = (field) => ({ prediction }) => (prediction?.reasons.includes("unfamiliar") ? "" : prediction?.[field]);
+
 const COLUMNS = {
-  file: ({ file }) => file.name,
+  file: ({ name }) => name,
   abstain: ({ prediction }) => prediction?.abstain ?? true,
   reasons: ({ prediction }) => prediction?.reasons.join(" "),
-  label: ({ prediction }) => prediction?.label,
-  probability: ({ prediction }) => prediction?.probability,
-  variance: ({ prediction }) => prediction?.variance,
+  label: ifFamiliar("label"),
+  probability: ifFamiliar("probability"),
+  variance: ifFamiliar("variance"),
   score: ({ prediction }) => prediction?.uncertainty.score,
   value: ({ prediction }) => prediction?.uncertainty.value,
   threshold: ({ prediction }) => prediction?.uncertainty.threshold,
@@ -14,6 +17,8 @@ const COLUMNS = {
   model_version: ({ prediction }) => prediction?.model.version,
   request_id: ({ prediction }) => prediction?.request_id,
   error: ({ prediction, error }) => (prediction ? "" : (error ?? "Not yet classified.")),
+  frame: ({ frame }) => frame,
+  certified: ({ prediction }) => prediction?.abstain === false && prediction.guarantee !== null,
 };
 
 function cell(value = "") {

@@ -1,0 +1,41 @@
+// The menu of models, kept in step with the server.
+
+import { address, call } from "./api.js";
+import { $ } from "./dom.js";
+import { describeGuarantee } from "./words.js";
+
+const LABELS_NAMED = 12;
+const WITHDRAWN = {
+  drifted: "The guarantee is withdrawn: the images have changed since the model was certified.",
+  suspended: "The guarantee is withdrawn: an audit found too many wrong answers. Every image now needs review.",
+};
+
+let models = [];
+
+export const chosenModel = () => $("model").value;
+export const isServed = (name) => models.some((model) => model.name === name);
+export const isTheOnlyChoice = () => models.length === 1;
+
+export async function refreshMenu() {
+  ({ models } = await call("models"));
+  const names = models.map(({ name }) => name);
+  if (String(names) !== String([...$("model").options].map(({ value }) => value))) {
+    const wanted = sessionStorage.getItem("model");
+    $("model").replaceChildren(...names.map((name) => new Option(name, name, false, name === wanted)));
+  }
+  await describeModel();
+}
+
+export async function describeModel() {
+  const { name, labels, guarantee } = models[$("model").selectedIndex];
+  $("examples").hidden = labels.join("") !== "0123456789"; // they are handwritten digits
+  const { sources, status } = await call(address(["models", name, "watch"]));
+  if (name !== chosenModel()) return;
+
+  // This page names no source, so another source's drift does not concern it.
+  const own = status === "suspended" ? status : sources.find(({ source }) => source === "default")?.status;
+  const named = labels.slice(0, LABELS_NAMED).join(", ") + (labels.length > LABELS_NAMED ? ", …" : "");
+  $("about").textContent = `Classes: ${named}. ${WITHDRAWN[own] ? "" : describeGuarantee(guarantee)}`;
+  $("withdrawn").hidden = !WITHDRAWN[own];
+  $("withdrawn").firstElementChild.textContent = WITHDRAWN[own] ?? "";
+}
