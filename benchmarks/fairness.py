@@ -71,14 +71,15 @@ async def beside(server: Server, clients: list[Client], seconds: float) -> tuple
 
 
 def one_by_one() -> None:
-    rows, alone = [], 0.0
-    for name, clients in ({"No one": []} | nuisances()).items():
+    rows = []
+    for name, clients in nuisances().items():
         with serve("demur", "serve", "blood-cells") as server:
+            alone = asyncio.run(beside(server, [], SECONDS / 2))[0].latency_ms(99)
             small, _, memory = asyncio.run(beside(server, clients, SECONDS))
-        alone = alone or small.latency_ms(99)
-        figures = f"{small.latency_ms(99):.0f}", f"{small.latency_ms(99) / alone:.1f}", f"{max(memory):,.0f}"
+        p99 = small.latency_ms(99)
+        figures = f"{alone:.0f}", f"{p99:.0f}", f"{p99 / alone:.1f}", f"{max(memory):,.0f}"
         rows.append([name, *figures, str(dict(Counter(small.statuses)))])
-    print_table("Small requests", ["Beside", "p99, ms", "Ratio", "Peak MB", "Statuses"], rows)
+    print_table("p99 of small requests, in ms", ["Beside", "Before", "With", "Ratio", "Peak MB", "Statuses"], rows)
 
 
 def all_at_once(minutes: float) -> None:

@@ -68,7 +68,7 @@ class Child:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | FRUGAL | {"PYTHONPATH": paths.rstrip(os.pathsep)},
-            start_new_session=True,  # Ctrl-C must not end it while the server finishes its requests
+            process_group=0,  # out of reach of Ctrl-C. In a new session, Linux would ignore its niceness.
         )
         self.is_late = False
         atexit.register(self.stop)

@@ -28,7 +28,7 @@ MAX_SCANS, MAX_PACKED_CHUNKS = 32, 3
 ORDINARY_PIXELS, ORDINARY_SECONDS = 16_000_000, 2
 LONGEST_SECONDS = 120
 
-_for_ordinary, _for_large = Children(niceness=2), Children(niceness=9)
+_for_ordinary, _for_large = Children(niceness=4), Children(niceness=9)
 _one_large_image = threading.Lock()  # so that peak memory does not grow with the number of threads
 
 

@@ -25,7 +25,8 @@ class Wanted:
             return query if self.model is None else query.where(queue.c.model == self.model)
         of_the_case = select(decisions.c.number).where(decisions.c.case_id == self.case)
         query = query.where(queue.c.decision.in_(of_the_case))
-        return query if self.model is None else query.where(queue.c.model == self.model)
+        # As an expression, or SQLite would walk the model's whole queue rather than the case's few rows.
+        return query if self.model is None else query.where(queue.c.model.concat("") == self.model)
 
 
 def page(connection: Connection, wanted: Wanted, after: int, limit: int) -> ReviewPage:
