@@ -21,7 +21,7 @@ from benchmarks.timing import hardware, print_table
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.costly import deflated_dicom, gif_of_many_frames, png_that_repeats
 
-SECONDS, SMALL_CLIENTS = 10, 8
+SECONDS, SMALL_CLIENTS = 8, 8
 
 Client = Callable[[int, Traffic], Awaitable[None]]
 

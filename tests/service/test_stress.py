@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
 from demur import Predictor
@@ -91,6 +92,15 @@ def test_a_decode_ends_with_its_request(tiny):
         assert server.http.post("/predict?frame=49999", content=gif_of_many_frames(50_000)).status_code in (413, 504)
         lane = server.app.state.running.pipeline.decoders.large
         assert lane.pool.submit(str, "free").result(60) == "free"
+
+
+def test_a_decoder_ends_with_a_server_that_is_killed(tiny_model):
+    gif = gif_of_many_frames(50_000)
+    with serve_in_process(tiny_model) as server, socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(b"POST /predict?frame=49999 HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (len(gif), gif))
+        children = psutil.Process(server.process.pid).children
+        [child] = wait_until(lambda: [each for each in children() if each.nice() == 19 and each.cpu_times().user > 1])
+    assert psutil.wait_procs([child], 60)[1] == []
 
 
 def test_files_that_expand_are_refused():

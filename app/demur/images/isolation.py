@@ -12,6 +12,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -113,9 +114,17 @@ def serve(niceness: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it ends with its parent, which may still be draining
     if sys.platform != "win32":
         os.nice(niceness)
+        threading.Thread(target=_end_with, args=(os.getppid(),), daemon=True).start()
     while True:
         pickle.dump(_reply_to(pickle.load(sys.stdin.buffer)), replies)
         replies.flush()
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot end the file in hand."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(0)
 
 
 def _reply_to(job: Job | None) -> Pixels | ImageError | None:
