@@ -1,22 +1,25 @@
 """DICOM, rendered as a viewer would. This module runs in the process that `isolation` starts."""
 
+import zlib
 from io import BytesIO
 
 import pydicom
 from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
+from pydicom.filereader import read_dataset, read_preamble
 from pydicom.pixels import get_decoder
 
-from demur.errors import ImageError
+from demur.errors import ImageError, ImageTooLargeError
 from demur.images.dicom_colour import colour_picture
 from demur.images.dicom_grey import grey_picture
 from demur.images.intensity import Samples
-from demur.images.limits import check_size, choose_frame
+from demur.images.limits import EXPANDS, check_size, choose_frame
 from demur.images.preprocessing import Pixels, Preprocessing
 from demur.images.raster import Layers
 
 # Enhanced multi-frame files keep these in functional groups rather than at the top.
 FUNCTIONAL_GROUPS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
+INFLATED_HEADER_BYTES, INFLATED_BYTES_PER_PIXEL = 64 * 2**20, 4
 GUESSED_SYNTAX = {
     (True, True): uid.ImplicitVRLittleEndian,
     (False, True): uid.ExplicitVRLittleEndian,
@@ -25,6 +28,7 @@ GUESSED_SYNTAX = {
 
 
 def read(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Pixels:
+    _limit_inflation(data, INFLATED_HEADER_BYTES + INFLATED_BYTES_PER_PIXEL * max_pixels)
     dataset = pydicom.dcmread(BytesIO(data), force=True)
     if not dataset.get("Rows") or not dataset.get("Columns"):
         raise ImageError("The DICOM file holds no image, or is truncated.")
@@ -36,6 +40,21 @@ def read(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixel
         return Layers(grey_picture(dataset, samples, preprocessing.intensity)).pixels(preprocessing)
     picture = colour_picture(dataset, samples, kind, preprocessing.intensity)
     return Layers(picture, profile=dataset.get("ICCProfile")).pixels(preprocessing)
+
+
+def _limit_inflation(data: bytes, most_bytes: int) -> None:
+    """pydicom inflates a deflated file whole, before its size can be read. This counts, and keeps nothing."""
+    if uid.DeflatedExplicitVRLittleEndian.encode() not in data:
+        return
+    file, inflater, size = BytesIO(data), zlib.decompressobj(-zlib.MAX_WBITS), 0
+    read_preamble(file, force=True)
+    meta = read_dataset(file, is_implicit_VR=False, is_little_endian=True, stop_when=lambda tag, *_: tag.group != 2)
+    while meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian and (piece := file.read(1024)):
+        size += len(inflater.decompress(piece))
+        if size > most_bytes:
+            raise ImageTooLargeError(EXPANDS)
+        if inflater.eof:
+            return
 
 
 def _decode(dataset: Dataset, index: int) -> tuple[Samples, str]:

@@ -18,10 +18,10 @@ from typing import Any
 
 from demur.errors import ImageError, ImageTooLargeError, InferenceError
 from demur.images.decoding import DAMAGED, Job, decode
+from demur.images.limits import EXPANDS
 from demur.images.preprocessing import Pixels
 
 TOO_SLOW = "The image cannot be decoded in the time allowed. Send a smaller or simpler file."
-TOO_LARGE = "The file expands to more than the pixel limit allows. Scale it down, or raise DEMUR_MAX_PIXELS."
 START_SECONDS = 120
 BASE_MEMORY = 512 * 2**20
 MEMORY_PER_PIXEL = 16
@@ -136,7 +136,7 @@ def _reply_to(job: Job | None) -> Pixels | ImageError | None:
     except ImageError as error:
         return error
     except MemoryError:
-        return ImageTooLargeError(TOO_LARGE)
+        return ImageTooLargeError(EXPANDS)
 
 
 def _limit_memory(limit: int) -> None:

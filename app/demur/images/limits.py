@@ -4,6 +4,7 @@ from demur.errors import ImageError, ImageTooLargeError
 
 DEFAULT_MAX_PIXELS = 100_000_000
 MAX_SIDE = 65_535  # resizing takes memory for each row and column too
+EXPANDS = "The file expands to more than the pixel limit allows. Scale it down, or raise DEMUR_MAX_PIXELS."
 
 
 def check_size(width: int, height: int, max_pixels: int) -> None:

@@ -1,5 +1,6 @@
 """Write an evaluation as report.html, metrics.json, predictions.csv and left-out.csv."""
 
+import re
 from base64 import b64encode
 from collections.abc import Iterator
 from datetime import date
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 from pydantic import TypeAdapter
 
 from demur.datasets.identity import Indices
@@ -97,6 +99,7 @@ def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], gallerie
     templates.filters |= {
         "percent": percent,
         "counted": counted,
+        "breakable": _breakable,
         "inline": lambda png: f"data:image/png;base64,{b64encode(png).decode()}",
     }
     return templates.get_template("report.html.jinja").render(
@@ -115,6 +118,11 @@ def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], gallerie
         today=date.today(),
         style=STYLE.read_text("utf-8"),
     )
+
+
+def _breakable(text: str) -> Markup:
+    """A label or a file name, which may wrap between its words."""
+    return Markup("<wbr>").join(re.split(r"(?<=[_/])", text))
 
 
 def _thumbnail(evaluation: Evaluation, row: int) -> bytes:

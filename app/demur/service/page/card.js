@@ -15,12 +15,13 @@ const WHY = {
 const FOR_OPERATORS = /(^|\s)--\w|DEMUR_|pip install|\?frame/;
 
 const short = (value) => (value !== 0 && value < 1e-4 ? value.toExponential(1) : String(Number(value.toPrecision(3))));
+const breakable = (text) => element("span", ...text.split(/(?<=[_/.])/).flatMap((part) => [part, element("wbr")]));
 const classed = (className, made) => Object.assign(made, { className });
 
 export function newCard(file, name) {
   const card = document.querySelector("#result").content.firstElementChild.cloneNode(true);
   Object.assign(card.querySelector("img"), { alt: `The image ${name}`, src: URL.createObjectURL(file) });
-  card.querySelector("figcaption").append(...name.split(/(?<=[_/.])/).flatMap((part) => [part, element("wbr")]));
+  card.querySelector("figcaption").append(breakable(name));
   return card;
 }
 
@@ -32,8 +33,11 @@ export function drawCard(each, chooseFrame) {
   card.querySelector(".finding").replaceChildren(element("h2", headline), classed("why", element("p", why)), ...rest);
 
   const picture = card.querySelector("img");
-  picture.onerror = prediction ? () => showAsTheModelSawIt(each) : null;
-  if (prediction && (each.frame !== undefined || (picture.complete && !picture.naturalWidth))) showAsTheModelSawIt(each);
+  picture.onerror = () => {
+    picture.hidden = true;
+    if (prediction) showAsTheModelSawIt(each);
+  };
+  if (picture.hidden || each.frame !== undefined) picture.onerror();
 }
 
 // For what a browser cannot show, such as DICOM, TIFF and one frame of many.
@@ -42,9 +46,9 @@ async function showAsTheModelSawIt({ card, file, model, frame }) {
   picture.onerror = null;
   try {
     const response = await send(address(["models", model, "preview"], { frame }), { method: "POST", body: file });
-    picture.src = URL.createObjectURL(await response.blob());
+    Object.assign(picture, { src: URL.createObjectURL(await response.blob()), hidden: false });
   } catch {
-    picture.alt = "No preview";
+    // The card does without a picture.
   }
 }
 
@@ -91,7 +95,7 @@ function finding(prediction) {
 function classTable({ classes, draws }, start, end) {
   const rows = classes.slice(start, end).map(({ label, probability }, place) => {
     const samples = draws.map((draw) => draw[start + place]);
-    return row(label, dots(probability, samples), percent(probability));
+    return row(breakable(label), dots(probability, samples), percent(probability));
   });
   const caption = start ? [] : [element("caption", "Each dot is one sample, from 0 to 100%. The bar is their mean.")];
   return classed("classes", element("table", ...caption, element("tbody", ...rows)));
