@@ -31,7 +31,7 @@ class Preprocessing(Value):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not {len(self.mean), len(self.std)} <= {1, self.channels}:
-            raise ValueError(f"mean and std need one value, or as many as the channels, {self.channels}")
+            raise ValueError(f"mean and std need one value, or one for each channel ({self.channels})")
         if not self.antialias and self.interpolation != "bilinear":
             raise ValueError("only bilinear interpolation can do without antialiasing")
         if isinstance(self.intensity, tuple) and self.intensity[0] >= self.intensity[1]:
