@@ -7,6 +7,13 @@ COPY . /src
 RUN python3 -m venv /opt/demur \
     && /opt/demur/bin/pip install --quiet --constraint /src/constraints.txt /src
 
+# The libraries' own tests and installers are a tenth of the size.
+FROM installed AS trimmed
+RUN cd /opt/demur/lib/python3*/site-packages \
+    && find numpy scipy matplotlib mpl_toolkits joblib -type d -name tests -prune -exec rm -r {} + \
+    && rm -rf onnx/backend/test onnx/test onnxruntime/transformers \
+    && /opt/demur/bin/pip uninstall --quiet --yes pip setuptools
+
 FROM installed AS installed-with-torch
 # Where torch comes from: .../whl/cu130 for CUDA, or empty for pip's default index.
 ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
@@ -30,4 +37,4 @@ COPY --from=installed-with-torch /opt/demur /opt/demur
 
 # The default, which has no torch.
 FROM runner AS serving
-COPY --from=installed /opt/demur /opt/demur
+COPY --from=trimmed /opt/demur /opt/demur

@@ -83,7 +83,7 @@ def test_a_compile_that_runs_out_of_room_leaves_the_folder_as_it_was(old):
     [
         ("compile", "digits"),
         ("train", "data", "--out", "none"),
-        ("import", "w.pth", "--arch", "compact-cnn", "--labels", "a,b", "--out", "none"),
+        ("import", CLEAR, "--arch", "compact-cnn", "--labels", "a,b", "--out", "none"),
         ("predict", "digits", CLEAR, "--engine", "replicate"),
         ("predict", "digits", CLEAR, "--device", "cuda"),
     ],
