@@ -11,7 +11,7 @@ RUN python3 -m venv /opt/demur \
 FROM installed AS trimmed
 RUN cd /opt/demur/lib/python3*/site-packages \
     && find numpy scipy matplotlib mpl_toolkits joblib -type d -name tests -prune -exec rm -r {} + \
-    && rm -rf onnx/backend/test onnx/test onnxruntime/transformers \
+    && rm -rf onnx/backend/test onnx/test \
     && /opt/demur/bin/pip uninstall --quiet --yes pip setuptools
 
 FROM installed AS installed-with-torch
@@ -25,6 +25,7 @@ FROM ${BASE_IMAGE} AS runner
 RUN useradd --uid 10001 --no-create-home demur && install --directory --owner demur /var/cache/demur
 USER 10001
 ENV PATH=/opt/demur/bin:$PATH DEMUR_HOST=0.0.0.0 DEMUR_PORT=8000 DEMUR_CACHE_DIR=/var/cache/demur PYTHONUNBUFFERED=1
+ENV MPLCONFIGDIR=/var/cache/demur/matplotlib
 EXPOSE 8000
 HEALTHCHECK --interval=15s --timeout=5s --start-period=180s \
     CMD python -c "import os, urllib.request as u; u.urlopen(f'http://127.0.0.1:{os.environ[\"DEMUR_PORT\"]}/healthz')"

@@ -63,6 +63,7 @@ def calls(tmp_path_factory, certified_model, postgres):
     wait_until(lambda: "RUNNING: 2" in subprocess.run(["serve", "status"], capture_output=True, text=True).stdout)
     yield traced
     cluster.kill()
+    cluster.wait()
 
 
 def test_two_replicas_agree_and_their_metrics_add_up(calls, digits):
@@ -82,7 +83,7 @@ def test_a_suspension_holds_on_both_replicas(calls):
     with Client("http://127.0.0.1:8000", api_key="key") as client, ThreadPoolExecutor(8) as pool:
 
         def predict(_=None):
-            return client.predict(shape("disc"), model="shapes")
+            return client.predict(shape("disc")[0], model="shapes")
 
         for _ in range(30):
             client.give_verdict(predict().decision_id, "square")
