@@ -99,7 +99,7 @@ async def huge_images(server: Server) -> str:
         await asyncio.sleep(0.02)
     return (
         f"statuses {dict(Counter(clients.result().statuses))}; peak {memory_mb('VmHWM', server.process.pid):,.0f} MB, "
-        f"and {with_children:,.0f} MB with the DICOM decoders (sampled every 20 ms)"
+        f"and {with_children:,.0f} MB with the decoders (sampled every 20 ms)"
     )
 
 
