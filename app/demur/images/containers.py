@@ -1,6 +1,5 @@
 """Open an ordinary image file at the wanted frame, and make sure that all of it is there."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
 from io import BytesIO
@@ -30,10 +29,7 @@ if find_spec("pillow_heif"):
     FORMATS.append("HEIF")
 
 
-Opened = Callable[[], Layers]  # a file whose header has passed the limits. Calling it spends the memory.
-
-
-def open_picture(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Opened:
+def decode_picture(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Layers:
     if data.startswith(b"\x89PNG") and data.count(b"iCCP") > MAX_PROFILES:  # each would be unpacked
         raise ImageError("The PNG is damaged: it repeats its colour profile.")
     picture = _open(data)
@@ -44,20 +40,17 @@ def open_picture(data: bytes, preprocessing: Preprocessing, frame: int | None, m
     enough = int(DRAFT_MARGIN * preprocessing.size / (preprocessing.crop or 1))
     drafted = picture.draft(None, (enough, enough)) if pixels > DRAFT_ABOVE_PIXELS and preprocessing.antialias else None
 
-    def decode() -> Layers:
-        picture.seek(index)
-        check_size(*picture.size, max_pixels)
-        rule = preprocessing.intensity
-        layers = _decode_png(data, picture, rule) if picture.format == "PNG" else from_pillow(picture, rule)
-        if picture.format in ("JPEG", "MPO"):
-            _require_whole_scan(data, scan_start, picture)
-        if drafted and drafted[1][2:] != picture.size:  # the last row or column is only partly real
-            return replace(layers, picture=picture.resize(picture.size, Image.Resampling.BICUBIC, drafted[1]))
-        if layers.picture is not picture:
-            picture.close()  # frees up to 400 MB for the steps that follow
-        return layers
-
-    return decode
+    picture.seek(index)
+    check_size(*picture.size, max_pixels)
+    rule = preprocessing.intensity
+    layers = _decode_png(data, picture, rule) if picture.format == "PNG" else from_pillow(picture, rule)
+    if picture.format in ("JPEG", "MPO"):
+        _require_whole_scan(data, scan_start, picture)
+    if drafted and drafted[1][2:] != picture.size:  # the last row or column is only partly real
+        return replace(layers, picture=picture.resize(picture.size, Image.Resampling.BICUBIC, drafted[1]))
+    if layers.picture is not picture:
+        picture.close()  # frees up to 400 MB for the steps that follow
+    return layers
 
 
 def frame_count(picture: Image.Image) -> int:

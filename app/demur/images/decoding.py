@@ -8,10 +8,10 @@ from PIL import Image, PngImagePlugin
 
 from demur.errors import ImageError, ImageTooLargeError
 from demur.images import tiff
-from demur.images.containers import Opened, format_of, frame_count, open_picture
+from demur.images.containers import decode_picture, format_of, frame_count
 from demur.images.limits import check_size, choose_frame
 from demur.images.preprocessing import Pixels, Preprocessing
-from demur.images.raster import from_pillow, from_samples
+from demur.images.raster import Layers, from_pillow, from_samples
 
 DAMAGED = "The image is truncated or damaged. Send the whole file."
 SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "HEIF": ".heic"}
@@ -32,7 +32,7 @@ def decode(job: Job) -> Pixels:
             from demur.images import dicom  # only ever in a child
 
             return dicom.read(job.source, job.preprocessing, job.frame, job.max_pixels)
-        return _open(job)().pixels(job.preprocessing)
+        return _layers(job).pixels(job.preprocessing)
     except (ImageError, MemoryError):
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):  # the second, if warnings are errors
@@ -56,19 +56,19 @@ def is_dicom(data: bytes) -> bool:
     return data[128:132] == b"DICM" or (data[:2] in (b"\x02\0", b"\x08\0") and data[3:4] == b"\0" and len(data) > 64)
 
 
-def _open(job: Job) -> Opened:
+def _layers(job: Job) -> Layers:
     source, rule, frame, max_pixels = job.source, job.preprocessing.intensity, job.frame, job.max_pixels
     if isinstance(source, bytes):
         if Image.MAX_IMAGE_PIXELS and max_pixels > Image.MAX_IMAGE_PIXELS:
             Image.MAX_IMAGE_PIXELS = max_pixels  # or Pillow's own limit would overrule the user's
         PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, MAX_METADATA_BYTES)
         if source.startswith(tiff.SIGNATURES):
-            return tiff.open_tiff(source, rule, frame, max_pixels)
-        return open_picture(source, job.preprocessing, frame, max_pixels)
+            return tiff.decode_tiff(source, rule, frame, max_pixels)
+        return decode_picture(source, job.preprocessing, frame, max_pixels)
     if isinstance(source, np.ndarray) and source.dtype != np.uint8:
-        return lambda: from_samples(source, rule)
+        return from_samples(source, rule)
     picture = source if isinstance(source, Image.Image) else Image.fromarray(source)
     if frame is not None or not picture.tell():  # else the caller has picked a frame already
         picture.seek(choose_frame(frame_count(picture), frame))
     check_size(*picture.size, max_pixels)
-    return lambda: from_pillow(picture, rule)
+    return from_pillow(picture, rule)

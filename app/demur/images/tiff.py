@@ -8,7 +8,6 @@ from PIL import Image
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 
 from demur.errors import ImageError, ImageTooLargeError
-from demur.images.containers import Opened
 from demur.images.intensity import Samples, black_and_white, ramp, to_picture
 from demur.images.limits import check_size, choose_frame
 from demur.images.preprocessing import Intensity
@@ -20,7 +19,7 @@ MAX_BYTES_PER_PIXEL = 8
 IMAGEJ_COLOURS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1], [0, 1, 1], [1, 0, 1], [1, 1, 0]], float)
 
 
-def open_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) -> Opened:
+def decode_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) -> Layers:
     file = TiffFile(BytesIO(data))
     every_page = [page.aspage() for page in file.pages]
     pages = [page for page in every_page if not page.is_reduced] or every_page  # a thumbnail is no frame
@@ -41,18 +40,15 @@ def open_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) 
     if not pieces or any(not start or not size or start + size > len(data) for start, size in pieces):
         raise ImageError("The TIFF is truncated: some of its pixels are missing. Send the whole file.")
 
-    def decode() -> Layers:
-        if colours is not None and channels > 1:
-            return _decode_composite(planes, colours, rule)
-        if page.dtype not in (np.uint8, np.bool_) or (page.bitspersample == 8 and page.photometric in COLOURS):
-            layers = _decode_samples(page, rule)
-            return replace(layers, profile=page.iccprofile, orientation=page.tags.valueof("Orientation"))
-        picture = Image.open(BytesIO(data), formats=["TIFF"])
-        picture.seek(page.index)
-        check_size(*picture.size, max_pixels)
-        return from_pillow(picture, rule)
-
-    return decode
+    if colours is not None and channels > 1:
+        return _decode_composite(planes, colours, rule)
+    if page.dtype not in (np.uint8, np.bool_) or (page.bitspersample == 8 and page.photometric in COLOURS):
+        layers = _decode_samples(page, rule)
+        return replace(layers, profile=page.iccprofile, orientation=page.tags.valueof("Orientation"))
+    picture = Image.open(BytesIO(data), formats=["TIFF"])
+    picture.seek(page.index)
+    check_size(*picture.size, max_pixels)
+    return from_pillow(picture, rule)
 
 
 def _composite_colours(file: TiffFile) -> Samples | None:

@@ -152,8 +152,7 @@ async def _many(request: Request, predictor: Predictor, options: Options) -> Bat
             return BatchItem(index=index, filename=filename, error=problem)
 
     results = await asyncio.gather(*(item(index, *upload) for index, upload in enumerate(uploads)))
-    if not any(each.prediction for each in results) and any(
-        each.error and each.error.status == 503 for each in results
-    ):
-        raise HTTPException(503, next(each.error.detail for each in results if each.error and each.error.status == 503))
+    unavailable = [each.error for each in results if each.error and each.error.status == 503]
+    if unavailable and not any(each.prediction for each in results):
+        raise HTTPException(503, unavailable[0].detail)
     return BatchResult(results=results, request_id=request.state.request_id)
