@@ -1,0 +1,249 @@
+"""Call a Demur server. Importing this does not import torch.
+
+Any `ClientError` means that there is no answer: treat that image as one for a person.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, Self, Unpack
+
+import httpx
+
+from demur.client import calls
+from demur.client.calls import Call, PredictOptions, Reply
+from demur.client.errors import (
+    AuthenticationError,
+    BusyError,
+    ClientError,
+    ConnectionFailedError,
+    ImageRejectedError,
+    NotFoundError,
+    RequestRefusedError,
+    ServerError,
+    UnknownModelError,
+)
+from demur.client.images import ImageInput
+from demur.errors import first_line
+from demur.schema import ModelInfo, Prediction
+from demur.schema.review import CaseReport, DecisionRecord, Erasure, ReviewPage
+from demur.schema.watch import WatchReport
+
+__all__ = [
+    "AsyncClient",
+    "AuthenticationError",
+    "BusyError",
+    "Client",
+    "ClientError",
+    "ConnectionFailedError",
+    "ImageRejectedError",
+    "ModelInfo",
+    "NotFoundError",
+    "Prediction",
+    "RequestRefusedError",
+    "ServerError",
+    "UnknownModelError",
+]
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class Client:
+    """A 503 is retried up to `retries` times, each after the wait that Retry-After names."""
+
+    def __init__(
+        self, url: str = DEFAULT_URL, *, api_key: str | None = None, timeout: float = 60, retries: int = 5
+    ) -> None:
+        self._http, self.retries = httpx.Client(**_connection(url, api_key, timeout)), retries
+
+    def predict(self, image: ImageInput, **options: Unpack[PredictOptions]) -> Prediction:
+        return self._call(calls.predict(image, options))
+
+    def predict_many(
+        self, images: Iterable[ImageInput], *, concurrency: int = 4, **options: Unpack[PredictOptions]
+    ) -> list[Prediction | ClientError]:
+        """In order, with at most `concurrency` in flight. An image that fails has its error in its place."""
+
+        def attempt(image: ImageInput) -> Prediction | ClientError:
+            try:
+                return self.predict(image, **options)
+            except ClientError as error:
+                return error.with_traceback(None)  # which would keep the image in memory
+
+        with ThreadPoolExecutor(concurrency) as pool:
+            return list(pool.map(attempt, images))
+
+    def models(self) -> list[ModelInfo]:
+        return self._call(calls.models()).models
+
+    def watch(self, model: str) -> WatchReport:
+        return self._call(calls.watch(model))
+
+    def reload(self, model: str) -> ModelInfo:
+        return self._call(calls.reload(model))
+
+    def reset(self, model: str, source: str, *, reason: str) -> WatchReport:
+        return self._call(calls.ruling(model, "reset", reason, source))
+
+    def resume(self, model: str, *, reason: str) -> WatchReport:
+        return self._call(calls.ruling(model, "resume", reason))
+
+    def reviews(
+        self, *, model: str | None = None, case: str | None = None, limit: int = 50, after: int | None = None
+    ) -> ReviewPage:
+        return self._call(calls.reviews(model=model, case=case, limit=limit, after=after))
+
+    def claim(
+        self, *, model: str | None = None, case: str | None = None, limit: int = 1, holder: str = ""
+    ) -> ReviewPage:
+        return self._call(calls.claim(model=model, case=case, limit=limit, holder=holder))
+
+    def decision(self, decision_id: str) -> DecisionRecord:
+        return self._call(calls.decision(decision_id))
+
+    def image(self, decision_id: str) -> bytes:
+        return self._call(calls.image(decision_id))
+
+    def give_verdict(self, decision_id: str, label: str | None) -> DecisionRecord:
+        return self._call(calls.give_verdict(decision_id, label))
+
+    def withdraw_verdict(self, decision_id: str) -> DecisionRecord:
+        return self._call(calls.withdraw_verdict(decision_id))
+
+    def case(self, case: str, *, model: str | None = None) -> CaseReport:
+        return self._call(calls.case(case, model))
+
+    def erase_case(self, case: str) -> Erasure:
+        return self._call(calls.erase_case(case))
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, call: Call[Reply]) -> Reply:
+        for retries_left in range(self.retries, -1, -1):
+            with _connecting():
+                response = self._http.request(**call.arguments)
+            if response.status_code != 503 or not retries_left:
+                break
+            time.sleep(_retry_after(response))
+        return call.read(response)
+
+
+class AsyncClient:
+    """`Client`, for asyncio."""
+
+    def __init__(
+        self, url: str = DEFAULT_URL, *, api_key: str | None = None, timeout: float = 60, retries: int = 5
+    ) -> None:
+        self._http, self.retries = httpx.AsyncClient(**_connection(url, api_key, timeout)), retries
+
+    async def predict(self, image: ImageInput, **options: Unpack[PredictOptions]) -> Prediction:
+        return await self._call(await asyncio.to_thread(calls.predict, image, options))
+
+    async def predict_many(
+        self, images: Iterable[ImageInput], *, concurrency: int = 4, **options: Unpack[PredictOptions]
+    ) -> list[Prediction | ClientError]:
+        if concurrency < 1:
+            raise ValueError("concurrency must be at least 1")
+        slots = asyncio.Semaphore(concurrency)
+
+        async def attempt(image: ImageInput) -> Prediction | ClientError:
+            try:
+                async with slots:
+                    return await self.predict(image, **options)
+            except ClientError as error:
+                return error.with_traceback(None)
+
+        return await asyncio.gather(*map(attempt, images))
+
+    async def models(self) -> list[ModelInfo]:
+        return (await self._call(calls.models())).models
+
+    async def watch(self, model: str) -> WatchReport:
+        return await self._call(calls.watch(model))
+
+    async def reload(self, model: str) -> ModelInfo:
+        return await self._call(calls.reload(model))
+
+    async def reset(self, model: str, source: str, *, reason: str) -> WatchReport:
+        return await self._call(calls.ruling(model, "reset", reason, source))
+
+    async def resume(self, model: str, *, reason: str) -> WatchReport:
+        return await self._call(calls.ruling(model, "resume", reason))
+
+    async def reviews(
+        self, *, model: str | None = None, case: str | None = None, limit: int = 50, after: int | None = None
+    ) -> ReviewPage:
+        return await self._call(calls.reviews(model=model, case=case, limit=limit, after=after))
+
+    async def claim(
+        self, *, model: str | None = None, case: str | None = None, limit: int = 1, holder: str = ""
+    ) -> ReviewPage:
+        return await self._call(calls.claim(model=model, case=case, limit=limit, holder=holder))
+
+    async def decision(self, decision_id: str) -> DecisionRecord:
+        return await self._call(calls.decision(decision_id))
+
+    async def image(self, decision_id: str) -> bytes:
+        return await self._call(calls.image(decision_id))
+
+    async def give_verdict(self, decision_id: str, label: str | None) -> DecisionRecord:
+        return await self._call(calls.give_verdict(decision_id, label))
+
+    async def withdraw_verdict(self, decision_id: str) -> DecisionRecord:
+        return await self._call(calls.withdraw_verdict(decision_id))
+
+    async def case(self, case: str, *, model: str | None = None) -> CaseReport:
+        return await self._call(calls.case(case, model))
+
+    async def erase_case(self, case: str) -> Erasure:
+        return await self._call(calls.erase_case(case))
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _call(self, call: Call[Reply]) -> Reply:
+        for retries_left in range(self.retries, -1, -1):
+            with _connecting():
+                response = await self._http.request(**call.arguments)
+            if response.status_code != 503 or not retries_left:
+                break
+            await asyncio.sleep(_retry_after(response))
+        return call.read(response)
+
+
+def _connection(url: str, api_key: str | None, timeout: float) -> dict[str, Any]:
+    return {
+        "base_url": url,
+        "timeout": timeout,
+        "headers": {"Authorization": f"Bearer {api_key}"} if api_key else {},
+        # Shorter than the server's 5 s, so that no request goes out on a connection that it is closing.
+        "limits": httpx.Limits(keepalive_expiry=2),
+    }
+
+
+@contextmanager
+def _connecting() -> Iterator[None]:
+    try:
+        yield
+    except httpx.RequestError as error:
+        raise ConnectionFailedError(f"No response from the server: {first_line(error)}") from error
+
+
+def _retry_after(response: httpx.Response) -> float:
+    seconds = response.headers.get("retry-after", "")
+    return int(seconds) if seconds.isdecimal() else 1

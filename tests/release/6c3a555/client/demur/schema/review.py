@@ -1,0 +1,74 @@
+"""What the review routes take and send back."""
+
+from datetime import datetime
+
+from demur.schema import Message, ModelId, Prediction
+
+
+class Review(Message):
+    """An image that waits. Nothing here tells what the model thought, or why it was sent."""
+
+    decision_id: str
+    time: datetime
+    model: str
+    labels: list[str]
+    source: str
+    case: str | None
+
+
+class ReviewPage(Message):
+    reviews: list[Review]
+    waiting: int
+    """In all, counted no further than 1,000."""
+    next: int | None = None
+    """Pass it as `after` for the next page."""
+
+
+class NewVerdict(Message):
+    label: str | None
+    """Null is "cannot tell"."""
+
+
+class Verdict(NewVerdict):
+    reviewer: str
+    time: datetime
+    withdrawn: bool = False
+    """This entry took the one before it back."""
+
+
+class DecisionRecord(Message):
+    decision_id: str
+    time: datetime
+    model: ModelId
+    source: str
+    case: str | None
+    prediction: Prediction | None
+    """A reviewer's key sees it only once there is a verdict."""
+    waiting: bool
+    has_image: bool
+    verdict: Verdict | None
+    """The one that stands."""
+    verdicts: list[Verdict]
+    """Its history, oldest first."""
+
+
+class CaseReport(Message):
+    """A retried image counts once."""
+
+    case: str
+    model: str
+    images: int
+    counts: dict[str, int]
+    """By label: a person's verdict where there is one, and otherwise the model's answer."""
+    answered: int
+    reviewed: int
+    cannot_tell: int
+    waiting: int
+    """Abstained, and so in no count yet."""
+    expired: int
+    """Abstained, and deleted before anyone looked."""
+
+
+class Erasure(Message):
+    decisions: int
+    images: int
