@@ -10,7 +10,7 @@ RUN python3 -m venv /opt/demur \
 # The libraries' own tests and installers are a tenth of the size.
 FROM installed AS trimmed
 RUN cd /opt/demur/lib/python3*/site-packages \
-    && find numpy scipy matplotlib mpl_toolkits joblib -type d -name tests -prune -exec rm -r {} + \
+    && find numpy scipy matplotlib mpl_toolkits -type d -name tests -prune -exec rm -r {} + \
     && rm -rf onnx/backend/test onnx/test \
     && /opt/demur/bin/pip uninstall --quiet --yes pip setuptools
 
@@ -27,8 +27,9 @@ USER 10001
 ENV PATH=/opt/demur/bin:$PATH DEMUR_HOST=0.0.0.0 DEMUR_PORT=8000 DEMUR_CACHE_DIR=/var/cache/demur PYTHONUNBUFFERED=1
 ENV MPLCONFIGDIR=/var/cache/demur/matplotlib
 EXPOSE 8000
+# With no proxy: where a hospital sets http_proxy, urlopen would send even this through it.
 HEALTHCHECK --interval=15s --timeout=5s --start-period=180s \
-    CMD python -c "import os, urllib.request as u; u.urlopen(f'http://127.0.0.1:{os.environ[\"DEMUR_PORT\"]}/healthz')"
+    CMD python -c "import os, urllib.request as u; u.build_opener(u.ProxyHandler({})).open(f'http://127.0.0.1:{os.environ[\"DEMUR_PORT\"]}/healthz')"
 ENTRYPOINT ["demur"]
 CMD ["serve"]
 

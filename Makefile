@@ -21,10 +21,13 @@ lint: .venv/.with-dev
 bench: .venv/.with-dev .venv/.with-peers
 	$(BIN)/python -m benchmarks
 
-# Installs nothing: it is for a GPU machine that has torch, torchvision, timm, NumPy and pytest.
+# Installs nothing, and says what it lacks. It uses .venv if that has the tests' packages, and else PYTHON.
+gpu: GPU_PYTHON = $(if $(wildcard .venv/.with-dev),$(BIN)/python,$(PYTHON))
 gpu:
-	$(PYTHON) -m pytest --noconftest tests/cuda
-	PYTHONPATH=app $(PYTHON) -m benchmarks.cuda
+	@$(GPU_PYTHON) tests/cuda_needs.py
+	export PYTHONPATH=$(CURDIR)/app$${PYTHONPATH:+:$$PYTHONPATH} PYTHONUNBUFFERED=1 OMP_NUM_THREADS=4; \
+	timeout --verbose 320 $(GPU_PYTHON) -m pytest --noconftest --durations=5 tests/cuda; tests=$$?; \
+	timeout --verbose 140 $(GPU_PYTHON) -m benchmarks.cuda && exit $$tests
 
 # As root, with buildah and debootstrap.
 test-image:

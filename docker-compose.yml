@@ -17,7 +17,7 @@ services:
     volumes:
       - ${MODELS_DIR:-./models}:/models:ro
       - compiled:/var/cache/demur
-    logging: {driver: local, options: {max-size: 100m, max-file: "10"}}  # the audit trail
+    logging: {driver: local, options: {max-size: 100m, max-file: "10"}}  # the decision log
     mem_limit: 4g
     memswap_limit: 4g  # no swap and no core dumps: either would put images on disk
     ulimits: {core: 0}

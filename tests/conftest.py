@@ -1,7 +1,9 @@
+import gc
 import os
 import shutil
 
 import pytest
+import torch
 from playwright.sync_api import expect, sync_playwright
 
 from demur.storage import cache_dir
@@ -12,12 +14,21 @@ from support.servers import serve_in_thread
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
+def pytest_collection_finish():
+    """With torch and all the tests loaded, each full collection of garbage would take a good part of a second."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+    torch.set_num_threads(1)  # the networks are so small that further threads would only spin
+
+
 @pytest.fixture(scope="session", autouse=True)
 def clean_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("DEMUR_")]:
             patch.delenv(name)
         patch.setenv("DEMUR_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each of some 200 processes would compile Demur
         yield
 
 

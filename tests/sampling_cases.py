@@ -58,6 +58,14 @@ def pooled(padding, kernel):
     return nn.Sequential(*layers, nn.MaxPool2d(2), nn.Flatten(), nn.LazyLinear(4))
 
 
+def short_mobilenet():
+    """Its dropout works in place. Blocks that only repeat others are left out, since each takes seconds to trace."""
+    network = build_network("torchvision:mobilenet_v3_small", classes=4, channels=3, size=32, dropout=None)
+    for repeat in (11, 10, 8, 6, 3):
+        del network.features[repeat]
+    return network
+
+
 def _named(architecture, size, channels=3, dropout=None):
     return lambda: build_network(architecture, classes=4, channels=channels, size=size, dropout=dropout), (
         channels,
@@ -69,8 +77,8 @@ def _named(architecture, size, channels=3, dropout=None):
 CASES = {
     "four-block-cnn": _named("four-block-cnn", 72),
     "bayesian-cnn": _named("bayesian-cnn", 12, channels=1),
-    "timm-resnet18": _named("timm:resnet18", 32, dropout=0.3),
-    "mobilenet-in-place": _named("torchvision:mobilenet_v3_small", 32),
+    "timm-resnet": _named("timm:resnet10t", 32, dropout=0.3),
+    "mobilenet-in-place": (short_mobilenet, (3, 32, 32)),
     "residual": (Residual, (3, 8, 8)),
     "transformer": (lambda: Transformer(batch_first=True), (3, 8, 8)),
     "transformer-sequence-first": (lambda: Transformer(batch_first=False), (3, 8, 8)),

@@ -10,10 +10,12 @@ from support import ROOT
 PACKAGE = ROOT / "app/demur"
 # Each may import only from those before it.
 LAYERS = [
-    *("errors", "extras", "storage", "values", "progress", "spreadsheet", "schema", "wording", "client"),
-    "decision",
-    *("images", "runtime", "datasets", "triage", "networks", "sampling", "watch", "bundle", "predictor"),
-    *("calibration", "reports", "review", "importing", "training", "service", "cli"),
+    *("arrays", "errors", "extras", "storage", "values", "processes", "progress", "spreadsheet"),
+    *("schema", "wording", "client", "decision"),
+    *("images", "runtime", "datasets", "triage", "certify", "watch"),
+    *("compiling", "networks", "sampling", "bundle", "predictor"),
+    *("calibration", "reports", "review", "importing", "training"),
+    *("serving", "service", "cli"),
 ]
 TORCH_ROOMS = {"sampling", "networks", "importing", "training"}
 # These reach for a torch room, inside a function, when the user has asked for what needs it.

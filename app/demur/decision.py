@@ -1,4 +1,4 @@
-"""What the service decided about one image. Every sink gets the same record."""
+"""What a door gives the serving core, and what it gets back."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -6,24 +6,33 @@ from datetime import UTC, datetime
 from demur.schema import Prediction
 
 DEFAULT_SOURCE = "default"
+DEFAULT_TOP_K = 20
 
 
 @dataclass(frozen=True)
 class Upload:
+    """One image file, with all that its sender asked for."""
+
     content: bytes = field(repr=False)
     frame: int | None = None
     source: str = DEFAULT_SOURCE  # the device or site that made it
     case: str | None = field(default=None, repr=False)  # the slide, study or patient
+    model: str | None = None  # by default, the first
+    top_k: int = DEFAULT_TOP_K  # how many classes to list
+    draws: bool = False  # whether to list each sample's probabilities
+    request_id: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
 class Decision:
+    """One version's answer about one image, as it is recorded."""
+
     id: str  # made by the server. A request id is the client's, and may repeat.
     prediction: Prediction
     upload: Upload
     image_sha256: str
     confident: bool  # by the model's own policy, before any watch had a say
-    certified: bool  # the certificate is meant for this image, whether or not its guarantee was sent
+    covered_by_certificate: bool  # even where the watch has withheld the guarantee
     audited: bool
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
 

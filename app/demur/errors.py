@@ -17,6 +17,10 @@ class ImageTooLargeError(ImageError):
     """An image with more pixels than allowed."""
 
 
+class SingleFrameError(ImageError):
+    """A later frame was asked of a file that holds only one."""
+
+
 class ModelError(DemurError):
     """A network, checkpoint or model folder that cannot be used."""
 
@@ -30,7 +34,7 @@ class DataError(DemurError):
 
 
 class CertificationError(DemurError):
-    """The cases at hand do not support the guarantee that was asked for."""
+    """The images at hand do not support the guarantee that was asked for."""
 
 
 class InferenceError(DemurError):
@@ -47,6 +51,14 @@ class RefusedError(DemurError):
 
 class ConflictError(DemurError):
     """A request that does not fit the present state of things."""
+
+
+class OverloadError(DemurError):
+    """The server has no room for more work just now."""
+
+
+class DeadlineError(DemurError):
+    """No answer came in the time allowed."""
 
 
 class RecordError(DemurError):

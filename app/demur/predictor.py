@@ -7,24 +7,26 @@ from os import PathLike
 
 import numpy as np
 
+from demur.arrays import Floats
 from demur.bundle import Bundle, Certificate, load_bundle
-from demur.bundle.engines import sampler_for
+from demur.bundle.engines import measurer_for, sampler_for
 from demur.bundle.probe import Probe
+from demur.decision import DEFAULT_TOP_K
 from demur.errors import DemurError, InferenceError, ModelError
 from demur.images import DEFAULT_MAX_PIXELS, ImageSource, Pixels, read_image
+from demur.images.preprocessing import PackedPixels, unpack
 from demur.runtime.options import Precision, SamplerOptions
 from demur.schema import ModelInfo, Prediction
 from demur.storage import cache_dir
-from demur.triage.assessment import Assessment, Judge
+from demur.triage.assessment import Assessment
 from demur.triage.describing import describe
 from demur.triage.familiarity import KnownData
-from demur.triage.policy import Floats
+from demur.triage.measures import Measures, measure
 from demur.triage.views import sample_views
 from demur.watch.reference import Reference
 
 log = logging.getLogger(__name__)
 
-DEFAULT_TOP_K = 20
 BATCH_SIZE = 16
 # In probabilities, samples times classes. Their moments take about 50 bytes for each.
 MAX_PER_BATCH, MAX_PER_IMAGE = 4_000_000, 20_000_000
@@ -61,11 +63,12 @@ class Predictor:
             raise ModelError(f"{samples:,} samples of {classes:,} classes take too much memory. Use at most {most:,}.")
         self.batch_size_limit = max(1, MAX_PER_BATCH // (samples * classes))
 
-        known = KnownData(**bundle.arrays("familiarity")) if self.manifest.policy.familiarity else None
-        self._judge = Judge(self.manifest.policy, known, measures=features or known is not None)
+        self._known = KnownData(**bundle.arrays("familiarity")) if self.manifest.policy.familiarity else None
+        self._takes_features = features or self._known is not None
         options = options or SamplerOptions(cache_dir=cache_dir())
-        self.sampler = sampler_for(bundle, options, features=self._judge.measures, trust_code=trust_code)
+        self.sampler = sampler_for(bundle, options, features=self._takes_features, trust_code=trust_code)
         self.probe = Probe.of(self.sampler, self.manifest)
+        self.on_gpu = measurer_for(self.sampler, self.manifest, self._known, takes_sharpness=self._takes_features)
         self.certificate = self._certificate_that_holds()
         self._info = self.manifest.info(self.name, self.certificate)
         is_watched = self.certificate and "reference" in bundle.files
@@ -85,7 +88,8 @@ class Predictor:
         self, image: ImageSource, *, frame: int | None = None, top_k: int = DEFAULT_TOP_K, draws: bool = False
     ) -> Prediction:
         """`image` is a path, a file's bytes, a PIL image or an array."""
-        return self.describe(self.assess([self.read(image, frame)]), 0, top_k=top_k, draws=draws, frame=frame)
+        found = self.assess([self.read(image, frame)], draws=draws)
+        return self.describe(found, 0, top_k=top_k, draws=draws, frame=frame)
 
     def predict_many(
         self, images: Iterable[ImageSource], *, frame: int | None = None, top_k: int = DEFAULT_TOP_K
@@ -98,11 +102,14 @@ class Predictor:
     def read(self, image: ImageSource, frame: int | None = None) -> Pixels:
         return read_image(image, self.manifest.preprocessing, frame=frame, max_pixels=self.max_pixels)
 
-    def assess(self, images: Sequence[Pixels] | Pixels) -> Assessment:
-        pixels = images[0][None] if len(images) == 1 else np.asarray(images)
-        inputs = self.manifest.preprocessing.normalise(pixels)
-        outputs, features = sample_views(self.sampler, inputs, self.manifest.views, self.manifest.samples)
-        return self._judge.assess(pixels, self.manifest.moments(outputs), features)
+    def assess(self, images: Sequence[PackedPixels] | PackedPixels, *, draws: bool = True) -> Assessment:
+        """Without `draws`, a GPU sends back neither each sample's probabilities nor the features."""
+        if self.on_gpu is None:
+            found = self._measure(images)
+        else:
+            are_bytes = all(image.dtype == np.uint8 for image in images)
+            found = self.on_gpu([image if are_bytes else unpack(image) for image in images], draws=draws)
+        return Assessment.of(found, self.manifest.policy)
 
     def without_dropout(self, pixels: Pixels) -> Floats:
         """The class probabilities of one plain pass, [images, classes]."""
@@ -122,6 +129,13 @@ class Predictor:
         model, policy = self.info_for(frame), self.manifest.policy
         return describe(assessment, row, model, policy, top_k=top_k, draws=draws, request_id=request_id)
 
+    def _measure(self, images: Sequence[PackedPixels] | PackedPixels) -> Measures:
+        manifest = self.manifest
+        pixels = unpack(images[0])[None] if len(images) == 1 else np.stack([unpack(image) for image in images])
+        inputs = manifest.preprocessing.normalise(pixels)
+        outputs, features = sample_views(self.sampler, inputs, manifest.views, manifest.samples)
+        return measure(pixels, manifest.moments(outputs), features, self._known, takes_sharpness=self._takes_features)
+
     def _predict_batch(self, images: list[ImageSource], frame: int | None, top_k: int) -> list[Prediction | DemurError]:
         results: dict[int, Prediction | DemurError] = {}
         readable = {}
@@ -131,7 +145,7 @@ class Predictor:
             except DemurError as error:
                 results[place] = error
         if readable:
-            assessment = self.assess(list(readable.values()))
+            assessment = self.assess(list(readable.values()), draws=False)
             for row, place in enumerate(readable):
                 try:
                     results[place] = self.describe(assessment, row, top_k=top_k, frame=frame)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from demur.datasets import ImageSet, read_cases
+from demur.datasets import ImageSet, read_labelled_images
 from demur.errors import DataError
 from demur.images import Preprocessing
 from support import encode, noise
@@ -31,7 +31,7 @@ def touch(root, *names):
     ],
 )
 def test_folders(tmp_path, names, expected):
-    assert [(case.label, case.part) for case in read_cases(touch(tmp_path, *names))] == expected
+    assert [(entry.label, entry.part) for entry in read_labelled_images(touch(tmp_path, *names))] == expected
 
 
 @pytest.mark.parametrize(
@@ -49,9 +49,9 @@ def test_folders(tmp_path, names, expected):
     ],
 )
 def test_csv_as_spreadsheets_save_it(tmp_path, content):
-    (tmp_path / "cases.csv").write_bytes(content)
-    cases = read_cases(tmp_path / "cases.csv")
-    assert [(c.source.relative_to(tmp_path).as_posix(), c.label, c.group, c.part) for c in cases] == EXPECTED
+    (tmp_path / "labels.csv").write_bytes(content)
+    entries = read_labelled_images(tmp_path / "labels.csv")
+    assert [(c.source.relative_to(tmp_path).as_posix(), c.label, c.group, c.part) for c in entries] == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -71,9 +71,9 @@ def test_csv_as_spreadsheets_save_it(tmp_path, content):
     ],
 )
 def test_a_bad_csv_names_the_cause(tmp_path, content, cause):
-    (tmp_path / "cases.csv").write_text(content)
+    (tmp_path / "labels.csv").write_text(content)
     with pytest.raises(DataError, match=cause):
-        read_cases(tmp_path / "cases.csv")
+        read_labelled_images(tmp_path / "labels.csv")
 
 
 def test_medmnist_npz(tmp_path):
@@ -81,32 +81,32 @@ def test_medmnist_npz(tmp_path):
     np.savez_compressed(
         file, train_images=images, train_labels=[[1], [0], [1]], test_images=images[:1], test_labels=[0]
     )
-    cases = read_cases(file, ["no", "yes"])
-    assert [(case.label, case.part) for case in cases] == [
+    entries = read_labelled_images(file, ["no", "yes"])
+    assert [(entry.label, entry.part) for entry in entries] == [
         ("yes", "train"),
         ("no", "train"),
         ("yes", "train"),
         ("no", "test"),
     ]
-    assert np.array_equal(cases[1].source, images[1])
-    assert [case.label for case in read_cases(file, ["1", "0"])] == ["1", "0", "1", "0"]
+    assert np.array_equal(entries[1].source, images[1])
+    assert [entry.label for entry in read_labelled_images(file, ["1", "0"])] == ["1", "0", "1", "0"]
 
     np.savez(file, train_images=images, train_labels=np.zeros((3, 14)))
     with pytest.raises(DataError, match="one class number for each image"):
-        read_cases(file)
+        read_labelled_images(file)
 
 
 def test_labels_that_the_model_lacks_are_refused(tmp_path):
     with pytest.raises(DataError, match=r"\['bird'\]"):
-        read_cases(touch(tmp_path, "cat/1.png", "bird/2.png"), ["cat", "dog"])
+        read_labelled_images(touch(tmp_path, "cat/1.png", "bird/2.png"), ["cat", "dog"])
 
 
 def test_unreadable_images_are_listed_and_the_cache_is_bounded(tmp_path, caplog):
     touch(tmp_path, *(f"a/{number}.png" for number in range(6)))
     (tmp_path / "a/2.png").write_bytes(b"")
-    cases, preprocessing = read_cases(tmp_path), Preprocessing(size=4)
-    whole, bounded = ImageSet(cases, preprocessing), ImageSet(cases, preprocessing, cache_bytes=2 * 3 * 4 * 4 * 4)
-    assert [case.name for case, _ in whole.unreadable] == ["a/2.png"]
+    entries, preprocessing = read_labelled_images(tmp_path), Preprocessing(size=4)
+    whole, bounded = ImageSet(entries, preprocessing), ImageSet(entries, preprocessing, cache_bytes=2 * 3 * 4 * 4 * 4)
+    assert [entry.name for entry, _ in whole.unreadable] == ["a/2.png"]
     assert "a/2.png" in caplog.text
     assert len(bounded._cache) == 2
     assert np.array_equal(bounded.pixels(range(5)), whole.pixels(range(5)))

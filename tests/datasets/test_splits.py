@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
-from demur.datasets import Case, ImageSet
+from demur.datasets import ImageSet, LabelledImage
 from demur.datasets.record import Record
 from demur.datasets.splits import split_for_calibration, split_for_evaluation, split_for_training
 from demur.errors import DataError
@@ -15,12 +15,14 @@ from support import encode, noise
 
 
 def image_set(pictures, groups=None, parts=None):
-    """Case i shows picture number pictures[i]. One in five pictures is of the rare class."""
-    cases = [
-        Case(str(i), noise(3, 3, seed=int(p)), "common" if p % 5 else "rare", groups and groups[i], parts and parts[i])
+    """Image i shows picture number pictures[i]. One in five pictures is of the rare class."""
+    entries = [
+        LabelledImage(
+            str(i), noise(3, 3, seed=int(p)), "common" if p % 5 else "rare", groups and groups[i], parts and parts[i]
+        )
         for i, p in enumerate(pictures)
     ]
-    return ImageSet(cases, Preprocessing(size=3))
+    return ImageSet(entries, Preprocessing(size=3))
 
 
 def test_sixty_twenty_twenty_by_class_and_seed():
@@ -119,8 +121,10 @@ COPIES = {
 
 
 def pictures_as_set(pictures, **options):
-    cases = [Case(str(number), np.asarray(picture), "ab"[number % 2]) for number, picture in enumerate(pictures)]
-    return ImageSet(cases, Preprocessing(size=48), **options)
+    entries = [
+        LabelledImage(str(number), np.asarray(picture), "ab"[number % 2]) for number, picture in enumerate(pictures)
+    ]
+    return ImageSet(entries, Preprocessing(size=48), **options)
 
 
 @pytest.mark.parametrize("copy", COPIES)

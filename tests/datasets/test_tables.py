@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from demur.datasets import read_cases
-from demur.datasets.columns import TableOptions
+from demur.datasets import read_labelled_images
 from demur.datasets.labels import read_labels
+from demur.datasets.table import TableOptions
 from demur.errors import DataError
 
 
@@ -20,8 +20,8 @@ def read(tmp_path, caplog):
 
     def run(*lines, **options):
         (tmp_path / "table.csv").write_text("\n".join(lines))
-        cases = read_cases(tmp_path / "table.csv", table=TableOptions(**options))
-        return [(case.source.relative_to(tmp_path).as_posix(), case.label, case.group) for case in cases]
+        entries = read_labelled_images(tmp_path / "table.csv", table=TableOptions(**options))
+        return [(entry.source.relative_to(tmp_path).as_posix(), entry.label, entry.group) for entry in entries]
 
     return run
 

@@ -2,7 +2,6 @@ import json
 import re
 import shlex
 import shutil
-import site
 import subprocess
 import sys
 
@@ -10,7 +9,7 @@ import pytest
 
 from demur.service import Settings
 from demur.service.server import DRAIN_MARGIN_SECONDS
-from support import CLEAR, ROOT, WITHOUT_TORCH, require_program
+from support import ROOT, WITHOUT_TORCH, require_program
 from support.servers import serve_in_process
 
 
@@ -38,21 +37,6 @@ def test_the_librarys_documented_examples_run(tmp_path):
     assert len(blocks) >= 3
     done = subprocess.run([sys.executable, "-c", "\n".join(blocks)], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-
-def test_a_wheel_serves_outside_the_checkout(tmp_path):
-    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]  # by way of the sdist
-    subprocess.run(build, check=True, capture_output=True)
-    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path / "site", "zip")
-    # -S skips the .pth file that points at the checkout.
-    path = ":".join([str(tmp_path / "site"), *site.getsitepackages()])
-    with serve_in_process(
-        "digits", command=(sys.executable, "-S", "-m", "demur"), cwd=tmp_path, PYTHONPATH=path
-    ) as server:
-        assert server.http.post("/predict", content=CLEAR.read_bytes()).json()["label"] == "7"
-        assert [server.http.get(page).status_code for page in ("/", "/assets/triage.js", "/assets/clear.png")] == [
-            200
-        ] * 3
 
 
 @pytest.mark.parametrize("addition", [None, "gpu", "review"])

@@ -1,6 +1,6 @@
 import contextlib
 import io
-import signal
+import os
 
 import numpy as np
 import pytest
@@ -9,8 +9,9 @@ from pydicom import Dataset, dcmread, uid
 from pydicom.encaps import encapsulate
 from pydicom.pixels import apply_modality_lut, apply_voi_lut, convert_color_space
 
+from demur import processes
 from demur.errors import ImageError, ImageTooLargeError
-from demur.images import Preprocessing, isolation, read_image, reading
+from demur.images import Preprocessing, read_image
 from support import noise
 
 SIDE = 32
@@ -141,13 +142,12 @@ def test_a_truncated_codestream_in_a_whole_file_is_refused():
         read(save(made))
 
 
-def test_a_decoder_that_dies_costs_one_image():
+def test_a_decoder_that_dies_costs_one_image(monkeypatch):
+    call = processes.Child.call
     read(GREY_FILES["rle"])
-    child = reading._for_ordinary._take()
-    child.process.send_signal(signal.SIGABRT)
-    with pytest.raises(ImageError, match="damaged"):
-        child.ask(None, 60)
-    reading._for_ordinary._idle.put(child)
+    with monkeypatch.context() as patch, pytest.raises(ImageError, match="damaged"):
+        patch.setattr(processes.Child, "call", lambda child, *_: call(child, os.abort))
+        read(GREY_FILES["rle"])
     assert read(GREY_FILES["rle"]).shape == (SIDE, SIDE, 3)
 
 
@@ -157,7 +157,7 @@ def test_an_interrupted_read_leaves_nothing_for_the_next(monkeypatch):
 
     read(GREY_FILES["rle"])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(isolation.pickle, "load", interrupt)
+        patch.setattr(processes.pickle, "load", interrupt)
         read(save(dataset(np.full_like(GREY, 255))))
     assert read(save(dataset(np.zeros_like(GREY)))).max() == 0
 

@@ -20,6 +20,7 @@ from demur.sampling import SamplerOptions
 from demur.sampling.masks import draw_masks
 from sampling_cases import loop_of_whole_passes
 from support import encode, noise, run_cli
+from support.exports import skip_exports
 from support.servers import serve_in_thread
 
 FOUR_BLOCK = ("--arch", "four-block-cnn", "--size", 64)
@@ -55,7 +56,8 @@ CHECKPOINTS = {
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)
-def test_checkpoints_as_people_save_them(name, do_import, tmp_path):
+def test_checkpoints_as_people_save_them(name, do_import, tmp_path, monkeypatch):
+    skip_exports(monkeypatch)
     done = do_import(CHECKPOINTS[name])
     assert done.code == 0, done.err
     assert "size          64" in done.out
@@ -86,19 +88,22 @@ def test_checkpoints_as_people_save_them(name, do_import, tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_mistakes_say_what_to_do(content, flags, labels, advice, do_import, tmp_path):
+def test_mistakes_say_what_to_do(content, flags, labels, advice, do_import, tmp_path, monkeypatch):
+    skip_exports(monkeypatch)
     done = do_import(content, *flags, labels=labels)
     assert done.code == 1
     assert advice in done.err
     assert not (tmp_path / "model").exists()
 
 
-def test_an_existing_model_is_kept(do_import):
+def test_an_existing_model_is_kept(do_import, monkeypatch):
+    skip_exports(monkeypatch)
     assert do_import(STATE).code == 0
     assert "--force" in do_import(STATE).err
 
 
-def test_timm_needs_dropout_and_brings_its_preprocessing(do_import, tmp_path):
+def test_timm_needs_dropout_and_brings_its_preprocessing(do_import, tmp_path, monkeypatch):
+    skip_exports(monkeypatch)
     state = timm.create_model("test_resnet", num_classes=2).state_dict()
     assert "--dropout P" in do_import(state, "--arch", "timm:test_resnet").err
     done = do_import(state, "--arch", "timm:test_resnet", "--dropout", 0.2)
@@ -146,6 +151,7 @@ class Net(torch.nn.Module):
 
 
 def test_own_code_that_declares_its_classifier_first_and_ends_in_a_sigmoid(do_import, tmp_path, monkeypatch):
+    skip_exports(monkeypatch)
     (tmp_path / "odd_network.py").write_text(OWN_CODE)
     monkeypatch.chdir(tmp_path)
     state = runpy.run_path("odd_network.py")["Net"]().state_dict()

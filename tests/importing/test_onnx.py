@@ -5,6 +5,7 @@ from onnx import TensorProto, numpy_helper
 from onnx.helper import make_graph, make_model, make_node, make_opsetid, make_tensor_value_info
 
 from demur import Predictor
+from demur.bundle import load_bundle
 from demur.runtime.anatomy import Site
 from demur.runtime.masks import draw_masks
 from support import encode, noise, run_cli, run_without_torch
@@ -87,20 +88,22 @@ def test_it_needs_no_torch_to_import_mend_or_quantise(tmp_path, shapes):
 def test_what_cannot_be_imported_says_why(tmp_path):
     (tmp_path / "text.onnx").write_text("path,label")
     good = write_graph(tmp_path / "net.onnx")
-    for source, flags, cause in [
+    for file, flags, cause in [
         (tmp_path / "text.onnx", ("--labels", "a,b"), "not an ONNX model"),
         (good, (), "--labels-file"),
         (good, ("--labels", "a,b,c"), "2 classes"),
         (good, ("--labels", "a,b", "--size", 9), "Check --size"),
         (good, ("--labels", "a,b", "--activation", "none"), "does not end in probabilities"),
     ]:
-        done = run_cli("import", source, *flags, "--out", tmp_path / "model")
+        done = run_cli("import", file, *flags, "--out", tmp_path / "model")
         assert (done.code, cause in done.err.splitlines()[-1]) == (1, True), done.err
 
 
-def test_an_ensemble_spreads_its_samples_and_has_one_certificate(model, shapes, tmp_path):
-    source = write_graph(tmp_path / "net.onnx", dropout=0.3)
-    done = run_cli("import", model, source, "--labels", "disc,square", "--samples", 11, "--out", tmp_path / "both")
+def test_an_ensemble_spreads_its_samples_and_has_one_certificate(model, shapes, tmp_path, monkeypatch):
+    exported = load_bundle(model).files["graph"]  # what a second export of the same network would give
+    monkeypatch.setattr("demur.sampling.compiling.compile_graph", lambda *_: exported)
+    file = write_graph(tmp_path / "net.onnx", dropout=0.3)
+    done = run_cli("import", model, file, "--labels", "disc,square", "--samples", 11, "--out", tmp_path / "both")
     assert done.code == 0, done.err
     with serve_in_thread([Predictor(tmp_path / "both")]) as server:
         answer = server.client.predict(encode(IMAGES[0]), draws=True)
@@ -112,5 +115,5 @@ def test_an_ensemble_spreads_its_samples_and_has_one_certificate(model, shapes, 
     done = run_without_torch("calibrate", tmp_path / "both", shapes, "--max-error", 0.7, "--views", "flip")
     assert "Leaving out 360 images that the model trained on" in done.err
     assert Predictor(tmp_path / "both").info.guarantee
-    assert "other labels" in run_cli("import", model, source, "--labels", "a,b", "--out", tmp_path / "no").err
+    assert "other labels" in run_cli("import", model, file, "--labels", "a,b", "--out", tmp_path / "no").err
     assert "same weights" in run_cli("import", model, model, "--out", tmp_path / "no").err

@@ -32,10 +32,14 @@ def check(tmp_path):
         if content is not None:
             torch.save(content, tmp_path / "weights.pth")
         request = Request(**{"arch": arch, "labels": ("a", "b"), "preprocessing": {"size": 32}} | request)
-        bundle = import_checkpoint(tmp_path / "weights.pth", request)
+        with pytest.MonkeyPatch.context() as patch:
+            for name in ("kaiming_normal_", "kaiming_uniform_"):  # slow, and what they draw is to be replaced
+                patch.setattr(nn.init, name, lambda weight, *_, **__: nn.init.zeros_(weight))
+            bundle = import_checkpoint(tmp_path / "weights.pth", request)
+            imported = bundle.network()
         images = torch.rand(2, *bundle.manifest.input_shape)
         with torch.no_grad():
-            torch.testing.assert_close(bundle.network()(images), original.eval()(images), atol=1e-4, rtol=0)
+            torch.testing.assert_close(imported(images), original.eval()(images), atol=1e-4, rtol=0)
 
     return run
 

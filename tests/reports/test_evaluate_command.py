@@ -25,7 +25,7 @@ def test_the_report_agrees_with_plain_counting_and_keeps_text_as_text(tiny, tiny
         files[-1].parent.mkdir(parents=True, exist_ok=True)
         files[-1].write_bytes(encode(noise(16, 16, 3, seed=number)))
     files[0].with_name("broken.png").write_bytes(b"")
-    figures, rows, page = evaluate(tiny_model, tmp_path / "data", tmp_path / "out")
+    figures, rows, page = evaluate(tiny_model, tmp_path / "data", tmp_path / "out", "--changed-images", 2)
 
     served = [(tiny.predict(file, draws=True), file.parent.name) for file in files]
     plain = load_bundle(tiny_model).network()(torch.tensor(np.stack([tiny.read(file) for file in files]))).argmax(1)

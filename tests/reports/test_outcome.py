@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from demur.reports import plots
 from support import run_cli, write_shapes
 
 
@@ -14,7 +15,10 @@ def loose(shapes_model, shapes, tmp_path_factory):
 
 
 @pytest.fixture
-def evaluate(loose, tmp_path):
+def evaluate(loose, tmp_path, monkeypatch):
+    for plot in ("risk_coverage_plot", "reliability_plot", "variance_plot"):  # slow, and no part of an outcome
+        monkeypatch.setattr(plots, plot, lambda _: b"")
+
     def run(data, *flags, model=loose):
         quick = ("--no-galleries", "--changed-images", 0, "--require-kept")
         done = run_cli("evaluate", model, data, "--out", tmp_path / "report", *quick, *flags)
@@ -60,10 +64,10 @@ def test_what_is_left_of_mostly_unreadable_files_proves_nothing(evaluate, tmp_pa
     assert (figures["outcome"], "80 files could not be read" in said) == ("inconclusive", True)
 
 
-def test_many_images_of_few_patients_are_few_cases(evaluate, tmp_path):
+def test_many_images_of_few_patients_are_little_evidence(evaluate, tmp_path):
     files = sorted(write_shapes(tmp_path / "data", per_class=80, seed=1).glob("*/*.png"))
     lines = [f"{file},{file.parent.name},p{number % 8}" for number, file in enumerate(files)]
-    (tmp_path / "cases.csv").write_text("\n".join(["path,label,group", *lines]))
-    figures, said = evaluate(tmp_path / "cases.csv")
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label,group", *lines]))
+    figures, said = evaluate(tmp_path / "labels.csv")
     assert said.startswith("Too few patients to tell")
     assert (figures["cases"], figures["independent_cases"], figures["unit"]) == (160, 8, "patient")

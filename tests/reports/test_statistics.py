@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import beta
 from sklearn.metrics import roc_auc_score
 
-from demur.reports.statistics import Rate, expected_calibration_error, reliability
-from demur.triage.ranking import area_under_risk_coverage, error_auroc, risk_coverage
+from demur.certify.ranking import area_under_risk_coverage, error_auroc, risk_coverage
+from demur.reports.figures import Rate, expected_calibration_error, reliability
 
 
 @pytest.mark.parametrize("seed", range(3))

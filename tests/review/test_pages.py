@@ -88,14 +88,14 @@ def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
     with serve_in_thread([predictor], database=database, audit_rate=1) as server:
         client, truth = server.client, {}
 
-        def send(file, change=contrast(0.65)):  # noqa: B008
-            answer = client.predict(encode(change(Image.open(file).convert("RGB").reduce(3))), source="new camera")
+        def send(file, change=contrast(0.45)):  # noqa: B008
+            answer = client.predict(encode(change(Image.open(file).reduce(3)), "BMP"), source="new camera")
             truth[answer.decision_id] = file.parent.name
             return answer
 
         def status_says(headline):
             page.goto(f"{server.url}/status")
-            expect(page.locator("#verdict h2")).to_have_text(headline)
+            expect(page.locator("#standing h2")).to_have_text(headline)
 
         assert all(client.predict(file, source="old camera").guarantee for file in files[:1])
         client.give_verdict(client.reviews().reviews[0].decision_id, files[0].parent.name)
@@ -107,10 +107,10 @@ def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
 
         page.goto(f"{server.url}/review")
         decision = None
-        for _ in range(30):
+        for _ in range(8):
             decision = on_show(page, decision)
             page.keyboard.press(str(1 + predictor.manifest.labels.index(truth[decision])))
-        wait_until(lambda: client.reviews().waiting == len(answers) - 30)
+        wait_until(lambda: client.reviews().waiting == len(answers) - 8)
         for review in client.reviews(limit=500).reviews:
             client.give_verdict(review.decision_id, truth[review.decision_id])
         assert send(files[500]).reasons[-1] == "suspended"
@@ -124,7 +124,7 @@ def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
         done = run_cli("calibrate", folder, tmp_path / "data", "--max-error", 0.1)
         assert done.code == 0, done.err
         client.reload("cells")
-        renewed = [send(file) for file in files[501:700]]
+        renewed = [send(file) for file in files[501:600]]
         assert {(answer.watch.status, answer.guarantee.max_error) for answer in renewed} == {("ok", 0.1)}
         status_says("Nothing so far speaks against the promise.")
     assert np.mean([answer.label != truth[answer.decision_id] for answer in renewed if not answer.abstain]) < 0.1

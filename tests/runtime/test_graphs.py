@@ -1,21 +1,19 @@
 import resource
 import shutil
-import subprocess
-import sys
 
 import pytest
 
 from demur import Predictor
 from demur.bundle import load_bundle, save_bundle
-from release.freeze import FROZEN
+from release import FIRST
 from support import CLEAR, ROOT, contents, edit, run_cli, run_without_torch
 
-DISC = FROZEN / "images/disc.png"
+DISC = FIRST / "images/disc.png"
 
 
 @pytest.fixture
 def old(tmp_path):
-    return shutil.copytree(FROZEN / "shapes", tmp_path / "shapes")
+    return shutil.copytree(FIRST / "shapes", tmp_path / "shapes")
 
 
 def assert_one_line(done, *words):
@@ -28,7 +26,7 @@ def test_compiling_an_older_folder_keeps_its_version_and_frees_it_of_torch(old):
     assert_one_line(run_without_torch("predict", old, DISC), "demur compile", "'.[torch]'")
     assert run_cli("compile", old).code == 0
     assert (Predictor(old).info, Predictor(old).certificate) == (before.info, before.certificate)
-    assert run_without_torch("predict", old, DISC).out == run_cli("predict", FROZEN / "shapes", DISC).out
+    assert run_without_torch("predict", old, DISC).out == run_cli("predict", FIRST / "shapes", DISC).out
 
 
 def test_a_graph_holds_no_path_of_the_machine_that_made_it(model):
@@ -68,13 +66,13 @@ def test_a_graph_never_outlives_what_it_was_compiled_from(model):
 
 
 def test_a_compile_that_runs_out_of_room_leaves_the_folder_as_it_was(old):
-    def little_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
-
-    before, command = contents(old), [sys.executable, "-B", "-m", "demur", "compile", old]
-    done = subprocess.run(command, preexec_fn=little_room, capture_output=True, text=True)
-    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1), done.stderr
-    assert str(old) in done.stderr
+    before, limits = contents(old), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        done = run_cli("compile", old)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert_one_line(done, str(old))
     assert contents(old) == before
 
 

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 from torch import nn
@@ -26,15 +28,24 @@ def resampled(sampler, **changes):
 
 @pytest.fixture(scope="module", params=CASES)
 def case(request):
+    """Tracing takes seconds, so the torch engine gets the very split that was made for ONNX Runtime."""
     network, inputs = build_case(request.param)
-    return network, inputs, load(network, inputs.shape[1:])
+    splits = []
+
+    def split_and_keep(masked, example):
+        splits.append(split_network(masked, example))
+        return splits[0]
+
+    with mock.patch("demur.sampling.compiling.split_network", split_and_keep):
+        fast = load(network, inputs.shape[1:])
+    return network, inputs, fast, *splits
 
 
 def test_each_engine_equals_a_loop_of_whole_passes(case):
-    network, inputs, fast = case
+    network, inputs, fast, traced = case
     expected = loop_of_whole_passes(network, inputs, draw_masks(fast.anatomy.sites, SEED, 0, T))
     masked = mask_network(network, inputs, features=True)
-    split = Sampler(torch_engine(masked, inputs), masked.anatomy, samples=T, seed=SEED, device=CPU)
+    split = Sampler(torch_engine(masked, inputs, lambda: traced), masked.anatomy, samples=T, seed=SEED, device=CPU)
     samplers = [fast, split, load(network, inputs.shape[1:], "replicate")]
 
     assert [sampler.engine.name for sampler in samplers] == ["onnx", "split", "replicate"]
@@ -45,7 +56,7 @@ def test_each_engine_equals_a_loop_of_whole_passes(case):
 
 
 def test_moments_agree_with_torchs_own_dropout(case):
-    network, inputs, fast = case
+    network, inputs, fast, _ = case
     count = 1500
     ours = resampled(fast, samples=count)(inputs[:1]).outputs[:, 0]
     torch.manual_seed(1)
@@ -59,7 +70,7 @@ def test_moments_agree_with_torchs_own_dropout(case):
 
 
 def test_chunks_batches_and_t_change_no_sample(case):
-    _, inputs, fast = case
+    _, inputs, fast, _ = case
     whole = fast(inputs).outputs
     one_row, three_rows = resampled(fast, memory_budget=1), resampled(fast)
     three_rows.max_rows = 3
@@ -75,7 +86,7 @@ def test_chunks_batches_and_t_change_no_sample(case):
 
 
 def test_without_dropout_is_the_plain_pass(case):
-    network, inputs, fast = case
+    network, inputs, fast, _ = case
     with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
         patch.setattr(nn.functional, "dropout", lambda x, *_, **__: x)
         assert_close(fast.without_dropout(inputs), network(inputs), atol=1e-4, rtol=0)

@@ -18,7 +18,7 @@ def held_server(predictor, fault=None, **settings):
         server.held = held
         server.send = lambda image=IMAGE: pool.submit(server.http.post, "/predict", content=image)
         server.depth = lambda: metric(server.http, "demur_queue_depth")
-        server.queued = lambda: len(server.app.state.running.pipeline.batcher._waiting)
+        server.queued = lambda: len(server.app.state.core.workers.queue.waiting)
         try:
             yield server
         finally:
@@ -26,9 +26,9 @@ def held_server(predictor, fault=None, **settings):
 
 
 def occupy_workers(server):
-    """One request in the hands of each inference worker."""
+    """One request in the hands of each thread that runs the model."""
     running = []
-    for _ in server.app.state.running.pipeline.batcher._workers:
+    for _ in server.app.state.core.workers.queue.runners:
         running.append(server.send())
         wait_until(lambda: len(server.held.batches) == len(running))
     return running

@@ -157,21 +157,34 @@ def test_clearing_can_be_undone_and_a_reload_warns(browser, server):
         assert asked == ["beforeunload"]
 
 
-def test_a_dropped_folder_of_a_thousand_keeps_its_order(page, server, tmp_path):
-    (tmp_path / "slide/inner").mkdir(parents=True)
-    (tmp_path / "slide/.DS_Store").write_text("litter")
-    for number in range(1000):
-        (tmp_path / f"slide/inner/{number}.png").write_bytes(CLEAR.read_bytes())
-    page.goto(server.url)
-    expect(page.locator("#about")).to_contain_text("Certified")
-    data, session = (
-        {"items": [], "files": [str(tmp_path / "slide")], "dragOperationsMask": 1},
-        page.context.new_cdp_session(page),
-    )
+def drop_a_folder(page, folder, count):
+    """Returns the names, in the order in which to list them."""
+    (folder / "inner").mkdir(parents=True)
+    (folder / ".DS_Store").write_text("litter")
+    for number in range(count):
+        (folder / f"inner/{number}.png").write_bytes(CLEAR.read_bytes())
+    session, data = page.context.new_cdp_session(page), {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
     for kind in ("dragEnter", "dragOver", "drop"):
         session.send("Input.dispatchDragEvent", {"type": kind, "x": 200, "y": 200, "data": data})
-    expect(page.locator("#summary")).to_have_text("0 for review, 1,000 answered", timeout=240_000)
-    assert page.locator("figcaption").all_text_contents() == [f"slide/inner/{number}.png" for number in range(1000)]
+    return [f"{folder.name}/inner/{number}.png" for number in range(count)]
+
+
+def test_a_dropped_folder_keeps_its_order_as_the_answers_come(page, server, tmp_path):
+    page.goto(server.url)
+    expect(page.locator("#about")).to_contain_text("Certified")
+    page.select_option("#model", "tiny")
+    names = drop_a_folder(page, tmp_path / "slide", 40)
+    expect(page.locator("#summary")).to_have_text("0 for review, 40 answered")
+    assert page.locator("figcaption").all_text_contents() == names
+
+
+def test_a_dropped_folder_of_a_thousand_is_read_whole(page, server, tmp_path):
+    page.route("**/models", lambda route: route.abort())  # so that all wait
+    page.goto(server.url)
+    expect(page.locator("#notice")).to_contain_text("cannot be reached")
+    names = drop_a_folder(page, tmp_path / "slide", 1000)
+    expect(page.locator("#summary")).to_have_text("0 for review, 0 answered, 1,000 waiting", timeout=240_000)
+    assert page.locator("figcaption").all_text_contents() == names
 
 
 def test_a_withdrawn_guarantee_shows(page, certified):

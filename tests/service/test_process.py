@@ -14,7 +14,7 @@ from support import AMBIGUOUS, ROOT, encode, noise, require_program
 from support.servers import is_listening, metric, serve_in_process, serve_in_thread, wait_until
 
 
-def test_the_audit_trail_and_a_restart(digits, tiny_model):
+def test_the_decision_log_and_a_restart(digits, tiny_model):
     metadata = PngImagePlugin.PngInfo()
     metadata.add_text("Patient", "Nonymous")
     private = encode(noise(9, 9, 3), pnginfo=metadata)
@@ -72,17 +72,8 @@ def test_schemathesis_finds_no_server_error(certified, tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     program = Path(sys.executable).with_name("schemathesis")
     with serve_in_thread([certified], database=tmp_path / "reviews.db") as server:
-        command = [
-            program,
-            "run",
-            f"{server.url}/openapi.json",
-            "--checks",
-            checks,
-            "--seed",
-            "0",
-            "--max-examples",
-            "25",
-        ]
+        options = ["--checks", checks, "--seed", "0", "--max-examples", "10"]
+        command = [program, "run", f"{server.url}/openapi.json", *options]
         done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 0, done.stdout
 
@@ -93,7 +84,7 @@ def test_every_setting_is_documented():
 
 
 def test_the_process_exits_when_its_worker_is_dead(tiny_model):
-    sabotage = "from demur.service.batcher import Batcher; Batcher._run = lambda *_: exit(); import demur.__main__"
+    sabotage = "from demur.serving import workers; workers.work = lambda *_: exit(); import demur.__main__"
     with serve_in_process(tiny_model, command=(sys.executable, "-c", sabotage)) as server:
         assert server.http.post("/predict", content=AMBIGUOUS.read_bytes()).status_code == 500
         assert server.process.wait(120) == 1

@@ -83,3 +83,10 @@ def test_a_malformed_request_says_why(server, head, tail, cause):
     headers = {"Inference-Header-Content-Length": str(len(text))}
     response = server.http.post("/v2/models/digits/infer", content=text + tail, headers=headers)
     assert (response.status_code, cause in response.json()["error"]) == (422, True), response.text
+
+
+@pytest.mark.parametrize("length", ["-1", "ten", "9" * 5000])
+def test_a_header_length_that_is_no_length_says_so(server, length):
+    headers = {"Inference-Header-Content-Length": length}
+    response = server.http.post("/v2/models/digits/infer", json=HEAD, headers=headers)
+    assert (response.status_code, "must be a number of bytes" in response.json()["error"]) == (422, True)

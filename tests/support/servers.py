@@ -19,6 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from demur.client import Client
 from demur.service import Settings, create_app
+from demur.service.http.connections import Connection
 
 
 def wait_until(condition, seconds=120, pause=0.02):
@@ -48,7 +49,8 @@ def metric(http, name, **labels):
 @contextmanager
 def serve_in_thread(predictors, **settings):
     app = create_app(Settings(**settings), predictors)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False))
+    protocol = Connection.closing_after(app.state.settings.upload_timeout_seconds)
+    server = uvicorn.Server(uvicorn.Config(app, http=protocol, ws="none", log_config=None, access_log=False))
     with socket.create_server(("127.0.0.1", settings.get("port", 0))) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         port = listener.getsockname()[1]
@@ -79,7 +81,7 @@ def serve_in_process(*args, command=(sys.executable, "-m", "demur"), cwd=None, *
                 stderr=stderr,
                 cwd=cwd,
                 start_new_session=True,
-                env=os.environ | {"DEMUR_PORT": "0"} | env,
+                env=os.environ | {"DEMUR_PORT": "0", "DEMUR_WORKERS": "1"} | env,
             )
 
         def port():
@@ -108,7 +110,7 @@ class Held:
     def __getattr__(self, name):
         return getattr(self.predictor, name)
 
-    def assess(self, images):
+    def assess(self, images, **options):
         self.batches.append(len(images))
         assert self.go.wait(60)
-        return self.predictor.assess(self.fault(images) if self.fault else images)
+        return self.predictor.assess(self.fault(images) if self.fault else images, **options)

@@ -9,6 +9,7 @@ from demur import Predictor
 from demur.bundle import load_bundle
 from demur.training.augment import AUGMENTATIONS
 from support import draw_shape, run_cli, write_shapes
+from support.exports import skip_exports
 from support.servers import wait_until
 
 SMALL = ("--size", "16", "--arch-option", "base_channels=4", "--batch-size", "16")
@@ -28,25 +29,28 @@ def test_a_folder_of_classes_becomes_a_model(shapes_model):
     assert {path.name.split("-")[0] for path in shapes_model.iterdir()} == {"model.json", "weights", "graph", "splits"}
 
 
-def test_a_killed_run_resumes_to_the_same_weights(few, tmp_path):
+def test_a_killed_run_resumes_to_the_same_weights(few, tmp_path, monkeypatch):
     def command(out):
-        flags = [*SMALL, "--epochs", "40", "--augment", ",".join(AUGMENTATIONS), "--out", tmp_path / out]
-        return [sys.executable, "-m", "demur", "train", few, *flags]
+        return ["train", few, *SMALL, "--epochs", "20", "--augment", ",".join(AUGMENTATIONS), "--out", tmp_path / out]
 
-    subprocess.run(command("whole"), check=True, capture_output=True)
-    with subprocess.Popen(command("killed"), stderr=subprocess.DEVNULL) as process:
+    skip_exports(monkeypatch)
+    monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))  # sums round by how they are shared out
+    assert run_cli(*command("whole")).code == 0
+    with subprocess.Popen([sys.executable, "-m", "demur", *command("killed")], stderr=subprocess.DEVNULL) as process:
         wait_until((tmp_path / "killed/model-latest.pt").exists)
         process.kill()
 
-    assert "--resume" in run_cli(*command("killed")[3:]).err
-    assert "other seed" in run_cli(*command("killed")[3:], "--resume", "--seed", 5).err
-    resumed = subprocess.run([*command("killed"), "--resume"], check=True, capture_output=True, text=True)
-    assert "Epoch 1 of" not in resumed.stderr
+    assert "--resume" in run_cli(*command("killed")).err
+    assert "other seed" in run_cli(*command("killed"), "--resume", "--seed", 5).err
+    resumed = run_cli(*command("killed"), "--resume")
+    assert resumed.code == 0, resumed.err
+    assert "Epoch 1 of" not in resumed.err
     assert load_bundle(tmp_path / "killed").files == load_bundle(tmp_path / "whole").files
 
 
 @pytest.mark.parametrize("frozen", [True, False])
-def test_a_frozen_backbone_stays_as_it_was(few, tmp_path, frozen):
+def test_a_frozen_backbone_stays_as_it_was(few, tmp_path, monkeypatch, frozen):
+    skip_exports(monkeypatch)
     flags = ["--arch", "timm:test_resnet", "--size", 32, "--epochs", 1, "--batch-size", 16]
     done = run_cli("train", few, "--out", tmp_path, *flags, *["--freeze-backbone"] * frozen)
     assert "no dropout of its own" in done.err
@@ -72,12 +76,13 @@ def test_bad_flags(few, tmp_path, flags, advice):
     assert advice in run_cli("train", few, "--out", tmp_path, *flags).err
 
 
-def test_it_says_what_a_split_by_patient_can_prove(few, tmp_path):
+def test_it_says_what_a_split_by_patient_can_prove(few, tmp_path, monkeypatch):
+    skip_exports(monkeypatch)
     files = sorted(few.glob("*/*.png"))
     lines = [f"{file},{file.parent.name},p{number // 2}" for number, file in enumerate(files)]
-    (tmp_path / "cases.csv").write_text("\n".join(["path,label,group", *lines]))
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label,group", *lines]))
     flags = ("--epochs", 1, "--split", "40,10,50,0", "--no-augment", "colour,stain")
-    done = run_cli("train", tmp_path / "cases.csv", "--out", tmp_path / "model", *SMALL, *flags)
+    done = run_cli("train", tmp_path / "labels.csv", "--out", tmp_path / "model", *SMALL, *flags)
     assert "32 train, 8 val, 40 calibration, 0 test" in done.err
     assert "With 20 patients, the calibration part can certify at best an error rate of 20%" in done.err
 

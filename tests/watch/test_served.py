@@ -8,7 +8,7 @@ import pytest
 from demur import Predictor
 from demur.bundle import BUNDLED, load_bundle, save_bundle
 from demur.client import AuthenticationError, Client, RequestRefusedError
-from release.freeze import FROZEN
+from release import FIRST
 from support import edit, run_cli
 from support.servers import metric, serve_in_thread
 from support.traffic import shape
@@ -59,7 +59,7 @@ def test_the_released_client_reads_a_drifted_answer(certified, tmp_path):
     with serve_in_thread([certified]) as server:
         drift(server.client, source=None)
         program = f"from demur.client import *; print(Client({server.url!r}).predict('{tmp_path}/a.png').guarantee)"
-        assert subprocess.check_output([sys.executable, "-c", program], cwd=FROZEN / "client", text=True) == "None\n"
+        assert subprocess.check_output([sys.executable, "-c", program], cwd=FIRST / "client", text=True) == "None\n"
 
 
 @pytest.mark.parametrize("name", BUNDLED)
@@ -68,7 +68,7 @@ def test_the_bundled_models_are_watched(name):
 
 
 def test_an_older_folder_serves_unwatched_until_it_gets_a_reference(shapes, tmp_path):
-    old = shutil.copytree(FROZEN / "shapes", tmp_path / "shapes")
+    old = shutil.copytree(FIRST / "shapes", tmp_path / "shapes")
     with serve_in_thread([Predictor(old)]) as server:
         before = server.client.predict(shape()[0])
         assert (before.watch, before.guarantee.max_error, server.client.watch("shapes").status) == (None, 0.1, None)

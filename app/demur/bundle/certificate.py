@@ -1,7 +1,5 @@
 """A guarantee, the evidence for it, and where that came from."""
 
-import math
-
 from demur.schema import Guarantee, Reason
 from demur.values import Value, digest
 
@@ -11,11 +9,11 @@ class Certificate(Value):
     version: str  # of the model that was tested; any other has no guarantee
     probe: tuple[float, ...]  # how it reacted to a fixed input, since `version` cannot see the network's code
     probe_outputs: tuple[float, ...] = ()  # the same by class, for several inputs
-    cases: int  # images
+    cases: int  # the certifying images. Stored folders spell it so.
     answered: int
     errors: int
     abstained: dict[Reason, int]
-    units: int | None = None  # the independent patients or pictures among the cases
+    units: int | None = None  # the independent patients or pictures among them
     number: int | None = None  # it is the folder's nth calibration. The first release did not count.
 
     @property
@@ -33,7 +31,7 @@ class Certificate(Value):
         rates = [guarantee.max_error, guarantee.confidence, *guarantee.max_miss.values()]
         if guarantee.max_false or guarantee.mix or guarantee.prevalence or not all(0 < rate < 1 for rate in rates):
             return False
-        # Of a class's misses it kept no count. At best there were none, among all the cases.
+        # Of a class's misses it kept no count. At best there were none, among all the images.
         tails = [_binomial_tail(0, self.cases, rate) for rate in guarantee.max_miss.values()]
         tails.append(_binomial_tail(self.errors, self.answered, guarantee.max_error))
         return max(tails) <= (1 - guarantee.confidence) * (1 + 1e-6)
@@ -58,12 +56,7 @@ class Provenance(Value):
 
 
 def _binomial_tail(failures: int, trials: int, rate: float) -> float:
-    """SciPy has it too, but importing that would add a third to the service's start."""
-    if not 0 <= failures < trials:
-        return 1
+    """The chance of at most so many failures."""
+    from scipy.special import bdtr  # not at the top: only a folder of the first release needs it
 
-    def log_chance(count: int) -> float:
-        ways = math.lgamma(trials + 1) - math.lgamma(count + 1) - math.lgamma(trials - count + 1)
-        return ways + count * math.log(rate) + (trials - count) * math.log1p(-rate)
-
-    return sum(math.exp(log_chance(count)) for count in range(failures + 1))
+    return float(bdtr(failures, trials, rate)) if 0 <= failures < trials else 1

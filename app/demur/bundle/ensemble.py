@@ -17,13 +17,13 @@ OWN_TO_A_MEMBER = {"mean", "std"}
 
 def ensemble_of(members: Sequence[Bundle]) -> Bundle:
     """The members see one picture, which each then normalises in its own way."""
-    from demur.datasets.record import Record  # not at the top: serving does without SciPy
+    from demur.datasets.record import Record  # not at the top: serving does without scipy.sparse
 
     first = members[0].manifest
     for number, member in enumerate(members, start=1):
         _require_fit(first, member.manifest, number)
     if len({member.manifest.files["weights"] for member in members}) < len(members):
-        raise ModelError("Two of the sources have the same weights. An ensemble needs different ones.")
+        raise ModelError("Two of the models have the same weights. An ensemble needs different ones.")
 
     described = [
         member.manifest.model_dump(mode="json", include={"architecture", "preprocessing"}) for member in members
@@ -48,12 +48,13 @@ def members_of(bundle: Bundle) -> list[Bundle]:
     manifest, weights, graphs = bundle.manifest, bundle.arrays("weights"), bundle.arrays("graphs")
     members = []
     for number, described in enumerate(manifest.members):
+        its_samples = range(number, manifest.samples, len(manifest.members))  # they take turns
         own = Manifest(
             **described,
             labels=manifest.labels,
             activation=manifest.activation,
             precision=manifest.precision,
-            samples=max(2, len(range(number, manifest.samples, len(manifest.members)))),
+            samples=max(2, len(its_samples)),
             seed=manifest.seed + number,
         )
         member = Bundle(bundle.name, own).with_file("weights", weights[str(number)].tobytes())
@@ -69,18 +70,18 @@ def pack(bundle: Bundle, kind: FileKind, contents: Sequence[bytes]) -> Bundle:
 
 def _require_fit(first: Manifest, other: Manifest, number: int) -> None:
     if other.members:
-        raise ModelError(f"Source {number} is an ensemble already. Import its members instead.")
+        raise ModelError(f"Model {number} is an ensemble already. Import its members instead.")
     if other.labels != first.labels:
         raise ModelError(
-            f"Source {number} has other labels than the first. If only in spelling, give one list with --labels-file."
+            f"Model {number} has other labels than the first. If only in spelling, give one list with --labels-file."
         )
     if (other.input_shape, other.activation, other.outputs) != (first.input_shape, first.activation, first.outputs):
         raise ModelError(
-            f"Source {number} takes {other.input_shape} and ends in {other.activation}, but the first takes "
+            f"Model {number} takes {other.input_shape} and ends in {other.activation}, but the first takes "
             f"{first.input_shape} and ends in {first.activation}. An ensemble's members must agree: try --size."
         )
     own, shared = dict(other.preprocessing), dict(first.preprocessing)
     if differing := [name for name in own if own[name] != shared[name] and name not in OWN_TO_A_MEMBER]:
         log.warning(
-            "Source %d has another %s than the first, whose own is used for all.", number, " and ".join(differing)
+            "Model %d has another %s than the first, whose own is used for all.", number, " and ".join(differing)
         )

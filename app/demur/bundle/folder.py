@@ -60,11 +60,13 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
     listed = {
         file_name(kind, sha): (kind, sha) for each in (*manifest.history, manifest) for kind, sha in each.files.items()
     }
+    is_own_folder = bundle.folder is not None and bundle.folder.resolve() == folder.resolve()
     with ExitStack() as undo:
         for name, (kind, sha) in listed.items():
-            path, is_current = folder / name, manifest.files.get(kind) == sha
-            if not is_current and bundle.folder and bundle.folder.resolve() == folder.resolve():
-                continue
+            is_history = manifest.files.get(kind) != sha
+            if is_history and is_own_folder:
+                continue  # it is there already
+            path = folder / name
             content = bundle.content(kind, sha)
             if not path.exists():
                 undo.callback(_remove, path)

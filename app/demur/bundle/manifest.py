@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
+from demur.arrays import Array
 from demur.bundle.certificate import Certificate, Provenance
 from demur.bundle.files import FileKind
 from demur.errors import ModelError
 from demur.images import Preprocessing
-from demur.runtime.masks import Array
-from demur.runtime.moments import Activation, Moments, class_moments
+from demur.runtime.moments import Activation, Moments, class_moments, class_scores
 from demur.runtime.options import Precision
 from demur.schema import ModelInfo
 from demur.triage.policy import Policy
@@ -78,9 +78,8 @@ class Manifest(Value):
         if self.architecture.single_output and (len(self.labels) != 2 or self.activation == "softmax"):
             raise ValueError("a single output needs two labels, and the activation sigmoid or none")
         if self.samples < (least := view_count(self.views) * max(1, len(self.members))):
-            raise ValueError(
-                f"{least} {'views of the members' if self.members else 'views'} need at least as many samples"
-            )
+            sharers = "views of the members" if self.members else "views"
+            raise ValueError(f"{least} {sharers} need at least as many samples")
         return self
 
     @property
@@ -120,13 +119,9 @@ class Manifest(Value):
 
     def moments(self, outputs: Array) -> Moments:
         """What the network's outputs, [T, B, ...], say about each label."""
-        if outputs[0, 0].size != self.outputs:
-            raise ModelError(f"The model has {self.outputs} labels but outputs of {outputs.shape[2:]}.")
-        outputs = outputs.reshape(*outputs.shape[:2], self.outputs)
-        if self.architecture.single_output:
-            first = 1 - outputs if self.activation == "none" else -outputs
-            outputs = np.concatenate([first, outputs], axis=-1)
-        return class_moments(outputs, self.activation)
+        is_single = self.architecture.single_output
+        scores = class_scores(np, outputs, len(self.labels), self.activation, single_output=is_single)
+        return class_moments(scores, self.activation)
 
     def info(self, name: str, certificate: Certificate | None) -> ModelInfo:
         return ModelInfo(

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from demur.arrays import Array
 from demur.bundle.certificate import Certificate
 from demur.bundle.manifest import Manifest
-from demur.runtime.masks import Array, fixed_noise
+from demur.runtime.masks import fixed_noise
 from demur.runtime.options import Precision
 from demur.runtime.sampler import SamplesArrays, require_variation
 

@@ -4,23 +4,23 @@ import statistics
 import time
 from dataclasses import dataclass
 
+from demur.arrays import Indices
 from demur.bundle import Bundle
 from demur.bundle.engines import compiled, has_current_graph
 from demur.calibration.request import Request
 from demur.datasets import ImageSet
-from demur.datasets.identity import Indices
 from demur.errors import ModelError
 from demur.images import Pixels
 from demur.predictor import Predictor
 
 RANGE_IMAGES, RANGE_BATCH = 256, 4
-TIMED_TURNS, CALLS_PER_TURN = 7, 5
+TIMED_TURNS, RUNS_PER_TURN = 7, 5
 CLEARLY_FEWER = 0.02
 
 
 @dataclass(frozen=True)
 class Showing:
-    """How one precision did on the certifying cases."""
+    """How one precision did on the certifying images."""
 
     milliseconds: float
     accuracy: float
@@ -29,7 +29,7 @@ class Showing:
 
 def quantised(bundle: Bundle, images: ImageSet, tuning: Indices, request: Request) -> Bundle:
     """The ranges come from tuning images, so the certifying ones still test a model that never saw them."""
-    from demur.runtime.quantise import quantise_trunk  # not at the top: importing onnx is slow
+    from demur.compiling.quantise import quantise_trunk  # not at the top: importing onnx is slow
 
     if bundle.manifest.members:
         raise ModelError("An ensemble cannot be quantised. Use --precision float32.")
@@ -48,17 +48,17 @@ def milliseconds(predictors: list[Predictor], image: Pixels) -> list[float]:
     seconds: list[list[float]] = [[] for _ in predictors]
     for _ in range(TIMED_TURNS):
         for predictor, times in zip(predictors, seconds, strict=True):
-            for _ in range(CALLS_PER_TURN):
+            for _ in range(RUNS_PER_TURN):
                 began = time.perf_counter()
                 predictor.assess(image)
                 times.append(time.perf_counter() - began)
     return [1000 * statistics.median(times) for times in seconds]
 
 
-def drawbacks(int8: Showing, float32: Showing) -> list[str]:
+def drawbacks(lower: Showing, float32: Showing, precision: str = "int8") -> list[str]:
     found = []
-    if int8.milliseconds > float32.milliseconds:
-        found.append("int8 is slower than float32 on this machine.")
-    if (float32.answered or 0) - (int8.answered or 0) > CLEARLY_FEWER:
-        found.append("int8 answers clearly fewer images than float32.")
+    if lower.milliseconds > float32.milliseconds:
+        found.append(f"{precision} is slower than float32 on this machine.")
+    if (float32.answered or 0) - (lower.answered or 0) > CLEARLY_FEWER:
+        found.append(f"{precision} answers clearly fewer images than float32.")
     return found

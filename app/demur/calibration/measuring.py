@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator
 
+from demur.arrays import Indices
+from demur.certify.promises import Outcomes
 from demur.datasets import ImageSet
-from demur.datasets.identity import Indices
 from demur.errors import DataError, InferenceError
 from demur.predictor import BATCH_SIZE, Predictor
 from demur.progress import track
 from demur.schema import Score
 from demur.triage.assessment import Assessment
-from demur.triage.promises import Outcomes
 
 MAX_PROBABILITIES = 100_000_000  # images times classes, at up to 48 bytes each
+
+
+def in_batches(indices: Indices, predictor: Predictor) -> list[Indices]:
+    size = min(BATCH_SIZE, predictor.batch_size_limit)
+    return [indices[start : start + size] for start in range(0, len(indices), size)]
 
 
 def assess_in_batches(
@@ -19,12 +24,10 @@ def assess_in_batches(
 ) -> Iterator[tuple[Indices, Assessment]]:
     if len(indices) > (most := MAX_PROBABILITIES // len(predictor.manifest.labels)):
         raise DataError(f"With this many classes, {len(indices):,} images take too much memory. Give at most {most:,}.")
-    size = min(BATCH_SIZE, predictor.batch_size_limit)
-    for start in track(range(0, len(indices), size), description):
-        batch = indices[start : start + size]
+    for batch in track(in_batches(indices, predictor), description):
         assessment = predictor.assess(images.pixels(batch))
         if not assessment.sound.all():
-            name = images.cases[batch[assessment.sound.argmin()]].name
+            name = images.entries[batch[assessment.sound.argmin()]].name
             raise InferenceError(f"The network returns NaN for {name!r}.")
         yield batch, assessment
 

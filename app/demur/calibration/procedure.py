@@ -2,26 +2,23 @@
 
 import logging
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 
 import numpy as np
 
 from demur.bundle import Bundle
-from demur.bundle.certificate import Provenance
-from demur.bundle.history import number_of, retire_certificate
+from demur.bundle.history import retire_certificate
 from demur.calibration import int8
-from demur.calibration.attempts import note_attempt
+from demur.calibration.provenance import provenance_of
 from demur.calibration.reference import with_reference
 from demur.calibration.request import Request, assumed_mix, check_guarantee
 from demur.calibration.trial import Trial, run_trial
+from demur.certify.advice import least_units
+from demur.certify.promises import class_mix
 from demur.datasets import ImageSet
-from demur.datasets.dividing import in_hash_order
 from demur.datasets.record import Record
-from demur.datasets.splits import CalibrationSplit, split_for_calibration
+from demur.datasets.splits import CalibrationSplit, in_hash_order, split_for_calibration
 from demur.errors import CertificationError
-from demur.triage.advice import least_cases
-from demur.triage.promises import class_mix
-from demur.wording import counted, listed, percent, stated
+from demur.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +29,11 @@ MIN_TUNING_IMAGES, MIN_TUNING_UNITS = 10, 2  # below which familiarity cannot be
 class Calibration:
     bundle: Bundle
     trial: Trial
-    precisions: dict[str, int8.Showing]  # for int8: itself and float32
+    precisions: dict[str, int8.Showing]  # for a lower precision: itself, then float32
 
 
 def calibrate(bundle: Bundle, images: ImageSet, request: Request) -> Calibration:
-    """Tuning cases fix everything but the threshold. Separate cases then certify one."""
+    """Tuning images fix everything but the threshold. Separate ones then certify one."""
     check_guarantee(request.guarantee, bundle.manifest.labels)
     bundle = retire_certificate(bundle)
     record = Record(bundle.arrays("splits"))
@@ -50,14 +47,14 @@ def calibrate(bundle: Bundle, images: ImageSet, request: Request) -> Calibration
 
     is_int8 = bundle.manifest.precision == "int8"
     bundle = int8.quantised(bundle, images, split.tuning, request) if is_int8 else bundle.without("int8")
-    provenance = _provenance(bundle, images, split, request)
+    provenance = provenance_of(bundle.manifest, images, split, request)
     for caveat in provenance.caveats:
         log.warning("%s", caveat)
 
     trial = run_trial(bundle, images, split, request)
     if trial.threshold is None:
         raise CertificationError(trial.why_it_failed())
-    precisions = _beside_float32(trial, images, split, request) if is_int8 else {}
+    precisions = _beside_float32(trial, images, split, request) if bundle.manifest.precision != "float32" else {}
 
     own = np.setdiff1d(split.certifying, split.borrowed)
     record = record.adding(images, {"val": split.tuning, "calibration": own, "borrowed": split.borrowed})
@@ -77,9 +74,9 @@ def _check_sizes(images: ImageSet, split: CalibrationSplit, request: Request) ->
     tuning, certifying = (len(np.unique(images.units[part])) for part in (split.tuning, split.certifying))
     if tuning < MIN_TUNING_UNITS or len(split.tuning) < MIN_TUNING_IMAGES:
         noun = "patient" if images.has_groups(split.certifying) else "distinct image"
-        least = least_cases(request.guarantee.max_error, request.guarantee.confidence)
+        least = least_units(request.guarantee.max_error, request.guarantee.confidence)
         raise CertificationError(
-            f"Too few independent cases: {counted(tuning, noun)} to tune on and {certifying:,} to certify with. The "
+            f"Too little independent data: {counted(tuning, noun)} to tune on and {certifying:,} to certify with. The "
             f"target takes at least {counted(least, noun)} with no error, and half as many again for tuning."
         )
 
@@ -96,63 +93,13 @@ def _with_assumptions(request: Request, bundle: Bundle, images: ImageSet, split:
     return replace(request, guarantee=request.guarantee.model_copy(update=assumed))
 
 
-def _provenance(bundle: Bundle, images: ImageSet, split: CalibrationSplit, request: Request) -> Provenance:
-    manifest, guarantee = bundle.manifest, request.guarantee
-    model = manifest.replace(policy={}, files={"weights": manifest.files["weights"]}).version
-    settings: list[object] = [
-        model,
-        guarantee.model_dump(mode="json"),
-        request.score,
-        request.false_alarms,
-        request.certify,
-        request.allow_variation,
-    ]
-    used = np.concatenate([split.tuning, split.certifying])
-    settings += [
-        images.fingerprints[used].tolist(),
-        len(np.unique(images.units[used])),
-        images.labels[used].tolist(),
-    ]  # other labels or patients are another look
-    attempts = note_attempt(settings, images.fingerprints_as_remembered[split.certifying], manifest.history)
-
-    caveats = []
-    if len(split.borrowed):
-        caveats.append(
-            "A share of val certifies. If val picked this checkpoint, the guarantee is too hopeful: "
-            "give a calibration part that had no say in training."
-        )
-    if len(attempts) > 1 and request.certify:
-        risk = 1 - guarantee.confidence
-        caveats.append(
-            f"This is attempt {len(attempts)} on these images, and the confidence was not spent across attempts. "
-            f"The chance that any of them certifies falsely is up to {percent(min(1, len(attempts) * risk))}, "
-            f"not {stated(round(risk, 9))}. Fresh images start the count again."
-        )
-    never = [label for label, share in guarantee.mix.items() if not share and label in images.labels[split.certifying]]
-    if never:
-        caveats.append(
-            f"It assumes that {listed(never)} never occurs, so the certifying images of that count for nothing."
-        )
-    caveats += images.caveats()
-    if images.unreadable:
-        caveats.append(
-            f"{counted(len(images.unreadable), 'file')} could not be read. The guarantee does not cover such files."
-        )
-    return Provenance(
-        number=1 + max(map(number_of, manifest.history), default=0),
-        date=datetime.now(UTC).isoformat(timespec="seconds"),
-        data=request.data,
-        unreadable=len(images.unreadable),
-        caveats=tuple(caveats),
-        attempts=attempts,
-    )
-
-
 def _beside_float32(
     trial: Trial, images: ImageSet, split: CalibrationSplit, request: Request
 ) -> dict[str, int8.Showing]:
-    on_cpu = replace(request, options=replace(request.options, device="cpu"))
-    trials = {"int8": trial, "float32": run_trial(trial.bundle.without_int8(), images, split, on_cpu)}
+    lower, exact = trial.bundle.manifest.precision, trial.bundle.without("int8").with_manifest(precision="float32")
+    if lower == "int8":  # so that both are timed on the CPU
+        request = replace(request, options=replace(request.options, device="cpu"))
+    trials = {lower: trial, "float32": run_trial(exact, images, split, request)}
     times = int8.milliseconds([each.predictor for each in trials.values()], images.pixels(split.tuning[:1]))
     return {
         precision: int8.Showing(time, 1 - each.certifying.wrong.mean(), each.share_answered)

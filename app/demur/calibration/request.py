@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from demur.arrays import Floats
 from demur.errors import CertificationError
 from demur.runtime.options import SamplerOptions
 from demur.schema import Guarantee, Score
-from demur.triage.policy import Floats
 from demur.wording import listed
 
 DEFAULT_FALSE_ALARMS = 0.01
@@ -42,23 +42,25 @@ def check_guarantee(guarantee: Guarantee, labels: Sequence[str]) -> None:
         raise CertificationError("Rates, shares and the confidence lie between 0 and 1. For 1%, give 0.01.")
     if guarantee.confidence < MIN_CONFIDENCE:
         raise CertificationError(
-            f"--confidence is how sure the certificate must be, such as 0.95. Below {MIN_CONFIDENCE} it is no promise."
+            "--confidence is how sure the certificate must be, such as 0.95. "
+            f"Below {MIN_CONFIDENCE} it is no guarantee."
         )
     if sum(shares) > 1 + 1e-6 or (len(shares) == len(labels) and sum(shares) < 1 - 1e-6):
         raise CertificationError(f"The shares of --prevalence add up to {sum(shares):g}, not 1.")
 
 
 def assumed_mix(guarantee: Guarantee, labels: Sequence[str], seen: Floats) -> dict[str, float]:
-    """The stated shares. The other labels divide what is left as the certifying cases do."""
+    """The stated shares. The other labels divide what is left as the certifying images do."""
     stated = guarantee.prevalence
     left_over = 1 - sum(stated.values())
-    is_open = np.array([label not in stated and left_over > 1e-6 for label in labels])
-    expected = [label for label, open_ in zip(labels, is_open, strict=True) if open_ or stated.get(label)]
+    is_unstated = np.array([label not in stated for label in labels])
+    shares_the_rest = is_unstated & (left_over > 1e-6)
+    expected = [label for number, label in enumerate(labels) if shares_the_rest[number] or stated.get(label)]
     present = {label for label, share in zip(labels, seen, strict=True) if share}
     if absent := [label for label in expected if label not in present]:
         raise CertificationError(
             f"No certifying image is of {listed(absent)}, so nothing can be promised where those occur. "
             f"Add some or, if they never occur, say so: --prevalence {absent[0]}=0."
         )
-    others = np.where(is_open, seen, 0) * left_over / (seen[is_open].sum() or 1)
+    others = np.where(shares_the_rest, seen, 0) * left_over / (seen[shares_the_rest].sum() or 1)
     return {label: stated.get(label, float(f"{share:.4g}")) for label, share in zip(labels, others, strict=True)}

@@ -20,11 +20,11 @@ def summarise(calibration: Calibration) -> Iterator[str]:
         yield "Uncertified: the threshold looks good on these images, and promises nothing. Answers carry no guarantee."
     yield f"  It abstains when {manifest.policy.score} is above {trial.threshold:.4g}, or the image is unfamiliar."
 
-    cases, answered = trial.certifying, trial.answered
-    of_units = f" ({counted(cases.unit_count, trial.noun)})" if cases.unit_count < len(cases) else ""
+    certifying, answered = trial.certifying, trial.answered
+    of_units = f" ({counted(certifying.unit_count, trial.noun)})" if certifying.unit_count < len(certifying) else ""
     yield (
-        f"  Tuned on {counted(len(trial.tuning), 'image')}. Of {len(cases):,} others{of_units} it answered "
-        f"{answered.sum():,} ({answered.mean():.1%}), {(answered & cases.wrong).sum():,} of them wrongly."
+        f"  Tuned on {counted(len(trial.tuning), 'image')}. Of {len(certifying):,} others{of_units} it answered "
+        f"{answered.sum():,} ({answered.mean():.1%}), {(answered & certifying.wrong).sum():,} of them wrongly."
     )
     yield from _doubtful_answers(trial)
     for precision, showing in calibration.precisions.items():
@@ -43,12 +43,14 @@ def _promises(guarantee: Guarantee) -> Iterator[str]:
 
 def _doubtful_answers(trial: Trial) -> Iterator[str]:
     """A pooled rate can hide that most answers of a rare class are wrong."""
-    cases, labels = trial.certifying, trial.bundle.manifest.labels
+    certifying, labels = trial.certifying, trial.bundle.manifest.labels
     weights = trial.answered.astype(float)
     if trial.target.mix is not None:
-        weights *= (trial.target.mix / np.bincount(cases.truth, minlength=len(labels)).clip(1))[cases.truth]
-    said = np.bincount(cases.predicted, weights, len(labels))
-    false = np.bincount(cases.predicted, weights * cases.wrong, len(labels)) / np.where(said > 0, said, 1)
+        class_sizes = np.bincount(certifying.truth, minlength=len(labels)).clip(min=1)
+        weights *= (trial.target.mix / class_sizes)[certifying.truth]
+    answers = np.bincount(certifying.predicted, weights, minlength=len(labels))
+    wrong_answers = np.bincount(certifying.predicted, weights * certifying.wrong, minlength=len(labels))
+    false = wrong_answers / np.where(answers > 0, answers, 1)
     worst = int(false.argmax())
     if false[worst] > WORTH_A_WARNING * trial.target.max_error and worst not in trial.target.max_false:
         yield (

@@ -1,22 +1,29 @@
-"""One model put to the test: tuned on some cases, and given its threshold by the others."""
+"""One model put to the test: tuned on some images, and given its threshold by the others."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from itertools import cycle
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from demur.arrays import Flags, Indices
 from demur.bundle import Bundle
 from demur.bundle.certificate import Certificate, Provenance
 from demur.calibration.measuring import assess_all, outcomes_of
 from demur.calibration.request import Request
-from demur.calibration.tuning import tune
+from demur.certify.advice import explain_failure
+from demur.certify.promises import Outcomes, Target, has_large_groups
+from demur.certify.ranking import area_under_risk_coverage
+from demur.certify.thresholds import certify, uncertified_threshold
 from demur.datasets import ImageSet
 from demur.datasets.splits import CalibrationSplit
+from demur.images.changes import changed_versions
 from demur.predictor import Predictor
-from demur.triage.advice import explain_failure
+from demur.schema import SCORES
 from demur.triage.assessment import Assessment
-from demur.triage.certify import certify, uncertified_threshold
-from demur.triage.policy import Flags
-from demur.triage.promises import Outcomes, Target, has_large_groups
+from demur.triage.familiarity import learn_familiarity
+from demur.triage.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,7 @@ class Trial:
     noun: str  # for one independent unit
     tuning: Outcomes
     certifying: Outcomes
-    assessment: Assessment  # of the certifying cases
+    assessment: Assessment  # of the certifying images
     threshold: float | None
 
     @property
@@ -72,7 +79,7 @@ class Trial:
 
 def run_trial(bundle: Bundle, images: ImageSet, split: CalibrationSplit, request: Request) -> Trial:
     labels = bundle.manifest.labels
-    bundle, tuning = tune(bundle, images, split.tuning, request)
+    bundle, tuning = _tune(bundle, images, split.tuning, request)
     has_groups = images.has_groups(split.certifying)
     target = replace(Target.of(request.guarantee, labels), every_image=has_groups and has_large_groups(tuning))
 
@@ -81,6 +88,43 @@ def run_trial(bundle: Bundle, images: ImageSet, split: CalibrationSplit, request
     truth, units = images.class_numbers(labels)[split.certifying], images.units[split.certifying]
     certifying = outcomes_of(found, bundle.manifest.policy.score, truth, units)
 
-    threshold = (certify if request.certify else uncertified_threshold)(tuning, certifying, target)
+    choose_threshold = certify if request.certify else uncertified_threshold
+    threshold = choose_threshold(tuning, certifying, target)
     noun = "patient" if has_groups else "distinct image"
     return Trial(request, bundle, predictor, target, noun, tuning, certifying, found, threshold)
+
+
+def _tune(bundle: Bundle, images: ImageSet, indices: Indices, request: Request) -> tuple[Bundle, Outcomes]:
+    """Fix all of the policy but its threshold: the familiarity check and the score.
+
+    Returns that model, and what it does on the tuning images.
+    """
+    bundle = bundle.with_manifest(policy=Policy())
+    predictor = Predictor(bundle, features=True, trust_code=request.trust_code, options=request.options)
+    found = assess_all(predictor, images, indices, "Tuning")
+    truth, units = images.class_numbers(bundle.manifest.labels)[indices], images.units[indices]
+
+    known, limits, held_out_distance = learn_familiarity(found.features, found.sharpness, units, request.false_alarms)
+    if request.allow_variation:
+        features = np.concatenate([found.features, _features_when_changed(predictor, images, indices)])
+        known, limits, distances = learn_familiarity(features, found.sharpness, np.tile(units, 2), request.false_alarms)
+        held_out_distance = distances[: len(indices)]
+    # Each image is judged by a fit that left it out, as a new one would be.
+    found = replace(found, unfamiliar=Policy(familiarity=limits).unfamiliar(held_out_distance, found.sharpness))
+
+    by_score = {score: outcomes_of(found, score, truth, units) for score in SCORES}
+    score = request.score or min(SCORES, key=lambda name: _ranking_loss(by_score[name]))
+    policy = Policy(score=score, familiarity=limits)
+    return bundle.with_arrays("familiarity", asdict(known)).with_manifest(policy=policy), by_score[score]
+
+
+def _features_when_changed(predictor: Predictor, images: ImageSet, indices: Indices) -> NDArray[Any]:
+    """Each image under one of the standard changes."""
+    pairs = zip(indices, cycle(changed_versions(images.preprocessing).values()))
+    pixels = (images.read(images.entries[index].source, changed) for index, changed in pairs)
+    return np.concatenate([predictor.assess([each]).features for each in pixels])
+
+
+def _ranking_loss(outcomes: Outcomes) -> float:
+    familiar = outcomes.among(outcomes.familiar)
+    return area_under_risk_coverage(familiar.scores, familiar.wrong)

@@ -49,6 +49,13 @@ def calibrate(
     views: Annotated[
         str | None, Option(help="Spread the samples over views: flip, turn, both with a comma, or none.")
     ] = None,
+    reduced_scale: Annotated[
+        bool | None,
+        Option(
+            "--reduced-scale/--full-scale",
+            help="Decode a JPEG at no more than the scale that the model needs, which is faster. Default: as before.",
+        ),
+    ] = None,
     out: Annotated[Path | None, Option(help="Write a new model folder instead of changing MODEL.")] = None,
     samples: shared.Samples = None,
     precision: shared.Precision = None,
@@ -66,6 +73,7 @@ def calibrate(
     """Choose when to abstain, and certify the error rate of the rest."""
     from demur import calibration
     from demur.bundle import load_bundle, save_bundle
+    from demur.bundle.engines import require_precision
     from demur.bundle.history import editions, retire_certificate
     from demur.calibration.int8 import drawbacks
     from demur.calibration.reference import with_late_reference
@@ -106,12 +114,18 @@ def calibrate(
         options=shared.sampler_options(device),
     )
     bundle = retire_certificate(stored).with_overrides(samples=samples, precision=precision, views=_views(views))
+    require_precision(bundle, request.options)  # before the images are read
+    if reduced_scale is not None:
+        preprocessing = bundle.manifest.preprocessing.model_copy(update={"reduced_scale": reduced_scale})
+        bundle = bundle.with_manifest(preprocessing=preprocessing)
     result = calibration.calibrate(bundle, shared.images_for(bundle, data, table, frame, max_pixels), request)
     save_bundle(result.bundle, destination)
 
     print(*summarise(result), sep="\n")
-    for drawback in drawbacks(**result.precisions) if result.precisions else []:
-        log.warning("%s To go without it, calibrate with --precision float32.", drawback)
+    if result.precisions:
+        lower = bundle.manifest.precision
+        for drawback in drawbacks(result.precisions[lower], result.precisions["float32"], lower):
+            log.warning("%s To go without it, calibrate with --precision float32.", drawback)
     print(f"Wrote {destination}, version {result.bundle.manifest.version}.")
     if before and stored.manifest.certificate:
         was = listed(promised(before.guarantee))

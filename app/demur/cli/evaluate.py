@@ -19,7 +19,7 @@ def evaluate(
     ] = None,
     galleries: Annotated[bool, Option(help="Off keeps the images out of the report.")] = True,
     require_kept: Annotated[
-        bool, Option("--require-kept", help="Exit with 3 if the promise is broken, and 4 unless it is shown kept.")
+        bool, Option("--require-kept", help="Exit with 3 if the guarantee is broken, and 4 unless it is shown kept.")
     ] = False,
     changed_images: Annotated[int, Option(min=0, help="How many images to try under each standard change.")] = 200,
     samples: shared.Samples = None,
@@ -39,7 +39,7 @@ def evaluate(
     from demur.datasets.record import Record
     from demur.datasets.splits import split_for_evaluation
     from demur.predictor import Predictor
-    from demur.reports.verdict import judge
+    from demur.reports.summary import summarise
 
     bundle = load_bundle(model)
     table = shared.table_options(path_column, label_column, group_column, images)
@@ -53,7 +53,7 @@ def evaluate(
     )
     reports.write_report(evaluation, out, galleries=galleries, data_name="/".join(data.resolve().parts[-2:]))
 
-    verdict = judge(evaluation)
-    print(verdict.headline, *verdict.sentences, f"Wrote {out / 'report.html'}.", sep="\n")
+    summary = summarise(evaluation)
+    print(summary.headline, *summary.sentences, f"Wrote {out / 'report.html'}.", sep="\n")
     if require_kept:
-        raise Exit(EXIT_CODES[verdict.outcome])
+        raise Exit(EXIT_CODES[summary.outcome])

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -11,9 +11,12 @@ from demur.cli.output import as_text
 from demur.errors import DemurError
 from demur.wording import listed
 
+if TYPE_CHECKING:
+    from demur.predictor import Predictor
+
 
 def import_checkpoint(
-    sources: Annotated[
+    models: Annotated[
         list[str],
         Argument(
             metavar="SOURCE...",
@@ -53,9 +56,8 @@ def import_checkpoint(
     """Make a model folder from a network that was trained elsewhere."""
     from demur.bundle import save_bundle
     from demur.bundle.engines import compiled
-    from demur.datasets.labels import read_labels
+    from demur.importing.formats import import_models
     from demur.importing.request import Request
-    from demur.importing.sources import import_sources
     from demur.predictor import Predictor
 
     shared.require_free(out, force)
@@ -65,7 +67,7 @@ def import_checkpoint(
         arch=arch,
         arch_options=shared.arch_options(arch_option),
         dropout=dropout,
-        labels=read_labels(labels_file) if labels_file else shared.comma_list(labels) if labels else None,
+        labels=shared.label_names(labels, labels_file),
         activation=activation,
         preprocessing=shared.preprocessing_flags(
             size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,
@@ -75,16 +77,20 @@ def import_checkpoint(
         prefix=prefix,
         trust_code=trust_code,
     )  # fmt: skip
-    bundle = replace(import_sources(sources, request), name=out.name).with_overrides(
-        samples=samples, seed=seed, credit=credit
-    )
-    bundle = compiled(bundle, trust_code=trust_code)
-    predictor = Predictor(
-        bundle, trust_code=trust_code, options=shared.sampler_options(device)
-    )  # proves that it serves
+    bundle = replace(import_models(models, request), name=out.name)
+    bundle = compiled(bundle.with_overrides(samples=samples, seed=seed, credit=credit), trust_code=trust_code)
+    # Opening it proves that it serves.
+    predictor = Predictor(bundle, trust_code=trust_code, options=shared.sampler_options(device))
     save_bundle(bundle, out)
 
-    manifest = bundle.manifest
+    print(f"Wrote {out}, version {bundle.manifest.version}. These must match how the network was trained:")
+    for name, value in _settings_to_check(predictor).items():
+        print(f"  {name:<14}{'none' if value is None else value}")
+    print(f"It has no guarantee until you run: demur calibrate {out} DATA")
+
+
+def _settings_to_check(predictor: "Predictor") -> dict[str, object]:
+    manifest = predictor.manifest
     settings = {
         **({"from": manifest.origin} if manifest.origin else {}),
         **({"members": len(manifest.members)} if manifest.members else {}),
@@ -95,7 +101,4 @@ def import_checkpoint(
     }
     if manifest.members:
         settings |= dict.fromkeys(("mean", "std", "dropout"), "each member's own")
-    print(f"Wrote {out}, version {manifest.version}. These must match how the network was trained:")
-    for name, value in settings.items():
-        print(f"  {name:<14}{'none' if value is None else value}")
-    print(f"It has no guarantee until you run: demur calibrate {out} DATA")
+    return settings

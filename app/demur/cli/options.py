@@ -13,7 +13,7 @@ from demur.storage import cache_dir
 if TYPE_CHECKING:
     from demur.bundle import Bundle
     from demur.datasets import ImageSet
-    from demur.datasets.columns import TableOptions
+    from demur.datasets.table import TableOptions
 
 Model = Annotated[str, Argument(help="A model folder, or the name of a bundled model.")]
 Data = Annotated[Path, Argument(help="Labelled images: a folder, an .npz or a CSV table.")]
@@ -62,6 +62,14 @@ def comma_list(text: str) -> tuple[str, ...]:
     return tuple(item.strip() for item in text.split(","))
 
 
+def label_names(labels: str | None, labels_file: Path | None) -> tuple[str, ...] | None:
+    from demur.datasets.labels import read_labels
+
+    if labels_file:
+        return read_labels(labels_file)
+    return comma_list(labels) if labels else None
+
+
 def pair(text: str, flag: str, shape: str) -> tuple[str, str]:
     name, _, value = text.rpartition("=")
     if not name:
@@ -97,13 +105,13 @@ def images_for(
     bundle: "Bundle", data: Path, table: "TableOptions", frame: int | None, max_pixels: int | None
 ) -> "ImageSet":
     """Labelled images as a model sees them, and as it would remember them."""
-    from demur.datasets import ImageSet, read_cases
+    from demur.datasets import ImageSet, read_labelled_images
     from demur.datasets.record import Record
     from demur.images import DEFAULT_MAX_PIXELS
 
     preprocessing = bundle.manifest.preprocessing
     return ImageSet(
-        read_cases(data, bundle.manifest.labels, table),
+        read_labelled_images(data, bundle.manifest.labels, table),
         preprocessing,
         frame=frame,
         max_pixels=max_pixels or DEFAULT_MAX_PIXELS,
@@ -116,7 +124,7 @@ def sampler_options(device: str, engine: runtime.EngineName = "split") -> runtim
 
 
 def table_options(path: str | None, label: str | None, group: str | None, images: list[Path] | None) -> "TableOptions":
-    from demur.datasets.columns import TableOptions
+    from demur.datasets.table import TableOptions
 
     return TableOptions(path_column=path, label_column=label, group_column=group, images=images or ())
 

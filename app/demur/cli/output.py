@@ -47,7 +47,9 @@ def _write(file: TextIO, rows: Iterable[Row], columns: Sequence[str], kind: Form
 
 
 def _shown(value: object) -> str:
-    return as_text(f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value))
+    if value is None:
+        return ""
+    return f"{value:.4g}" if isinstance(value, float) else as_text(str(value))
 
 
 def as_text(text: str) -> str:

@@ -15,6 +15,9 @@ def serve(
     host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000. 0 takes a free one.")] = None,
     root_path: Annotated[str | None, Option(help="The prefix under which a proxy offers it, such as /demur.")] = None,
+    allowed_hosts: Annotated[
+        str | None, Option(metavar="NAME,...", help="The names under which browsers reach it, besides localhost.")
+    ] = None,
     database: Annotated[
         str | None, Option(metavar="FILE|URL", help="Store decisions for review, in SQLite or PostgreSQL.")
     ] = None,
@@ -29,7 +32,10 @@ def serve(
     samples: shared.Samples = None,
     threshold: shared.Threshold = None,
     precision: shared.Precision = None,
-    threads: Annotated[int | None, Option(help="Default: the cores that this process may use.")] = None,
+    workers: Annotated[
+        int | None, Option(help="Processes that decode images and run the models. Default: one for each core, up to 4.")
+    ] = None,
+    threads: Annotated[int | None, Option(help="The cores to use in all. Default: all that it may.")] = None,
     trust_code: shared.TrustCode = False,
 ) -> None:
     """Serve models over HTTP. Each flag is also a variable, such as DEMUR_PORT."""
@@ -40,6 +46,7 @@ def serve(
         "host": host,
         "port": port,
         "root_path": root_path,
+        "allowed_hosts": allowed_hosts,
         "database": database,
         "audit_rate": audit_rate,
         "on_drift": on_drift,
@@ -48,6 +55,7 @@ def serve(
         "samples": samples,
         "threshold": threshold,
         "precision": precision,
+        "workers": workers,
         "threads": threads,
         "trust_code": trust_code or None,
     }

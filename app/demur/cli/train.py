@@ -14,6 +14,7 @@ from demur.extras import needs_torch
 log = logging.getLogger(__name__)
 
 USUAL_AUGMENTATIONS = "shift,stain,colour,blur,noise,jpeg"
+USUAL_LR, FINE_TUNING_LR = 3e-3, 5e-4
 
 
 def train(
@@ -69,8 +70,7 @@ def train(
     """Train a model with dropout on labelled images."""
     from demur.bundle import Architecture, Bundle, Manifest, save_bundle
     from demur.bundle.engines import compiled
-    from demur.datasets import ImageSet, read_cases
-    from demur.datasets.labels import read_labels
+    from demur.datasets import ImageSet, read_labelled_images
     from demur.datasets.layouts import labels_of
     from demur.datasets.splits import split_for_training
     from demur.images import DEFAULT_MAX_PIXELS, Preprocessing
@@ -78,16 +78,16 @@ def train(
     with needs_torch("demur train"):
         from demur.networks import published_preprocessing
         from demur.training.classifier import LATEST, ClassifierTrainer, Recipe, unfinished_run
-        from demur.training.device import repeatably_on
-        from demur.training.outlook import outlook
-        from demur.training.start import untrained_network
+        from demur.training.preparing import outlook, repeatably_on, untrained_network
 
     shared.require_free(out, force)
-    shares, begun = _shares(split), unfinished_run(out) if resume else {}
+    shares = _shares(split)
+    begun = unfinished_run(out) if resume else {}
+    usual_lr = FINE_TUNING_LR if pretrained and not freeze_backbone else USUAL_LR
     recipe = Recipe(
         epochs=epochs,
         batch_size=batch_size,
-        learning_rate=lr if lr is not None else 5e-4 if pretrained and not freeze_backbone else 3e-3,
+        learning_rate=usual_lr if lr is None else lr,
         weight_decay=weight_decay,
         augment=_augmentations(augment, no_augment, begun.get("augment")),
         pretrained=pretrained,
@@ -102,9 +102,9 @@ def train(
     preprocessing = Preprocessing.overriding(published_preprocessing(arch), chosen)
     from_first_release = bool(begun) and "lookalikes" not in begun  # its split must be drawn as it was then
     table = shared.table_options(path_column, label_column, group_column, images)
-    names = read_labels(labels_file) if labels_file else shared.comma_list(labels) if labels else None
-    cases = read_cases(data, names, replace(table, guess_group=not from_first_release))
-    names = names or tuple(labels_of(cases))
+    names = shared.label_names(labels, labels_file)
+    entries = read_labelled_images(data, names, replace(table, guess_group=not from_first_release))
+    names = names or tuple(labels_of(entries))
     if len(names) < 2:
         raise DataError(f"{data} holds only the class {names[0]!r}. Training needs at least two.")
 
@@ -113,7 +113,7 @@ def train(
     manifest, network = untrained_network(manifest, seed=seed, pretrained=pretrained, trust_code=trust_code)
 
     labelled = ImageSet(
-        cases, preprocessing, frame=frame, cache_bytes=cache_mb * 2**20, max_pixels=max_pixels or DEFAULT_MAX_PIXELS
+        entries, preprocessing, frame=frame, cache_bytes=cache_mb * 2**20, max_pixels=max_pixels or DEFAULT_MAX_PIXELS
     )
     parts, record = split_for_training(labelled, seed, shares, labelled.exact_units if from_first_release else None)
     if untrained := sorted(set(names) - set(labelled.labels[parts["train"]])):
@@ -156,8 +156,10 @@ def _shares(text: str | None) -> list[float] | None:
 def _augmentations(chosen: str | None, left_out: str | None, resumed: list[str] | None) -> tuple[str, ...]:
     from demur.training.augment import AUGMENTATIONS
 
-    usual = tuple(resumed) if resumed is not None else shared.comma_list(USUAL_AUGMENTATIONS)
-    names = usual if chosen is None else () if chosen == "none" else shared.comma_list(chosen)
+    if chosen is not None:
+        names = () if chosen == "none" else shared.comma_list(chosen)
+    else:
+        names = shared.comma_list(USUAL_AUGMENTATIONS) if resumed is None else tuple(resumed)
     unwanted = shared.comma_list(left_out) if left_out else ()
     if not set(unwanted) <= set(AUGMENTATIONS):
         raise DemurError(f"--no-augment takes any of {', '.join(AUGMENTATIONS)}, not {left_out!r}.")

@@ -1,4 +1,4 @@
-"""Call a Demur server. Importing this does not import torch.
+"""Use a Demur server. Importing this does not import torch.
 
 Any `ClientError` means that there is no answer: treat that image as one for a person.
 """
@@ -12,8 +12,7 @@ from typing import Any, Self, Unpack
 
 import httpx
 
-from demur.client import calls
-from demur.client.calls import Call, PredictOptions, Reply
+from demur.client import exchanges
 from demur.client.errors import (
     AuthenticationError,
     BusyError,
@@ -25,6 +24,7 @@ from demur.client.errors import (
     ServerError,
     UnknownModelError,
 )
+from demur.client.exchanges import Exchange, PredictOptions, Reply
 from demur.client.images import ImageInput
 from demur.errors import first_line
 from demur.schema import ModelInfo, Prediction
@@ -48,6 +48,7 @@ __all__ = [
 ]
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 
 
 class Client:
@@ -59,7 +60,7 @@ class Client:
         self._http, self.retries = httpx.Client(**_connection(url, api_key, timeout)), retries
 
     def predict(self, image: ImageInput, **options: Unpack[PredictOptions]) -> Prediction:
-        return self._call(calls.predict(image, options))
+        return self._send(exchanges.predict(image, options))
 
     def predict_many(
         self, images: Iterable[ImageInput], *, concurrency: int = 4, **options: Unpack[PredictOptions]
@@ -76,47 +77,47 @@ class Client:
             return list(pool.map(attempt, images))
 
     def models(self) -> list[ModelInfo]:
-        return self._call(calls.models()).models
+        return self._send(exchanges.models()).models
 
     def watch(self, model: str) -> WatchReport:
-        return self._call(calls.watch(model))
+        return self._send(exchanges.watch(model))
 
     def reload(self, model: str) -> ModelInfo:
-        return self._call(calls.reload(model))
+        return self._send(exchanges.reload(model))
 
     def reset(self, model: str, source: str, *, reason: str) -> WatchReport:
-        return self._call(calls.ruling(model, "reset", reason, source))
+        return self._send(exchanges.ruling(model, "reset", reason, source))
 
     def resume(self, model: str, *, reason: str) -> WatchReport:
-        return self._call(calls.ruling(model, "resume", reason))
+        return self._send(exchanges.ruling(model, "resume", reason))
 
     def reviews(
         self, *, model: str | None = None, case: str | None = None, limit: int = 50, after: int | None = None
     ) -> ReviewPage:
-        return self._call(calls.reviews(model=model, case=case, limit=limit, after=after))
+        return self._send(exchanges.reviews(model=model, case=case, limit=limit, after=after))
 
     def claim(
         self, *, model: str | None = None, case: str | None = None, limit: int = 1, holder: str = ""
     ) -> ReviewPage:
-        return self._call(calls.claim(model=model, case=case, limit=limit, holder=holder))
+        return self._send(exchanges.claim(model=model, case=case, limit=limit, holder=holder))
 
     def decision(self, decision_id: str) -> DecisionRecord:
-        return self._call(calls.decision(decision_id))
+        return self._send(exchanges.decision(decision_id))
 
     def image(self, decision_id: str) -> bytes:
-        return self._call(calls.image(decision_id))
+        return self._send(exchanges.image(decision_id))
 
     def give_verdict(self, decision_id: str, label: str | None) -> DecisionRecord:
-        return self._call(calls.give_verdict(decision_id, label))
+        return self._send(exchanges.give_verdict(decision_id, label))
 
     def withdraw_verdict(self, decision_id: str) -> DecisionRecord:
-        return self._call(calls.withdraw_verdict(decision_id))
+        return self._send(exchanges.withdraw_verdict(decision_id))
 
     def case(self, case: str, *, model: str | None = None) -> CaseReport:
-        return self._call(calls.case(case, model))
+        return self._send(exchanges.case(case, model))
 
     def erase_case(self, case: str) -> Erasure:
-        return self._call(calls.erase_case(case))
+        return self._send(exchanges.erase_case(case))
 
     def close(self) -> None:
         self._http.close()
@@ -127,14 +128,14 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, call: Call[Reply]) -> Reply:
+    def _send(self, exchange: Exchange[Reply]) -> Reply:
         for retries_left in range(self.retries, -1, -1):
             with _connecting():
-                response = self._http.request(**call.arguments)
+                response = self._http.request(**exchange.arguments)
             if response.status_code != 503 or not retries_left:
                 break
             time.sleep(_retry_after(response))
-        return call.read(response)
+        return exchange.read(response)
 
 
 class AsyncClient:
@@ -146,7 +147,7 @@ class AsyncClient:
         self._http, self.retries = httpx.AsyncClient(**_connection(url, api_key, timeout)), retries
 
     async def predict(self, image: ImageInput, **options: Unpack[PredictOptions]) -> Prediction:
-        return await self._call(await asyncio.to_thread(calls.predict, image, options))
+        return await self._send(await asyncio.to_thread(exchanges.predict, image, options))
 
     async def predict_many(
         self, images: Iterable[ImageInput], *, concurrency: int = 4, **options: Unpack[PredictOptions]
@@ -165,47 +166,47 @@ class AsyncClient:
         return await asyncio.gather(*map(attempt, images))
 
     async def models(self) -> list[ModelInfo]:
-        return (await self._call(calls.models())).models
+        return (await self._send(exchanges.models())).models
 
     async def watch(self, model: str) -> WatchReport:
-        return await self._call(calls.watch(model))
+        return await self._send(exchanges.watch(model))
 
     async def reload(self, model: str) -> ModelInfo:
-        return await self._call(calls.reload(model))
+        return await self._send(exchanges.reload(model))
 
     async def reset(self, model: str, source: str, *, reason: str) -> WatchReport:
-        return await self._call(calls.ruling(model, "reset", reason, source))
+        return await self._send(exchanges.ruling(model, "reset", reason, source))
 
     async def resume(self, model: str, *, reason: str) -> WatchReport:
-        return await self._call(calls.ruling(model, "resume", reason))
+        return await self._send(exchanges.ruling(model, "resume", reason))
 
     async def reviews(
         self, *, model: str | None = None, case: str | None = None, limit: int = 50, after: int | None = None
     ) -> ReviewPage:
-        return await self._call(calls.reviews(model=model, case=case, limit=limit, after=after))
+        return await self._send(exchanges.reviews(model=model, case=case, limit=limit, after=after))
 
     async def claim(
         self, *, model: str | None = None, case: str | None = None, limit: int = 1, holder: str = ""
     ) -> ReviewPage:
-        return await self._call(calls.claim(model=model, case=case, limit=limit, holder=holder))
+        return await self._send(exchanges.claim(model=model, case=case, limit=limit, holder=holder))
 
     async def decision(self, decision_id: str) -> DecisionRecord:
-        return await self._call(calls.decision(decision_id))
+        return await self._send(exchanges.decision(decision_id))
 
     async def image(self, decision_id: str) -> bytes:
-        return await self._call(calls.image(decision_id))
+        return await self._send(exchanges.image(decision_id))
 
     async def give_verdict(self, decision_id: str, label: str | None) -> DecisionRecord:
-        return await self._call(calls.give_verdict(decision_id, label))
+        return await self._send(exchanges.give_verdict(decision_id, label))
 
     async def withdraw_verdict(self, decision_id: str) -> DecisionRecord:
-        return await self._call(calls.withdraw_verdict(decision_id))
+        return await self._send(exchanges.withdraw_verdict(decision_id))
 
     async def case(self, case: str, *, model: str | None = None) -> CaseReport:
-        return await self._call(calls.case(case, model))
+        return await self._send(exchanges.case(case, model))
 
     async def erase_case(self, case: str) -> Erasure:
-        return await self._call(calls.erase_case(case))
+        return await self._send(exchanges.erase_case(case))
 
     async def aclose(self) -> None:
         await self._http.aclose()
@@ -216,14 +217,14 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _call(self, call: Call[Reply]) -> Reply:
+    async def _send(self, exchange: Exchange[Reply]) -> Reply:
         for retries_left in range(self.retries, -1, -1):
             with _connecting():
-                response = await self._http.request(**call.arguments)
+                response = await self._http.request(**exchange.arguments)
             if response.status_code != 503 or not retries_left:
                 break
             await asyncio.sleep(_retry_after(response))
-        return call.read(response)
+        return exchange.read(response)
 
 
 def _connection(url: str, api_key: str | None, timeout: float) -> dict[str, Any]:
@@ -231,6 +232,8 @@ def _connection(url: str, api_key: str | None, timeout: float) -> dict[str, Any]
         "base_url": url,
         "timeout": timeout,
         "headers": {"Authorization": f"Bearer {api_key}"} if api_key else {},
+        # A hospital's http_proxy would be sent the images, and cannot reach this machine's loopback.
+        "mounts": {f"all://{host}": None for host in LOOPBACK},
         # Shorter than the server's 5 s, so that no request goes out on a connection that it is closing.
         "limits": httpx.Limits(keepalive_expiry=2),
     }

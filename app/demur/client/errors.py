@@ -1,4 +1,4 @@
-"""What a call can end in. After any of these there is no answer: treat that image as one for a person."""
+"""What a request can end in. After any of these there is no answer: treat that image as one for a person."""
 
 from demur.errors import DemurError
 from demur.schema import Problem
@@ -44,11 +44,11 @@ class RequestRefusedError(ClientError):
     """The request names an unknown label, say, or does not fit the model's present state."""
 
 
-OF_ANY_CALL: dict[int, type[ClientError]] = {
+OF_ANY_REQUEST: dict[int, type[ClientError]] = {
     **dict.fromkeys((400, 409, 413, 422), RequestRefusedError),
     **dict.fromkeys((401, 403), AuthenticationError),
     404: NotFoundError,
     503: BusyError,
 }
-OF_A_MODEL = OF_ANY_CALL | {404: UnknownModelError}
+OF_A_MODEL = OF_ANY_REQUEST | {404: UnknownModelError}
 OF_A_PREDICTION = OF_A_MODEL | dict.fromkeys((400, 413, 415, 422), ImageRejectedError)

@@ -1,4 +1,4 @@
-"""Turn what a caller has into the bytes to send."""
+"""Turn a path, bytes or a PIL image into the bytes to send."""
 
 from io import BytesIO
 from os import PathLike

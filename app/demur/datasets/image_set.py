@@ -1,4 +1,4 @@
-"""Cases as pixels, behind a cache of bounded size."""
+"""Labelled images as pixels, behind a cache of bounded size."""
 
 import logging
 from collections.abc import Collection, Iterable, Sequence
@@ -7,9 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from demur.datasets.cases import Case, Part
-from demur.datasets.identity import Indices, fingerprint, hash_of, one_spelling, sharing_a_mark, units_of
-from demur.datasets.lookalikes import WORDS, similar_pairs, sketch
+from demur.arrays import Indices
+from demur.datasets.identity import (
+    WORDS,
+    fingerprint,
+    hash_of,
+    one_spelling,
+    sharing_a_mark,
+    similar_pairs,
+    sketch,
+    units_of,
+)
+from demur.datasets.labels import LabelledImage, Part
 from demur.errors import DataError, ImageError
 from demur.images import DEFAULT_MAX_PIXELS, ImageSource, Pixels, Preprocessing, read_image
 from demur.images.reading import read_file
@@ -23,14 +32,14 @@ MAX_UNREADABLE = 0.1
 
 
 class ImageSet:
-    """Reads every case once, to list the unreadable ones and to recognise copies.
+    """Reads every image once, to list the unreadable ones and to recognise copies.
 
     `recognise_as` is the preprocessing under which a model remembers its images, if that is not today's.
     """
 
     def __init__(
         self,
-        cases: Sequence[Case],
+        cases: Sequence[LabelledImage],
         preprocessing: Preprocessing,
         *,
         frame: int | None = None,
@@ -40,37 +49,42 @@ class ImageSet:
     ) -> None:
         self.preprocessing, self.frame, self.max_pixels = preprocessing, frame, max_pixels
         self.recognise_as = recognise_as or preprocessing
-        self.cases: list[Case] = []
-        self.unreadable: list[tuple[Case, str]] = []
-        self._cache: list[Pixels] = []  # the first cases; under shuffling, eviction would gain nothing
+        self.entries: list[LabelledImage] = []  # the readable ones, which all indices refer to
+        self.unreadable: list[tuple[LabelledImage, str]] = []
+        self._cache: list[Pixels] = []  # the first images; under shuffling, eviction would gain nothing
         marks, sketches = [], []
-        for case in track(cases, "Reading"):
+        for entry in track(cases, "Reading"):
             try:
-                source = read_file(case.source) if isinstance(case.source, Path) else case.source
-                pixels = self.read(source, preprocessing)
+                content = read_file(entry.source) if isinstance(entry.source, Path) else entry.source
+                pixels = self.read(content, preprocessing)
             except ImageError as error:
-                self.unreadable.append((case, str(error)))
-                log.warning("Skipping %r: %s", case.name, error)
+                self.unreadable.append((entry, str(error)))
+                log.warning("Skipping %r: %s", entry.name, error)
                 continue
-            remembered = self._as_remembered(source, pixels)
-            self.cases.append(case)
-            marks.append(_marks(case, source, pixels, remembered))
+            remembered = self._as_remembered(content, pixels)
+            self.entries.append(entry)
+            marks.append(_marks(entry, content, pixels, remembered))
             sketches.append(sketch(remembered))
-            if len(self.cases) * pixels.nbytes <= cache_bytes:
+            if len(self.entries) * pixels.nbytes <= cache_bytes:
                 self._cache.append(pixels)
-        if not self.cases:
+        if not self.entries:
             raise DataError(f"None of the {len(cases)} images could be read.")
-        self.labels = np.array([case.label for case in self.cases], object)
-        self.marks = np.array(marks, np.int64)  # [cases, 5]: hashes that tie a case to others
+        self.labels = np.array([entry.label for entry in self.entries], object)
+        self.marks = np.array(marks, np.int64)  # [images, 5]: hashes that tie an image to others
         self.fingerprints, self.fingerprints_as_remembered = self.marks[:, 0], self.marks[:, -1]
-        self.sketches = np.stack(sketches)  # [cases, views, WORDS]
+        self.sketches = np.stack(sketches)  # [images, views, WORDS]
+
+    @property
+    def cases(self) -> list[LabelledImage]:
+        """The released name of `entries`."""
+        return self.entries
 
     def __len__(self) -> int:
-        return len(self.cases)
+        return len(self.entries)
 
     @cached_property
     def units(self) -> Indices:
-        """A number for each case. Those of one patient share it, and so do copies of one picture."""
+        """A number for each image. Those of one patient share it, and so do copies of one picture."""
         lookalikes = similar_pairs(self.sketches.reshape(-1, WORDS)) // self.sketches.shape[1]
         return units_of(len(self), np.concatenate([sharing_a_mark(self.marks), lookalikes]))
 
@@ -80,15 +94,15 @@ class ImageSet:
         return units_of(len(self), sharing_a_mark(self.marks[:, :2]))
 
     def has_groups(self, indices: Indices) -> bool:
-        return any(self.cases[index].group for index in indices)
+        return any(self.entries[index].group for index in indices)
 
     def too_many_unreadable(self, used: int, *, ignoring: Collection[Part]) -> bool:
-        """Whether the cases in use may be no fair sample. Files of the `ignoring` parts were not wanted anyway."""
-        lost = sum(case.part not in ignoring for case, _ in self.unreadable)
+        """Whether the images in use may be no fair sample. Files of the `ignoring` parts were not wanted anyway."""
+        lost = sum(entry.part not in ignoring for entry, _ in self.unreadable)
         return lost > MAX_UNREADABLE * (used + lost)
 
     def caveats(self) -> list[str]:
-        gaps = max(case.sample_gaps for case in self.cases)
+        gaps = max(entry.sample_gaps for entry in self.entries)
         lacking = (
             f"The random sample lacks {counted(gaps, 'image')} that no reviewer labelled. Their like is not covered."
         )
@@ -105,27 +119,27 @@ class ImageSet:
     def read(self, source: ImageSource, preprocessing: Preprocessing) -> Pixels:
         return read_image(source, preprocessing, frame=self.frame, max_pixels=self.max_pixels)
 
-    def _as_remembered(self, source: ImageSource, pixels: Pixels) -> Pixels:
+    def _as_remembered(self, content: ImageSource, pixels: Pixels) -> Pixels:
         try:
-            return pixels if self.recognise_as == self.preprocessing else self.read(source, self.recognise_as)
+            return pixels if self.recognise_as == self.preprocessing else self.read(content, self.recognise_as)
         except ImageError:  # then the model cannot have seen it that way
             return pixels
 
     def _reread(self, index: int) -> Pixels:
-        case = self.cases[index]
+        entry = self.entries[index]
         try:
-            return self.read(case.source, self.preprocessing)
+            return self.read(entry.source, self.preprocessing)
         except ImageError as error:
-            raise DataError(f"{case.name!r} changed while it was in use: {error}") from error
+            raise DataError(f"{entry.name!r} changed while it was in use: {error}") from error
 
 
-def _marks(case: Case, source: ImageSource, pixels: Pixels, remembered: Pixels) -> list[int]:
-    """Where a case has no group or no file, its picture stands in."""
+def _marks(entry: LabelledImage, content: ImageSource, pixels: Pixels, remembered: Pixels) -> list[int]:
+    """Where an image has no group or no file, its picture stands in."""
     picture = fingerprint(pixels)
     return [
         picture,
-        hash_of(case.group.encode()) if case.group else picture,
-        hash_of(one_spelling(case.group).encode()) if case.group else picture,
-        hash_of(source) if isinstance(source, bytes) else picture,  # the same for every frame and preprocessing
+        hash_of(entry.group.encode()) if entry.group else picture,
+        hash_of(one_spelling(entry.group).encode()) if entry.group else picture,
+        hash_of(content) if isinstance(content, bytes) else picture,  # the same for every frame and preprocessing
         picture if remembered is pixels else fingerprint(remembered),
     ]

@@ -1,15 +1,53 @@
-"""Lists of class names: read one from a file, and make sure that each class is spelt one way."""
+"""A labelled image, the parts that a set is split into, and the spelling of labels."""
 
 import json
 import re
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import charset_normalizer
+import numpy as np
+from numpy.typing import NDArray
 
-from demur.datasets.cases import clean_label
 from demur.errors import DataError
+
+# `val` picks checkpoints and tunes the policy. `calibration` certifies it, so it must do neither.
+Part = Literal["train", "val", "calibration", "test"]
+
+PART_NAMES: dict[str, Part] = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "calibration": "calibration",
+    "calib": "calibration",
+    "test": "test",
+    "testing": "test",
+}
+
+NEEDLESS_DECIMALS = re.compile(r"(?<=\d)[.,]0+$")  # as a spreadsheet writes 1.0 for 1
+WORD_BREAK = re.compile(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])")  # a hyphen is one only between letters
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LabelledImage:
+    name: str
+    source: Path | NDArray[np.generic]  # its file or its pixels
+    label: str
+    group: str | None = None  # such as the patient; its images are not independent
+    part: Part | None = None
+    group_missing: bool = False  # its table has a column of groups, but no id in this row
+    random_sample: bool = True  # false where it was picked for what the model made of it
+    sample_gaps: int = 0  # how many images of its random sample got no label
+
+
+def clean_label(text: str) -> str:
+    """macOS spells accents in file names differently from everyone else."""
+    return unicodedata.normalize("NFC", text.strip())
 
 
 def read_text(file: Path) -> str:
@@ -45,8 +83,7 @@ def require_one_spelling(labels: Iterable[str], data: Path) -> None:
 
 def _bare(label: str) -> str:
     """Without what tells no two classes apart. A sign does, as in HER2+ and HER2-."""
-    text = "".join(
-        letter for letter in unicodedata.normalize("NFKC", label).casefold() if unicodedata.category(letter) != "Cf"
-    )
-    text = re.sub(r"(?<=\d)[.,]0+$", "", text.strip("\"'“”‘’ ").rstrip(".,;: "))  # noqa: RUF001
-    return re.sub(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])", " ", text)
+    folded = unicodedata.normalize("NFKC", label).casefold()
+    visible = "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")
+    unquoted = visible.strip("\"'“”‘’ ").rstrip(".,;: ")  # noqa: RUF001
+    return WORD_BREAK.sub(" ", NEEDLESS_DECIMALS.sub("", unquoted))

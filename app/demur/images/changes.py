@@ -72,6 +72,10 @@ class Changed(Preprocessing):
 
     change: str
 
+    @property
+    def begins_by_reducing(self) -> bool:
+        return False
+
     def resize(self, picture: Image.Image) -> Pixels:
         if picture.mode == "F":
             picture = picture.point(lambda value: value * 255 + 0.5).convert("L")

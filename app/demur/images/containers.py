@@ -9,7 +9,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from demur.errors import ImageError, UnknownFormatError
 from demur.images.limits import check_size, choose_frame
-from demur.images.preprocessing import Intensity, Preprocessing
+from demur.images.preprocessing import Box, Intensity, Preprocessing
 from demur.images.raster import Layers, from_pillow, from_samples, orientation_of
 
 # Pillow knows many more, some of which run other programs.
@@ -35,10 +35,8 @@ def decode_picture(data: bytes, preprocessing: Preprocessing, frame: int | None,
     picture = _open(data)
     check_size(*picture.size, max_pixels)
     index = choose_frame(frame_count(picture), frame)
-    pixels = picture.width * picture.height
     scan_start = picture.fp.tell() if picture.fp else 0
-    enough = int(DRAFT_MARGIN * preprocessing.size / (preprocessing.crop or 1))
-    drafted = picture.draft(None, (enough, enough)) if pixels > DRAFT_ABOVE_PIXELS and preprocessing.antialias else None
+    real_part = _ask_for_less(picture, preprocessing)
 
     picture.seek(index)
     check_size(*picture.size, max_pixels)
@@ -46,11 +44,24 @@ def decode_picture(data: bytes, preprocessing: Preprocessing, frame: int | None,
     layers = _decode_png(data, picture, rule) if picture.format == "PNG" else from_pillow(picture, rule)
     if picture.format in ("JPEG", "MPO"):
         _require_whole_scan(data, scan_start, picture)
-    if drafted and drafted[1][2:] != picture.size:  # the last row or column is only partly real
-        return replace(layers, picture=picture.resize(picture.size, Image.Resampling.BICUBIC, drafted[1]))
+    if real_part and real_part[2:] != picture.size:  # the last row or column is only partly real
+        return replace(layers, picture=picture.resize(picture.size, Image.Resampling.BICUBIC, real_part))
     if layers.picture is not picture:
         picture.close()  # frees up to 400 MB for the steps that follow
     return layers
+
+
+def _ask_for_less(picture: Image.Image, preprocessing: Preprocessing) -> Box | None:
+    """Let a JPEG decode at a half, a quarter or an eighth of its size. Returns the box to keep, unless that is all."""
+    if preprocessing.begins_by_reducing:
+        factor = preprocessing.reduction(*picture.size)
+        picture.draft(None, (picture.width // factor, picture.height // factor))
+        return None  # a partial block at the edge is a whole pixel, as it is for any other format
+    if picture.width * picture.height > DRAFT_ABOVE_PIXELS and preprocessing.antialias:
+        enough = int(DRAFT_MARGIN * preprocessing.size / (preprocessing.crop or 1))
+        if drafted := picture.draft(None, (enough, enough)):
+            return drafted[1]
+    return None
 
 
 def frame_count(picture: Image.Image) -> int:

@@ -20,7 +20,7 @@ MAX_METADATA_BYTES = 16 * 2**20  # editors leave more in a PNG than Pillow's def
 
 @dataclass(frozen=True)
 class Job:
-    source: bytes | Image.Image | NDArray[np.generic] = field(repr=False)
+    content: bytes | Image.Image | NDArray[np.generic] = field(repr=False)
     preprocessing: Preprocessing
     frame: int | None
     max_pixels: int
@@ -28,10 +28,10 @@ class Job:
 
 def decode(job: Job) -> Pixels:
     try:
-        if isinstance(job.source, bytes) and is_dicom(job.source):
+        if isinstance(job.content, bytes) and is_dicom(job.content):
             from demur.images import dicom  # only ever in a child
 
-            return dicom.read(job.source, job.preprocessing, job.frame, job.max_pixels)
+            return dicom.read(job.content, job.preprocessing, job.frame, job.max_pixels)
         return _layers(job).pixels(job.preprocessing)
     except (ImageError, MemoryError):
         raise
@@ -57,17 +57,17 @@ def is_dicom(data: bytes) -> bool:
 
 
 def _layers(job: Job) -> Layers:
-    source, rule, frame, max_pixels = job.source, job.preprocessing.intensity, job.frame, job.max_pixels
-    if isinstance(source, bytes):
+    content, rule, frame, max_pixels = job.content, job.preprocessing.intensity, job.frame, job.max_pixels
+    if isinstance(content, bytes):
         if Image.MAX_IMAGE_PIXELS and max_pixels > Image.MAX_IMAGE_PIXELS:
             Image.MAX_IMAGE_PIXELS = max_pixels  # or Pillow's own limit would overrule the user's
         PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, MAX_METADATA_BYTES)
-        if source.startswith(tiff.SIGNATURES):
-            return tiff.decode_tiff(source, rule, frame, max_pixels)
-        return decode_picture(source, job.preprocessing, frame, max_pixels)
-    if isinstance(source, np.ndarray) and source.dtype != np.uint8:
-        return from_samples(source, rule)
-    picture = source if isinstance(source, Image.Image) else Image.fromarray(source)
+        if content.startswith(tiff.SIGNATURES):
+            return tiff.decode_tiff(content, rule, frame, max_pixels)
+        return decode_picture(content, job.preprocessing, frame, max_pixels)
+    if isinstance(content, np.ndarray) and content.dtype != np.uint8:
+        return from_samples(content, rule)
+    picture = content if isinstance(content, Image.Image) else Image.fromarray(content)
     if frame is not None or not picture.tell():  # else the caller has picked a frame already
         picture.seek(choose_frame(frame_count(picture), frame))
     check_size(*picture.size, max_pixels)

@@ -1,6 +1,6 @@
 """What is checked from a file's header, before its pixels take any memory."""
 
-from demur.errors import ImageError, ImageTooLargeError
+from demur.errors import ImageError, ImageTooLargeError, SingleFrameError
 
 DEFAULT_MAX_PIXELS = 100_000_000
 MAX_SIDE = 65_535  # resizing takes memory for each row and column too
@@ -21,5 +21,6 @@ def choose_frame(frames: int, wanted: int | None) -> int:
             f"The file holds {frames} frames. Pick one, from 0 to {frames - 1}, with ?frame=N or --frame N."
         )
     if not 0 <= (wanted or 0) < frames:
-        raise ImageError(f"There is no frame {wanted}: the file holds {frames}, counted from 0.")
+        kind = SingleFrameError if frames == 1 else ImageError
+        raise kind(f"There is no frame {wanted}: the file holds {frames}, counted from 0.")
     return wanted or 0

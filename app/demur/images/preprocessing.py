@@ -1,5 +1,6 @@
 """How a model wants its pictures: stored with the weights, applied the same way everywhere."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +13,7 @@ from demur.errors import ModelError
 from demur.values import Value
 
 Pixels = NDArray[np.float32]  # [channels, size, size], from 0 to 1
+PackedPixels = Pixels | NDArray[np.uint8]  # bytes are from 0 to 255
 Intensity = Literal["full", "minmax"] | tuple[float, float]
 Byte = Annotated[int, Field(ge=0, le=255)]
 Box = tuple[float, float, float, float]
@@ -27,6 +29,9 @@ class Preprocessing(Value):
     std: tuple[PositiveFloat, ...] = (1.0,)
     background: tuple[Byte, Byte, Byte] = (255, 255, 255)  # shows through transparency
     intensity: Intensity = "full"
+    # Average blocks of pixels before resizing, which a JPEG's decoder does in a third of its time. Left out of a file
+    # while it is off, so that replicas of an earlier release can still read that.
+    reduced_scale: bool = Field(False, exclude_if=lambda is_on: not is_on)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -55,6 +60,8 @@ class Preprocessing(Value):
         """From a picture of mode L, RGB or F (grey, 0 to 1)."""
         if self.channels == 1 and picture.mode == "RGB":
             picture = picture.convert("L")
+        if self.reduced_scale and (factor := self.reduction(*picture.size)) > 1:
+            picture = picture.reduce(factor)
         box = self._box(*picture.size)
         if self.antialias:
             resized = picture.resize((self.size, self.size), Image.Resampling[self.interpolation.upper()], box)
@@ -67,6 +74,19 @@ class Preprocessing(Value):
         else:
             np.divide(planes, np.float32(255), out=pixels)
         return pixels
+
+    def reduction(self, width: int, height: int) -> int:
+        """The largest power of two by which a picture can shrink and still have as many pixels as are kept of it."""
+        needed = math.ceil(self.size / (self.crop or 1))
+        shorter, factor = min(width, height), 1
+        while 2 * factor <= shorter and math.ceil(shorter / (2 * factor)) >= needed:  # a partial block makes a pixel
+            factor *= 2
+        return factor
+
+    @property
+    def begins_by_reducing(self) -> bool:
+        """Then a decoder may do that part."""
+        return self.reduced_scale
 
     def normalise(self, pixels: Pixels) -> NDArray[np.float32]:
         """The network's input, for one image or a batch."""
@@ -88,6 +108,18 @@ class Preprocessing(Value):
 
         (left, right), (top, bottom) = span(width), span(height)
         return left, top, right, bottom
+
+
+def pack(pixels: PackedPixels) -> PackedPixels:
+    """As bytes, a quarter of the size, unless that loses something, as it does for a 16-bit image."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    as_bytes = (pixels * np.float32(255) + np.float32(0.5)).astype(np.uint8)
+    return as_bytes if np.array_equal(unpack(as_bytes), pixels) else pixels
+
+
+def unpack(pixels: PackedPixels) -> Pixels:
+    return np.divide(pixels, np.float32(255)) if pixels.dtype == np.uint8 else np.asarray(pixels)
 
 
 def _interpolate(samples: NDArray[np.generic], box: Box, size: int) -> NDArray[np.float32]:

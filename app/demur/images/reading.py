@@ -17,18 +17,19 @@ from PIL import Image
 
 from demur.errors import ImageError, ImageTooLargeError
 from demur.images.decoding import Job, decode, is_dicom
-from demur.images.isolation import Children
+from demur.images.isolation import Decoders
 from demur.images.limits import DEFAULT_MAX_PIXELS
 from demur.images.preprocessing import Pixels, Preprocessing
 
 ImageSource = bytes | str | PathLike[str] | Image.Image | NDArray[np.generic]
 
+JPEG, PNG, BMP = b"\xff\xd8\xff", b"\x89PNG", b"BM"
 SMALL_BYTES, SMALL_PIXELS = 512 * 2**10, 2_000_000
 MAX_SCANS, MAX_PACKED_CHUNKS = 32, 3
-ORDINARY_PIXELS, ORDINARY_SECONDS = 16_000_000, 2
+ORDINARY_PIXELS, ORDINARY_CPU_SECONDS = 16_000_000, 4
 LONGEST_SECONDS = 120
 
-_for_ordinary, _for_large = Children(niceness=4), Children(niceness=9)
+_for_ordinary, _for_large = Decoders(niceness=0), Decoders(niceness=4)
 _one_large_image = threading.Lock()  # so that peak memory does not grow with the number of threads
 
 
@@ -41,9 +42,10 @@ def read_image(
     job = Job(source, preprocessing, frame, max_pixels)
     if not isinstance(source, bytes):
         return decode(job)
-    for attempt in (read_if_small, read_if_ordinary):
-        if (pixels := attempt(job)) is not None:
-            return pixels
+    if (pixels := read_if_small(job)) is not None:
+        return pixels
+    if (pixels := read_if_ordinary(job)) is not None:
+        return pixels
     return read_large(job)
 
 
@@ -54,23 +56,33 @@ def read_file(path: Path) -> bytes:
         raise ImageError(f"Cannot read the file: {error.strerror}.") from None
 
 
+def may_be_small(data: bytes) -> bool:
+    """By its length and first bytes alone."""
+    return len(data) <= SMALL_BYTES and data.startswith((JPEG, PNG, BMP)) and not is_dicom(data)
+
+
 def read_if_small(job: Job) -> Pixels | None:
-    if isinstance(job.source, bytes) and _costs_no_more_than_its_pixels(job.source):
+    if isinstance(job.content, bytes) and _costs_no_more_than_its_pixels(job.content):
         with suppress(ImageTooLargeError):
             return decode(_within(job, SMALL_PIXELS))
     return None
 
 
-def read_if_ordinary(job: Job) -> Pixels | None:
+def read_if_ordinary(job: Job, deadline: float | None = None) -> Pixels | None:
+    """Its limit is in processor time. On the clock, a busy machine would make any file look costly."""
     with suppress(ImageTooLargeError):
-        return _for_ordinary.decode(_within(job, ORDINARY_PIXELS), ORDINARY_SECONDS)
+        return _for_ordinary.decode(_within(job, ORDINARY_PIXELS), _seconds_until(deadline), ORDINARY_CPU_SECONDS)
     return None
 
 
 def read_large(job: Job, deadline: float | None = None) -> Pixels:
-    """`deadline` is on the clock of `time.monotonic`."""
     with _one_large_image:
-        return _for_large.decode(job, LONGEST_SECONDS if deadline is None else deadline - time.monotonic())
+        return _for_large.decode(job, _seconds_until(deadline))
+
+
+def _seconds_until(deadline: float | None) -> float:
+    """`deadline` is on the clock of `time.monotonic`."""
+    return LONGEST_SECONDS if deadline is None else deadline - time.monotonic()
 
 
 def _within(job: Job, pixels: int) -> Job:
@@ -79,10 +91,10 @@ def _within(job: Job, pixels: int) -> Job:
 
 def _costs_no_more_than_its_pixels(data: bytes) -> bool:
     """Each scan, frame and packed chunk is more work. A chance match only sends the file to a child."""
-    if len(data) > SMALL_BYTES or is_dicom(data):
+    if not may_be_small(data):
         return False
-    if data.startswith(b"\xff\xd8\xff"):
+    if data.startswith(JPEG):
         return data.count(b"\xff\xda") <= MAX_SCANS
-    if data.startswith(b"\x89PNG"):
+    if data.startswith(PNG):
         return b"acTL" not in data and sum(map(data.count, (b"iCCP", b"zTXt", b"iTXt"))) <= MAX_PACKED_CHUNKS
-    return data.startswith(b"BM")
+    return True

@@ -7,7 +7,7 @@ from torch import nn
 
 from demur.bundle import Architecture, Bundle, Manifest
 from demur.errors import ModelError
-from demur.importing.heads import fastai_head, replaced_head
+from demur.importing.heads import fastai_head, name_in, replaced_head
 from demur.importing.matching import Match, load_weights, match_keys
 from demur.importing.reading import StateDict, choose_weights, read_weight_sets
 from demur.importing.request import Request, require_label_count, warn_of_added_dropout
@@ -35,36 +35,35 @@ def import_checkpoint(checkpoint: Path, request: Request) -> Bundle:
 
 def fit_weights(state: StateDict, manifest: Manifest, request: Request, *, prefix: str | None) -> Bundle:
     """Adjust the architecture to what the shapes tell, load the weights, and check that the result can be sampled."""
-    trust = request.trust_code
+
+    def build(manifest: Manifest) -> nn.Module:
+        return manifest.new_network(trust_code=request.trust_code)
+
     if manifest.architecture.name.startswith("torchvision:") and (head := fastai_head(state)):
         manifest = manifest.with_architecture(head=head)
-    network = manifest.new_network(trust_code=trust)
+    network = build(manifest)
     match = _best_match(state, network, prefix)
 
-    manifest = _with_its_first_layer(manifest, network, match, request)
-    network = manifest.new_network(trust_code=trust)
+    # From the input to the output: the first layer, the head, the number of classes.
+    if (adjusted := _with_its_first_layer(manifest, network, match, request)) != manifest:
+        manifest, network = adjusted, build(adjusted)
     if replaced := replaced_head(match, network, classifier_of(network, manifest.input_shape)):
-        manifest = manifest.with_architecture(head=replaced[0])
-        network = manifest.new_network(trust_code=trust)
-        match = match_keys(replaced[1], network, prefix="")
-
+        head, renamed = replaced
+        manifest = manifest.with_architecture(head=head)
+        network = build(manifest)
+        match = match_keys(renamed, network, prefix="")
     classes = None if match.missing else _class_count(match, network, classifier_of(network, manifest.input_shape))
     if classes == 1 and len(manifest.labels) == 2:
-        if manifest.activation == "softmax":
-            raise ModelError(
-                "The checkpoint has a single output, which will score the second label. Pass --activation sigmoid, "
-                "or none if the network ends in one."
-            )
-        manifest = manifest.with_architecture(single_output=True)
-        network = manifest.new_network(trust_code=trust)
+        manifest = _with_a_single_output(manifest)
+        network = build(manifest)
     elif classes:
         require_label_count(manifest, classes)
 
     load_weights(match, network)
     require_dropout(manifest, network)
     _check_activation(manifest, network)
-    plain = manifest.with_architecture(dropout=None)
-    if manifest.architecture.dropout and not has_dropout(plain, plain.new_network(trust_code=trust)):
+    as_published = manifest.with_architecture(dropout=None)
+    if manifest.architecture.dropout and not has_dropout(as_published, build(as_published)):
         warn_of_added_dropout(manifest.architecture.dropout)
     return Bundle("model", manifest).with_weights(network)
 
@@ -99,21 +98,33 @@ def _best_match(state: StateDict, network: nn.Module, prefix: str | None) -> Mat
 def _with_its_first_layer(manifest: Manifest, network: nn.Module, match: Match, request: Request) -> Manifest:
     """The first convolution shows how many channels the network takes and, for Demur's own, how wide it is."""
     first = first_convolution(network)
-    saved = first and match.found.get(f"{first[0]}.weight")
-    if first is None or saved is None or saved.dim() != 4:
+    if first is None:
+        return manifest
+    name, convolution = first
+    saved = match.found.get(f"{name}.weight")
+    if saved is None or saved.dim() != 4:
         return manifest
     width, channels = saved.shape[:2]
-    if channels != first[1].in_channels and channels in (1, 3) and "channels" not in request.preprocessing:
+    if channels != convolution.in_channels and channels in (1, 3) and "channels" not in request.preprocessing:
         preprocessing = manifest.preprocessing
         manifest = manifest.replace(preprocessing=preprocessing.overriding(dict(preprocessing), {"channels": channels}))
-    if width != first[1].out_channels and manifest.architecture.name in WIDTH_IS_AN_OPTION:
+    if width != convolution.out_channels and manifest.architecture.name in WIDTH_IS_AN_OPTION:
         manifest = manifest.with_architecture(options={"base_channels": width} | manifest.architecture.options)
     return manifest
 
 
+def _with_a_single_output(manifest: Manifest) -> Manifest:
+    if manifest.activation == "softmax":
+        raise ModelError(
+            "The checkpoint has a single output, which will score the second label. Pass --activation sigmoid, "
+            "or none if the network ends in one."
+        )
+    return manifest.with_architecture(single_output=True)
+
+
 def _class_count(match: Match, network: nn.Module, classifier: nn.Module) -> int | None:
     """None where the classifier's weight is stored under another name, as with weight normalisation."""
-    name = next(name for name, layer in network.named_modules() if layer is classifier)
+    name = name_in(network, classifier)
     return len(match.found[f"{name}.weight"]) if f"{name}.weight" in match.found else None
 
 

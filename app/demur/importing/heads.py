@@ -18,37 +18,67 @@ FASTAI_STEM, FASTAI_HEAD = "0.0.weight", "1."
 def fastai_head(state: StateDict) -> Head | None:
     """fastai's learners are a body, then pool, flatten, norm, dropout, linear, ReLU, norm, dropout and linear."""
     of_the_head = {key.removeprefix(FASTAI_HEAD): value for key, value in state.items() if key.startswith(FASTAI_HEAD)}
-    layers = _layers(of_the_head) if FASTAI_STEM in state and "2.running_mean" in of_the_head else None
+    if FASTAI_STEM not in state or "2.running_mean" not in of_the_head:
+        return None
+    layers = _layers(of_the_head)
     return Head(replaces="", layers=(("max and mean pool",), *layers[1:])) if layers else None
 
 
 def replaced_head(match: Match, network: nn.Module, classifier: nn.Module) -> tuple[Head, StateDict] | None:
-    """The head, and all the weights under the keys that they have once it is in place."""
-    name = next(name for name, layer in network.named_modules() if layer is classifier)
-    inside, outside = (
-        {key: value for key, value in part.items() if is_of_a_layer(key)} for part in (match.unexpected, match.outside)
-    )
-    strays = inside or outside
+    """The head, and all the weights under the keys that they have once it is in place.
+
+    A replaced head shows as layers that the network lacks, all of one module, while only its classifier is missing.
+    """
+    strays = _of_layers(match.unexpected) or _of_layers(match.outside)
     owners = {_owner(key) for key in strays}
     if len(owners) != 1 or not isinstance(classifier, nn.Linear):
         return None
-    [owner] = owners
-    replaces = owner if f"{name}.".startswith(f"{owner}.") else name
-    if not all(key.startswith(f"{replaces}.") for key in match.missing) or (owner != replaces and not match.missing):
+    [saved_as] = owners
+    replaces = _module_replaced(saved_as, name_in(network, classifier), match.missing)
+    if replaces is None:
         return None
 
-    kept = {key: value for key, value in match.found.items() if not key.startswith(f"{replaces}.")}
-    also_its_own = {key: value for key, value in match.found.items() if key not in kept}
-    of_the_head = {key.removeprefix(f"{owner}."): value for key, value in (strays | also_its_own).items()}
-    if "weight" in of_the_head:  # a lone layer
-        of_the_head = {f"0.{key}": value for key, value in of_the_head.items()}
+    # Some keys of the new head may happen to be those of the old one.
+    shared_with_old = {key: value for key, value in match.found.items() if _is_within(key, replaces)}
+    backbone = {key: value for key, value in match.found.items() if key not in shared_with_old}
+    of_the_head = _as_sequential(strays | shared_with_old, saved_as)
     layers = _layers(of_the_head)
     if layers is None:
         return None
     if ("relu",) in layers:
         log.warning("A checkpoint does not say what lies between the layers of its head. Taking that for a ReLU.")
-    renamed = {f"{replaces}.{key}": value for key, value in of_the_head.items()}
-    return Head(replaces=replaces, layers=layers), kept | renamed
+    in_place = {f"{replaces}.{key}": value for key, value in of_the_head.items()}
+    return Head(replaces=replaces, layers=layers), backbone | in_place
+
+
+def name_in(network: nn.Module, layer: nn.Module) -> str:
+    name: str = next(name for name, module in network.named_modules() if module is layer)
+    return name
+
+
+def _module_replaced(saved_as: str, classifier: str, missing: list[str]) -> str | None:
+    """The module that holds the classifier, if the head has its name. A head beside it replaces the classifier."""
+    if _is_within(classifier, saved_as):
+        replaces = saved_as
+    elif missing:
+        replaces = classifier
+    else:
+        return None  # the network is whole without it
+    return replaces if all(_is_within(key, replaces) for key in missing) else None
+
+
+def _is_within(name: str, module: str) -> bool:
+    return f"{name}.".startswith(f"{module}.")
+
+
+def _of_layers(weights: StateDict) -> StateDict:
+    return {key: value for key, value in weights.items() if is_of_a_layer(key)}
+
+
+def _as_sequential(weights: StateDict, module: str) -> StateDict:
+    """Under keys such as `3.weight`. A lone layer becomes the first."""
+    inner = {key.removeprefix(f"{module}."): value for key, value in weights.items()}
+    return {f"0.{key}": value for key, value in inner.items()} if "weight" in inner else inner
 
 
 def _owner(key: str) -> str:

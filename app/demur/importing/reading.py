@@ -125,11 +125,17 @@ def _load_with_stand_ins(path: Path) -> Any:
 
 
 def _next_stand_in(complaint: str, stand_ins: Mapping[str, type]) -> tuple[str | None, type]:
+    """The class that the reader stopped at, and what to put in its place. No name means that nothing would help."""
     if unknown := UNKNOWN_CLASS.search(complaint):
         name = unknown[1] if "." in unknown[1] else f"builtins.{unknown[1]}"
-        return None if name in stand_ins else name, type(f"Blank{len(stand_ins)}", (_Blank,), {})
+        # Each blank is a class of its own, so that a later complaint shows which one it is about.
+        blank = type(f"Blank{len(stand_ins)}", (_Blank,), {})
+        return (None if name in stand_ins else name), blank
+
     # The file wants to fill a blank or to call it, so that one was something else.
-    named = (name for name, kind in stand_ins.items() if re.search(rf"\.{kind.__name__}\b", complaint))
-    return next(
-        named, None
-    ), _AsMapping if "SETITEM" in complaint else _AsList if "append" in complaint else _AsFunction
+    misused = next((name for name, kind in stand_ins.items() if re.search(rf"\.{kind.__name__}\b", complaint)), None)
+    if "SETITEM" in complaint:
+        return misused, _AsMapping
+    if "append" in complaint:
+        return misused, _AsList
+    return misused, _AsFunction

@@ -1,4 +1,4 @@
-"""What a user tells `import`. Whatever is left out comes from the source itself."""
+"""What a user tells `import`. Whatever is left out comes from the imported model itself."""
 
 import logging
 from collections import Counter
@@ -33,14 +33,16 @@ class Request:
     def manifest(
         self, architecture: Architecture, published: Mapping[str, Any], labels: Sequence[str] = (), **fields: Any
     ) -> Manifest:
-        """`published` and `labels` are the source's own."""
+        """`published` and `labels` are what the imported model says of itself."""
         if not (self.labels or labels):
-            raise ModelError("This source does not name its classes. Pass --labels or --labels-file.")
+            raise ModelError("This model does not name its classes. Pass --labels or --labels-file.")
+        if self.activation:
+            fields.setdefault("activation", self.activation)
         return Manifest(
             architecture=architecture,
             labels=self.labels or _distinct(labels),
             preprocessing=Preprocessing.overriding(published, self.preprocessing),
-            **({"activation": self.activation} if self.activation else {}) | fields,
+            **fields,
         )
 
 

@@ -1,4 +1,4 @@
-"""Build a network from its architecture's name. timm and torchvision are slow to import, so they wait."""
+"""Build a network from its architecture's name. The libraries of networks are slow to import, so they wait."""
 
 import inspect
 import pkgutil
@@ -13,9 +13,9 @@ from torch.nn.functional import dropout as drop
 from torch.nn.modules.dropout import _DropoutNd
 
 from demur.errors import DemurError, ModelError, first_line
+from demur.extras import needs_torch
 from demur.networks.cnn import BayesianCNN, CompactCNN, FourBlockCNN
 from demur.networks.heads import Layer, take_grey_images, with_head
-from demur.networks.huggingface import from_transformers
 from demur.networks.outputs import last_layer
 
 NAMES = "compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory"
@@ -55,7 +55,7 @@ def build_network(
         elif family == "torchvision":
             network = _from_torchvision(name, classes, channels, options, pretrained)
         elif family == "transformers":
-            network = from_transformers(name, classes, options)
+            network = _from_transformers(name, classes, options)
         elif family == "python":
             network = _from_factory(name, classes, options)
         else:
@@ -186,6 +186,18 @@ def _from_torchvision(name: str, classes: int, channels: int, options: dict[str,
     if channels == 1:
         take_grey_images(network)
     return network
+
+
+def _from_transformers(model_type: str, classes: int, options: dict[str, Any]) -> nn.Module:
+    """From its configuration alone, so that no remote code runs."""
+    with needs_torch(f"transformers:{model_type}"):
+        import transformers
+
+    if model_type not in transformers.CONFIG_MAPPING:
+        raise ModelError(f"transformers has no model of the type {model_type!r}, and Demur runs no remote code.")
+    config = transformers.AutoConfig.for_model(model_type, **options | {"num_labels": classes})
+    network: nn.Module = transformers.AutoModelForImageClassification.from_config(config, trust_remote_code=False)
+    return network.float()
 
 
 def _from_factory(reference: str, classes: int, options: dict[str, Any]) -> nn.Module:

@@ -1,85 +1,43 @@
-"""Run a model over labelled images and measure it."""
+"""Run a model over labelled images, and measure it: as they are, and under each standard change."""
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from demur.calibration.measuring import assess_in_batches
+from demur.arrays import Flags, Floats, Indices
+from demur.calibration.measuring import assess_in_batches, in_batches, outcomes_of
+from demur.certify.outcome import Examination, examine_guarantee
+from demur.certify.promises import has_large_groups
+from demur.certify.ranking import area_under_risk_coverage, error_auroc
 from demur.datasets import ImageSet
-from demur.datasets.identity import Indices
-from demur.datasets.record import Record
-from demur.datasets.roles import Role, roles_of
+from demur.datasets.record import Record, Role, roles_of
+from demur.datasets.splits import in_hash_order
+from demur.images.changes import changed_versions
 from demur.predictor import Predictor
-from demur.reports.robustness import UnderChange, under_changes
-from demur.reports.standing import standing
-from demur.reports.statistics import Bin, Rate, aurc_difference, expected_calibration_error, reliability
+from demur.progress import track
+from demur.reports.figures import (
+    Accuracy,
+    Figures,
+    MixUp,
+    Ranking,
+    Rate,
+    Triage,
+    UnderChange,
+    aurc_difference,
+    expected_calibration_error,
+    reliability,
+)
 from demur.schema import ModelInfo
 from demur.triage.assessment import Assessment
-from demur.triage.outcome import Finding, Outcome
-from demur.triage.policy import Flags, Floats
-from demur.triage.ranking import area_under_risk_coverage, error_auroc
-from demur.wording import counted
+from demur.wording import counted, promised
 
 SINGLE_PASS = "single_pass"
 MAX_CLASSES_IN_MATRIX = 2000
 
-
-@dataclass(frozen=True)
-class Triage:
-    coverage: Rate  # answered, of all cases
-    error: Rate  # wrong, of the answered
-    missed: Rate  # answered wrongly, of all cases
-
-
-@dataclass(frozen=True)
-class Ranking:
-    aurc: float
-    error_auroc: float | None
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    dropout_off: Rate
-    per_sample: float
-    monte_carlo_mean: Rate
-
-
-@dataclass(frozen=True)
-class MixUp:
-    true_label: str
-    label: str
-    count: int
-    answered: int
-
-
-@dataclass(frozen=True)
-class Figures:
-    """The content of metrics.json."""
-
-    outcome: Outcome
-    more_needed: int | None  # independent cases, to settle an inconclusive outcome
-    independent_cases: int
-    unit: str  # what one of them is
-    model: ModelInfo
-    cases: int
-    left_out: dict[str, int]  # by the part that they belong to
-    unreadable: int
-    caveats: list[str]
-    accuracy: Accuracy
-    overall: Triage
-    classes: dict[str, Triage]
-    abstained: dict[str, Rate]
-    confusion: list[list[int]]  # [true][likeliest], over all cases. Empty where there are too many classes.
-    confusion_answered: list[list[int]]
-    mix_ups: list[MixUp]  # the commonest first
-    calibration_error: float
-    reliability: list[Bin]
-    scores: dict[str, Ranking]
-    aurc_minus_single_pass: tuple[float, float]  # an interval, for the model's own score
-    changes: dict[str, UnderChange]
+UNCHANGED = "None"
 
 
 @dataclass(frozen=True)
@@ -89,10 +47,10 @@ class Evaluation:
     indices: Indices
     truth: Indices
     assessment: Assessment
-    plain: Floats  # [cases, classes], with dropout off
+    plain: Floats  # [images, classes], with dropout off
     samples_right: int
     caveats: list[str]
-    finding: Finding = field(default_factory=lambda: Finding("uncertified"))
+    finding: Examination = field(default_factory=lambda: Examination("uncertified"))  # as released
     left_out: dict[str, Indices] = field(default_factory=dict)
     changes: dict[str, UnderChange] = field(default_factory=dict)
 
@@ -186,20 +144,6 @@ def evaluate(
     assessment = Assessment.join(parts())
     model = predictor.info_for(images.frame)
     seen_before = bool((roles_of(images, Record(predictor.spent))[indices] < Role.TEST).any())
-    caveats = [caveat] if caveat else []
-    if seen_before:
-        caveats.append("The model has used these images before, so the figures may flatter it.")
-    if len(np.unique(images.units[indices])) < 0.95 * len(indices):
-        caveats.append("Many images share a patient or are copies. The outcome allows for that, but the ranges do not.")
-    if picked := sum(not images.cases[index].random_sample for index in indices):
-        caveats.append(
-            f"The figures include {counted(picked, 'image')} outside the random sample. The outcome does not."
-        )
-    caveats += images.caveats()
-    if images.unreadable:
-        caveats.append(f"{counted(len(images.unreadable), 'file')} could not be read.")
-    if predictor.manifest.provenance and model.guarantee:
-        caveats += [f"On its certificate: {note}" for note in predictor.manifest.provenance.caveats]
     return Evaluation(
         model=model,
         images=images,
@@ -208,8 +152,75 @@ def evaluate(
         assessment=assessment,
         plain=np.concatenate(plain),
         samples_right=sum(samples_right),
-        caveats=caveats,
-        finding=standing(model, images, indices, assessment, seen_before=seen_before),
+        caveats=[*filter(None, [caveat]), *_caveats(predictor, model, images, indices, seen_before=seen_before)],
+        finding=_examine(model, images, indices, assessment, seen_before=seen_before),
         left_out=left_out or {},
-        changes=under_changes(predictor, images, indices, changed_images) if changed_images else {},
+        changes=_under_changes(predictor, images, indices, changed_images) if changed_images else {},
     )
+
+
+def _caveats(
+    predictor: Predictor, model: ModelInfo, images: ImageSet, indices: Indices, *, seen_before: bool
+) -> Iterator[str]:
+    if seen_before:
+        yield "The model has used these images before, so the figures may flatter it."
+    if len(np.unique(images.units[indices])) < 0.95 * len(indices):
+        yield "Many images share a patient or are copies. The outcome allows for that, but the ranges do not."
+    if picked := sum(not images.entries[index].random_sample for index in indices):
+        yield f"The figures include {counted(picked, 'image')} outside the random sample. The outcome does not."
+    yield from images.caveats()
+    if images.unreadable:
+        yield f"{counted(len(images.unreadable), 'file')} could not be read."
+    if predictor.manifest.provenance and model.guarantee:
+        yield from (f"On its certificate: {note}" for note in predictor.manifest.provenance.caveats)
+
+
+def _examine(
+    model: ModelInfo, images: ImageSet, indices: Indices, found: Assessment, *, seen_before: bool
+) -> Examination:
+    """What these images can show about the model's guarantee."""
+    guarantee = model.guarantee
+    if guarantee is None:
+        return Examination("uncertified")
+    entries = [images.entries[index] for index in indices]
+    rows = np.flatnonzero([entry.random_sample and not entry.group_missing for entry in entries])
+    has_groups = images.has_groups(indices)
+    if not len(rows):
+        obstacle = "Each image either has a blank group id or is outside the random sample."
+        return Examination("inconclusive", promised(guarantee), obstacles=[obstacle])
+    if guarantee.per_group and not has_groups:
+        obstacle = "The guarantee is by patient, and these images name no patients. Give a table with a group column."
+        return Examination("inconclusive", promised(guarantee), obstacles=[obstacle])
+
+    rows = rows[np.argsort(images.fingerprints[indices[rows]])]  # one image may have to stand for its patient
+    truth = images.class_numbers(model.labels)[indices]
+    outcomes = outcomes_of(found, model.score, truth, images.units[indices]).among(rows)
+    every_image = has_groups and has_large_groups(outcomes)
+    examination = examine_guarantee(outcomes, model.threshold, guarantee, model.labels, every_image=every_image)
+
+    # These flatter the model, so they bar only the outcome "kept".
+    obstacles = []
+    if seen_before:
+        obstacles.append("The model has already been trained, tuned or certified on these images.")
+    if images.too_many_unreadable(len(indices), ignoring=("train", "val", "calibration")):
+        obstacles.append("Too many files could not be read for the rest to be a fair sample.")
+    if examination.outcome == "broken" or not obstacles:
+        return examination
+    return replace(examination, outcome="inconclusive", more_needed=None, obstacles=obstacles + examination.obstacles)
+
+
+def _under_changes(predictor: Predictor, images: ImageSet, indices: Indices, most: int) -> dict[str, UnderChange]:
+    """Where the model breaks: its answers under each standard change to the same images."""
+    chosen, plain = in_hash_order(images, indices)[:most], images.preprocessing
+    truth = images.class_numbers(predictor.manifest.labels)[chosen]
+    ways = {UNCHANGED: plain} | changed_versions(plain)
+
+    table = {}
+    for name, preprocessing in track(ways.items(), "Changing the images"):
+        found = Assessment.join(
+            predictor.assess([images.read(images.entries[index].source, preprocessing) for index in batch])
+            for batch in in_batches(chosen, predictor)
+        )
+        wrong = found.mean.argmax(1) != truth
+        table[name] = UnderChange(Rate.of(found.answered), Rate.of(wrong[found.answered]))
+    return table

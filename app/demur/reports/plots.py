@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from demur.certify.ranking import risk_coverage
 from demur.reports.evaluation import SINGLE_PASS, Evaluation
-from demur.triage.ranking import risk_coverage
 
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#444444"
 CURVES = {
@@ -27,7 +27,7 @@ def risk_coverage_plot(evaluation: Evaluation) -> bytes:
     for name, (label, colour, pattern) in CURVES.items():
         coverage, risk = risk_coverage(*evaluation.rankings[name])
         axes.plot(coverage, risk, label=label, color=colour, linestyle=pattern)
-        highest = max(highest, risk[coverage >= 0.1].max())  # the first few cases swing wildly
+        highest = max(highest, risk[coverage >= 0.1].max())  # the first few answers swing wildly
     served, guarantee = evaluation.figures.overall, evaluation.model.guarantee
     if guarantee:
         axes.axhline(guarantee.max_error, color="black", linewidth=0.8, label="certified limit")

@@ -13,11 +13,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pydantic import TypeAdapter
 
-from demur.datasets.identity import Indices
+from demur.arrays import Indices
 from demur.images.display import as_png
 from demur.reports import plots
-from demur.reports.evaluation import Evaluation, Figures
-from demur.reports.verdict import USED_FOR, judge, percent
+from demur.reports.evaluation import Evaluation
+from demur.reports.figures import Figures
+from demur.reports.summary import USED_FOR, percent, summarise
 from demur.spreadsheet import ENCODING, write_csv
 from demur.storage import atomic_write
 from demur.wording import counted
@@ -53,8 +54,8 @@ def _table(columns: list[str], rows: list[Row]) -> bytes:
 
 def _left_out(evaluation: Evaluation) -> list[Row]:
     images = evaluation.images
-    return [{"file": case.name, "why": str(cause)} for case, cause in images.unreadable] + [
-        {"file": images.cases[index].name, "why": f"It belongs with the images that {USED_FOR[part]}."}
+    return [{"file": entry.name, "why": str(cause)} for entry, cause in images.unreadable] + [
+        {"file": images.entries[index].name, "why": f"It belongs with the images that {USED_FOR[part]}."}
         for part, indices in evaluation.left_out.items()
         for index in indices
     ]
@@ -66,7 +67,7 @@ def _rows(evaluation: Evaluation) -> Iterator[Row]:
     for row, (index, predicted) in enumerate(zip(evaluation.indices, evaluation.predicted, strict=True)):
         measures = {"distance": found.distance[row], "sharpness": found.sharpness[row]}
         yield {
-            "file": evaluation.images.cases[index].name,
+            "file": evaluation.images.entries[index].name,
             "true_label": labels[evaluation.truth[row]],
             "label": labels[predicted],
             "correct": not evaluation.wrong[row],
@@ -105,7 +106,7 @@ def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], gallerie
     return templates.get_template("report.html.jinja").render(
         figures=evaluation.figures,
         model=evaluation.model,
-        verdict=judge(evaluation),
+        summary=summarise(evaluation),
         score_names={name: label for name, (label, *_) in plots.CURVES.items()},
         risk_coverage=plots.risk_coverage_plot(evaluation),
         reliability=plots.reliability_plot(evaluation),

@@ -89,7 +89,7 @@ def _row(decision: Decision) -> dict[str, Any]:
         "label": prediction.label,
         "abstained": prediction.abstain,
         "confident": decision.confident,
-        "certified": decision.certified,
+        "certified": decision.covered_by_certificate,
         "audited": decision.audited,
         "prediction": prediction.model_dump_json(exclude=NOT_STORED),
         "reviewed": False,

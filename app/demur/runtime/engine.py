@@ -7,12 +7,12 @@ features of [B, features]. Its metadata holds its anatomy, and the identity of t
 import os
 from collections.abc import Iterable
 
-import joblib
 import numpy as np
 
+from demur.arrays import Array
 from demur.errors import GraphError, first_line
+from demur.processes import usable_cores
 from demur.runtime.anatomy import Anatomy
-from demur.runtime.masks import Array
 from demur.runtime.sampler import Draws
 
 # ONNX Runtime reports usage to its makers unless this is set before it loads.
@@ -23,17 +23,13 @@ import onnxruntime
 ANATOMY_KEY, IDENTITY_KEY = "demur.anatomy", "demur.identity"
 
 
-def usable_cores() -> int:
-    """The cores that affinity and a container's CPU quota leave to this process."""
-    return int(joblib.cpu_count())
-
-
 class OnnxEngine:
     """Safe to call from several threads."""
 
     name = "onnx"
 
     def __init__(self, graph: bytes, threads: int | None = None) -> None:
+        self.graph = graph  # the session holds on to it anyway
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or usable_cores()
         options.log_severity_level = 4  # errors are raised as well

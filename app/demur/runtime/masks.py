@@ -4,11 +4,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from demur.arrays import Array
 from demur.runtime.anatomy import Site
-
-Array = NDArray[np.float32]
 
 
 def draw_masks(sites: Sequence[Site], seed: int, start: int, stop: int) -> list[Array]:

@@ -1,12 +1,15 @@
 """What T samples say about each input."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.arrays import Floats
+from demur.errors import ModelError
+
 Activation = Literal["softmax", "sigmoid", "none"]
-Floats = NDArray[np.float64]
 TINY = 1e-300
 
 
@@ -22,6 +25,18 @@ def class_moments(outputs: NDArray[Any], activation: Activation = "softmax") -> 
     """Moments of [T, B, classes] outputs, in float64: a float32 softmax is exactly 1 at a logit gap of 17."""
     with np.errstate(all="ignore"):
         return Moments(*moments_with(np, outputs.astype(np.float64), activation))
+
+
+def class_scores(xp: Any, outputs: Any, classes: int, activation: Activation, *, single_output: bool) -> Any:
+    """A network's outputs, [T, B, ...], as [T, B, classes]. A single output scores the second of two classes."""
+    width = 1 if single_output else classes
+    if math.prod(outputs.shape[2:]) != width:
+        raise ModelError(f"The model has {width} labels but outputs of {tuple(outputs.shape[2:])}.")
+    scores = outputs.reshape(*outputs.shape[:2], width)
+    if not single_output:
+        return scores
+    first = 1 - scores if activation == "none" else -scores
+    return xp.concatenate([first, scores], axis=-1)
 
 
 def mean_and_variance(draws: Any) -> tuple[Any, Any]:

@@ -22,6 +22,7 @@ class SamplerOptions:
     threads: int | None = None  # ONNX Runtime's; all usable cores by default
     memory_budget: int | None = None  # bytes; 256 MiB on a CPU, a quarter of the memory on a GPU
     cache_dir: Path | None = None
+    compile_apart: bool = False  # a model folder's network is traced in another process, where it disturbs no thread
 
 
 def wants_cuda(device: str) -> bool:

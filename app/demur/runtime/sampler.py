@@ -9,9 +9,10 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.arrays import Array
 from demur.errors import ModelError
 from demur.runtime.anatomy import Anatomy
-from demur.runtime.masks import Array, draw_masks
+from demur.runtime.masks import draw_masks
 
 log = logging.getLogger(__name__)
 

@@ -1,8 +1,9 @@
 """Choose the fastest engine that reproduces the literal method on this network."""
 
+import gc
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from demur.errors import ModelError, first_line
 from demur.runtime.sampler import Engine
 from demur.sampling.anatomy import batch_like, examine
 from demur.sampling.engines import CompiledEngine, ReplicateEngine, SplitEngine
-from demur.sampling.graph import split_network
+from demur.sampling.graph import Split, split_network
 from demur.sampling.masks import MaskedNetwork, draw_masks
 from demur.sampling.precision import computing_in
 
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4  # relative to the largest output
 ROUNDINGS = 16  # that a network in 16 bits may differ by
+EXPORTERS = ("torch", "onnxscript", "onnx_ir")
 
 
 def probe_inputs(shape: Sequence[int]) -> Tensor:
@@ -51,11 +53,16 @@ def checked_network(network: nn.Module, example: Tensor, *, features: bool) -> M
     return masked
 
 
-def torch_engine(masked: MaskedNetwork, example: Tensor) -> Engine[Tensor]:
-    """The split network in torch or, with a warning, input replication."""
+def trace(masked: MaskedNetwork, example: Tensor) -> Split:
+    """While this runs, torch turns cuDNN off and warnings are muted for the whole process. A server does it apart."""
+    with _quiet_tracing():
+        return split_network(masked, example)
+
+
+def torch_engine(masked: MaskedNetwork, example: Tensor, traced: Callable[[], Split] | None = None) -> Engine[Tensor]:
+    """The split network in torch or, with a warning, input replication. `traced` gets the split from elsewhere."""
     try:
-        with _quiet_tracing():
-            split = split_network(masked, example)
+        split = traced() if traced else trace(masked, example)
         engine = SplitEngine(split.trunk, split.sampled)
         verify(engine, masked, example)
     except Exception as error:
@@ -100,11 +107,21 @@ def verify(engine: Engine[Tensor], masked: MaskedNetwork, example: Tensor) -> No
 
 @contextmanager
 def _quiet_tracing() -> Iterator[None]:
-    """The exporters' notes are about torch's internals. Our own warning reports a failure."""
-    before = logging.root.manager.disable
-    logging.disable(logging.ERROR)
+    """The exporters' notes are about torch's internals. Our own warning reports a failure.
+
+    Collecting garbage waits too: it would take a quarter of the time, looking through all of torch again and again.
+    """
+    names = {*EXPORTERS, *(name for name in list(logging.root.manager.loggerDict) if name.startswith(EXPORTERS))}
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.disable(before)
+        if was_collecting:
+            gc.enable()
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -1,4 +1,4 @@
-"""A mask that feeds a linear layer folds into it.
+"""A dropout mask that feeds a linear layer folds into it.
 
 Such a layer's output is a sum of one contribution for each input unit or channel. So the contributions are
 computed once, and all T samples are a single matrix product of the masks with them.
@@ -6,6 +6,7 @@ computed once, and all T samples are a single matrix product of the masks with t
 
 import itertools
 import math
+from collections.abc import Iterator
 from functools import reduce
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -46,27 +47,43 @@ class FoldedConv(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, padding: Any, *, pool: bool) -> None:
         super().__init__()
         self.weight, self.bias, self.padding, self.pool = weight, bias, padding, pool
+        self.step = 2 if pool else 1  # between output positions
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        outputs, channels, *kernel = self.weight.shape
-        step = 2 if self.pool else 1
-        window = [side + step - 1 for side in kernel]  # all that one pooled position reads
-        area = math.prod(window)
-        # A convolution with these kernels only copies: it lists the values in each window.
-        copying = torch.eye(area, dtype=x.dtype, device=x.device).view(area, 1, *window)
-        patches = conv2d(x.transpose(0, 1).flatten(0, 1).unsqueeze(1), copying, None, step, self.padding)
+        patches = self._patches(x)
         height, width = patches.shape[2:]
-        patches = patches.reshape(channels, -1, area, height * width)
+        outputs, channels = self.weight.shape[:2]
+        patches = patches.reshape(channels, -1, patches.shape[1], height * width)  # [channels, B, window, H' x W']
 
-        products = []
-        for top, left in itertools.product(range(step), repeat=2):
-            placed = pad(self.weight.transpose(0, 1), (left, step - 1 - left, top, step - 1 - top))
-            contributions = placed.reshape(channels, 1, outputs, area) @ patches  # [channels, B, outputs, H' x W']
-            products.append(mask.flatten(1) @ contributions.flatten(1))
-        rows = reduce(torch.maximum, products).reshape(-1, outputs, height, width)
+        at_each_position = []
+        for kernels in self._kernels_at_each_position():
+            contributions = kernels @ patches  # [channels, B, outputs, H' x W']
+            at_each_position.append(mask.flatten(1) @ contributions.flatten(1))  # [T, B x outputs x H' x W']
+        rows = reduce(torch.maximum, at_each_position).reshape(-1, outputs, height, width)
+
+        # A maximum commutes with adding the bias and with the ReLU, so those run on the pooled maps.
         if self.bias is not None:
             rows = rows + self.bias.view(-1, 1, 1)
         return rows.relu() if self.pool else rows
+
+    def _patches(self, x: Tensor) -> Tensor:
+        """[channels x B, window, H', W']: the values of one channel that each output position reads (im2col).
+
+        A convolution with one-hot kernels only copies, so it lists them.
+        """
+        window = [side + self.step - 1 for side in self.weight.shape[2:]]
+        area = math.prod(window)
+        one_hot = torch.eye(area, dtype=x.dtype, device=x.device).view(area, 1, *window)
+        planes = x.transpose(0, 1).flatten(0, 1).unsqueeze(1)  # [channels x B, 1, H, W]
+        return conv2d(planes, one_hot, stride=self.step, padding=self.padding)
+
+    def _kernels_at_each_position(self) -> Iterator[Tensor]:
+        """[channels, 1, outputs, window]: the kernels, padded with zeros to sit at one of the pool's positions."""
+        outputs, channels = self.weight.shape[:2]
+        slack = self.step - 1
+        for top, left in itertools.product(range(self.step), repeat=2):
+            placed = pad(self.weight.transpose(0, 1), (left, slack - left, top, slack - top))
+            yield placed.reshape(channels, 1, outputs, -1)
 
 
 class Fold(NamedTuple):
@@ -76,24 +93,38 @@ class Fold(NamedTuple):
 
 
 def find_fold(whole: GraphModule, mask: Node) -> Fold | None:
-    """Matches `layer(source * mask)`, where nothing else reads the product."""
+    """Matches `layer(x * mask)`, where nothing else reads the product and the layer's weights are constants."""
     product = _only_reader(mask)
-    layer = _only_reader(product) if product and product.target is aten.mul.Tensor else None
-    if product is None or layer is None or layer.args[0] is not product or layer.kwargs:
+    if product is None or product.target is not aten.mul.Tensor:
+        return None
+    layer = _only_reader(product)
+    if layer is None or layer.args[0] is not product or layer.kwargs:
         return None
     if any(node.op != "get_attr" for node in layer.all_input_nodes[1:]):
         return None
-    source, shape = product.all_input_nodes[0], mask.meta["val"].shape
-    settings: Any = [attrgetter(str(arg.target))(whole) if isinstance(arg, Node) else arg for arg in layer.args[1:]]
-    if layer.target is aten.linear.default and len(shape) == 2 and len(settings[0]) <= MAX_GROWTH:
-        return Fold(FoldedLinear(*settings), source, layer)
-    if layer.target is aten.conv2d.default and shape[2:] == (1, 1):
-        weight, bias, stride, padding, dilation, groups = settings + CONV_DEFAULTS[len(settings) :]
-        is_plain = stride == dilation == [1, 1] and groups == 1 and weight.shape[2:] != (1, 1)
-        if is_plain and shape[1] <= MAX_GROWTH:
-            pool = _max_pool_after_relu(layer)
-            return Fold(FoldedConv(weight, bias, padding, pool=pool is not None), source, pool or layer)
+
+    x, mask_shape = product.all_input_nodes[0], mask.meta["val"].shape
+    settings = [attrgetter(str(arg.target))(whole) if isinstance(arg, Node) else arg for arg in layer.args[1:]]
+    if layer.target is aten.linear.default:
+        return _fold_linear(x, layer, mask_shape, settings)
+    if layer.target is aten.conv2d.default:
+        return _fold_convolution(x, layer, mask_shape, settings)
     return None
+
+
+def _fold_linear(x: Node, layer: Node, mask_shape: torch.Size, settings: list[Any]) -> Fold | None:
+    outputs = len(settings[0])
+    return Fold(FoldedLinear(*settings), x, layer) if len(mask_shape) == 2 and outputs <= MAX_GROWTH else None
+
+
+def _fold_convolution(x: Node, layer: Node, mask_shape: torch.Size, settings: list[Any]) -> Fold | None:
+    weight, bias, stride, padding, dilation, groups = settings + CONV_DEFAULTS[len(settings) :]
+    drops_whole_channels = mask_shape[2:] == (1, 1)
+    is_plain = stride == dilation == [1, 1] and groups == 1 and weight.shape[2:] != (1, 1)
+    if not (drops_whole_channels and is_plain and mask_shape[1] <= MAX_GROWTH):
+        return None
+    pool = _max_pool_after_relu(layer)
+    return Fold(FoldedConv(weight, bias, padding, pool=pool is not None), x, pool or layer)
 
 
 def _max_pool_after_relu(layer: Node) -> Node | None:

@@ -13,27 +13,55 @@ from demur.runtime.options import Precision
 
 CASTS = (Tensor.float, Tensor.double, Tensor.to, Tensor.type, Tensor.type_as)
 
-_one_thread = threading.RLock()  # the switches belong to the whole process
+
+class _Switches:
+    """torch's choice between TF32 and true float32, which holds for the whole process.
+
+    Any number of threads that want the same setting share it. One that wants the other waits until they are done.
+    The older `allow_tf32` cannot even be read once a user has set `fp32_precision`.
+    """
+
+    def __init__(self) -> None:
+        self._switches: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]  # type: ignore[attr-defined]
+        self._queue = threading.Lock()  # held by the thread that waits, so that later ones cannot starve it
+        self._changed = threading.Condition()
+        self._users, self._setting = 0, ""
+        self._before: list[str] = []
+
+    @contextmanager
+    def set_to(self, setting: str) -> Iterator[None]:
+        with self._queue, self._changed:
+            self._changed.wait_for(lambda: not self._users or self._setting == setting)
+            if not self._users:
+                self._setting, self._before = setting, [switch.fp32_precision for switch in self._switches]
+                self._write([setting] * len(self._switches))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._users -= 1
+                if not self._users:
+                    self._write(self._before)
+                    self._changed.notify_all()
+
+    def _write(self, settings: list[str]) -> None:
+        for switch, setting in zip(self._switches, settings, strict=True):
+            switch.fp32_precision = setting
+
+
+_switches = _Switches()
 
 
 @contextmanager
-def computing_in(precision: Precision) -> Iterator[None]:
+def computing_in(precision: Precision, device_type: str = "cuda") -> Iterator[None]:
     """cuDNN uses TF32 unless told not to, which moves probabilities by more than 1e-4.
 
-    The older `allow_tf32` cannot even be read once a user has set `fp32_precision`.
+    Do not nest it. A replay needs none of it: a graph keeps the kernels that were chosen at its capture.
     """
-    switches: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]  # type: ignore[attr-defined]
-    is_half = precision == "float16"
-    with _one_thread:
-        before = [switch.fp32_precision for switch in switches]
-        for switch in switches:
-            switch.fp32_precision = "tf32" if precision == "tf32" else "ieee"
-        try:
-            with torch.autocast("cuda", torch.float16, cache_enabled=False) if is_half else nullcontext():
-                yield
-        finally:
-            for switch, value in zip(switches, before, strict=True):
-                switch.fp32_precision = value
+    half = torch.autocast(device_type, torch.float16, cache_enabled=False) if precision == "float16" else nullcontext()
+    with _switches.set_to("tf32" if precision == "tf32" else "ieee"), half:
+        yield
 
 
 @torch.no_grad()

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from demur.arrays import Array
 from demur.runtime.anatomy import Anatomy
-from demur.runtime.masks import Array
 from demur.runtime.sampler import DEFAULT_MEMORY_BUDGET, Chunker, Draws, Engine
 from demur.sampling.engines import join
 
@@ -50,7 +50,7 @@ class OnArrays:
     """A torch sampler that takes and returns NumPy arrays."""
 
     def __init__(self, sampler: Sampler, threads: int | None = None) -> None:
-        if threads and sampler.engine.name != "onnx":
+        if threads:
             torch.set_num_threads(threads)  # by itself, torch ignores a container's CPU quota
         self.sampler, self.anatomy = sampler, sampler.anatomy
         self.engine: Engine[Any] = sampler.engine

@@ -27,13 +27,13 @@ class Uncertainty(Message):
     score: Score
     value: float
     threshold: float
-    """The case is `uncertain` when `value` is above this."""
+    """The image is `uncertain` when `value` is above this."""
     entropy: float
     mutual_information: float
 
 
 class Familiarity(Message):
-    """The case is `unfamiliar` when either measure is past its limit."""
+    """The image is `unfamiliar` when either measure is past its limit."""
 
     distance: float
     max_distance: float
@@ -42,12 +42,12 @@ class Familiarity(Message):
 
 
 class Guarantee(Message):
-    """With this confidence, at most `max_error` of answered cases like the calibration set are wrong."""
+    """With this confidence, at most `max_error` of answered images like the calibration set are wrong."""
 
     max_error: float
     confidence: float
     max_miss: dict[str, float] = Field(default={}, exclude_if=lambda rates: not rates)
-    """By label, the most of that class's cases that are answered as something else."""
+    """By label, the most of that class's images that are answered as something else."""
     max_false: dict[str, float] = Field(default={}, exclude_if=lambda rates: not rates)
     """By label, the most of the answers that say it that are wrong."""
     mix: dict[str, float] = Field(default={}, exclude_if=lambda shares: not shares)
@@ -93,6 +93,8 @@ class Prediction(Message):
     request_id: str | None = Field(default=None, exclude_if=lambda value: value is None)
     draws: list[list[float]] | None = Field(default=None, exclude_if=lambda value: value is None)
     """With `include=samples`: a row for each sample, a column for each entry of `classes`."""
+    warnings: list[str] | None = Field(default=None, exclude_if=lambda value: value is None)
+    """What the request held that was ignored, such as a misspelt `source`."""
 
 
 class Problem(Message):
@@ -118,6 +120,7 @@ class BatchResult(Message):
     results: list[BatchItem]
     """In the order of upload."""
     request_id: str
+    warnings: list[str] | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class ModelInfo(ModelId):

@@ -2,6 +2,6 @@
 
 from demur.service.app import create_app
 from demur.service.server import run
-from demur.service.settings import Settings
+from demur.serving.settings import Settings
 
 __all__ = ["Settings", "create_app", "run"]

@@ -1,45 +1,53 @@
-"""Put the service together."""
+"""Put the HTTP door together."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import TextIO
 
 from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.formparsers import MultiPartParser
 
 from demur import __version__
 from demur.errors import DemurError
 from demur.predictor import Predictor
-from demur.service.admission import Admission
-from demur.service.envelope import Envelope
-from demur.service.keys import Keys
-from demur.service.metrics import Metrics
-from demur.service.openapi import describe_api_keys
+from demur.service.http.access import Keys
+from demur.service.http.envelope import Envelope
+from demur.service.http.openapi import complete_document
+from demur.service.http.problems import respond_to_error
 from demur.service.page import page_router
-from demur.service.predict_routes import predict_routers
-from demur.service.problems import respond_to_error
-from demur.service.registry import load_predictors
-from demur.service.running import Running
-from demur.service.settings import Settings
-from demur.service.status_routes import models_router, no_database_router, probes_router
-from demur.service.v2_routes import v2_routers
-from demur.service.watch_routes import operator_router, watch_router
+from demur.service.routes.predict import predict_router
+from demur.service.routes.status import models_router, no_database_router, probes_router
+from demur.service.routes.v2 import v2_routers
+from demur.service.routes.watch import operator_router, watch_router
+from demur.serving.core import Core
+from demur.serving.metrics import Metrics
+from demur.serving.settings import Settings
 
 
-def create_app(settings: Settings | None = None, predictors: list[Predictor] | None = None) -> FastAPI:
-    """Without `predictors`, the models named in the settings load when the app starts."""
-    settings = settings or Settings()
-    metrics = Metrics()
-    MultiPartParser.spool_max_size = 0  # never: by default an upload over 1 MiB goes to a temporary file
+def create_app(
+    settings: Settings | None = None, predictors: list[Predictor] | None = None, *, decision_log: TextIO | None = None
+) -> FastAPI:
+    """Without `predictors`, the models named in the settings load when the app starts.
+
+    It has one worker, unless the settings ask for more. With no `decision_log`, the handlers of the logger
+    `demur.audit` get each decision's line.
+    """
+    settings, metrics = settings or Settings(), Metrics()
+
+    def start() -> Core:
+        if app.state.core is None:
+            app.state.core = Core(settings, predictors, metrics=metrics, decision_log=decision_log)
+        core: Core = app.state.core
+        return core
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        await asyncio.to_thread(start, app, predictors)
+        core = await asyncio.to_thread(start)
         yield
-        app.state.running.close()
-        app.state.running = None
+        app.state.core = None
+        core.close()
 
     app = FastAPI(
         title="Demur",
@@ -50,29 +58,23 @@ def create_app(settings: Settings | None = None, predictors: list[Predictor] | N
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.settings, app.state.metrics, app.state.admission = (settings, metrics, Admission(settings, metrics))
-    app.state.keys, app.state.running = Keys(settings), None
-    routers = [*predict_routers(settings), models_router, watch_router, operator_router, probes_router, page_router]
-    for router in routers + v2_routers(settings) + _review_routers(settings):
+    app.state.settings, app.state.metrics, app.state.keys = settings, metrics, Keys(settings)
+    app.state.core = None
+    app.state.start = start  # for a server that opens its port only once the models are warm
+
+    routers = [predict_router, models_router, watch_router, operator_router, probes_router, page_router]
+    for router in routers + v2_routers() + _review_routers(settings):
         app.include_router(router)
     for kind in (HTTPException, RequestValidationError, DemurError):
         app.add_exception_handler(kind, respond_to_error)
-    app.add_middleware(Envelope, metrics=metrics, root_path=settings.root_path)
-    if app.state.keys.guard_the_rest:
-        describe_api_keys(app)
+    app.add_middleware(Envelope, settings=settings, metrics=metrics)
+    complete_document(app, has_keys=settings.has_keys)
     return app
-
-
-def start(app: FastAPI, predictors: list[Predictor] | None = None) -> None:
-    """Load the models and open the database, unless that has been done."""
-    if app.state.running is None:
-        settings: Settings = app.state.settings
-        app.state.running = Running(predictors or load_predictors(settings), settings, app.state.metrics)
 
 
 def _review_routers(settings: Settings) -> list[APIRouter]:
     if settings.database is None:
         return [no_database_router]
-    from demur.service.review_routes import review_routers
+    from demur.service.routes.review import review_routers
 
     return review_routers

@@ -1,5 +1,6 @@
 """The same app as a Ray Serve deployment. deploy/ray holds its config."""
 
+import sys
 import threading
 import time
 
@@ -10,27 +11,27 @@ from ray.util.metrics import Gauge
 
 from demur.errors import DemurError
 from demur.service.app import create_app
-from demur.service.server import set_up_logs
-from demur.service.settings import Settings
+from demur.service.server import silence_decoders
+from demur.serving.settings import Settings
 
 RELAY_SECONDS = 2
 
 
 class Demur:
     def __serve_build_asgi_app__(self) -> FastAPI:
-        set_up_logs()
+        silence_decoders()
         settings = Settings()
         if settings.device == "auto" and not get_gpu_ids():  # Ray leaves all GPUs in sight of a replica that has none
             settings = settings.model_copy(update={"device": "cpu"})
-        self.api = create_app(settings)
-        if settings.database and not self.api.state.keys.guard_the_rest:
+        self.api = create_app(settings, decision_log=sys.stdout)
+        if settings.database and not settings.has_keys:
             raise DemurError("Ray decides where this listens, so a database needs DEMUR_REVIEWER_KEYS=NAME:KEY.")
         threading.Thread(target=_relay, args=(self.api.state.metrics.registry,), daemon=True).start()
         return self.api
 
     def check_health(self) -> None:
         """Ray replaces a replica for which this raises."""
-        if fault := self.api.state.running.pipeline.fault:
+        if fault := self.api.state.core.fault:
             raise RuntimeError(fault)
 
 

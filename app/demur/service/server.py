@@ -1,6 +1,6 @@
 """Run the app as a process: logs, the socket and signals."""
 
-import ipaddress
+import gc
 import logging
 import os
 import signal
@@ -14,29 +14,42 @@ from typing import NoReturn
 import uvicorn
 
 from demur.errors import DemurError
-from demur.service.app import create_app, start
-from demur.service.audit import StrictHandler, trail
-from demur.service.connections import impatient_protocol
-from demur.service.pipeline import Pipeline
-from demur.service.settings import Settings
+from demur.service.app import create_app
+from demur.service.http.connections import Connection
+from demur.service.http.sites import is_loopback
+from demur.serving.core import Core
+from demur.serving.settings import Settings
 
 log = logging.getLogger(__name__)
 
 DRAIN_MARGIN_SECONDS = 5
 HEALTH_PERIOD_SECONDS = 5
+MOST_WORKERS_BY_DEFAULT = 4
+# At Python's 700, the requests in hand set the collector off, and it takes a tenth of the time to find nothing.
+NEW_OBJECTS_PER_COLLECTION = 10_000
 
 
 def run(settings: Settings) -> None:
-    """Serve until SIGTERM or Ctrl-C, then finish every accepted request."""
-    set_up_logs()
-    app = create_app(settings)
-    if settings.database and not app.state.keys.guard_the_rest and not _is_loopback(settings.host):
+    """Serve until SIGTERM or Ctrl-C, then finish every accepted request. Standard output is the decision log."""
+    if settings.database and not settings.has_keys and not is_loopback(settings.host):
         raise DemurError(f"On {settings.host}, anyone could open the stored images. Set DEMUR_REVIEWER_KEYS=NAME:KEY.")
-    start(app)
-    listener = _listen(settings)
+    if settings.workers is None:
+        settings = settings.model_copy(update={"workers": min(settings.cores, MOST_WORKERS_BY_DEFAULT)})
+    silence_decoders()
+    app = create_app(settings, decision_log=sys.stdout)
+    core: Core = app.state.start()
+    try:
+        listener = _listen(settings)
+    except DemurError:
+        core.close()
+        raise
+    gc.freeze()  # all that was loaded stays, so no collection need look at it again
+    gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)
+
     config = uvicorn.Config(
         app,
-        http=impatient_protocol(settings.upload_timeout_seconds),
+        http=Connection.closing_after(settings.upload_timeout_seconds),
+        ws="none",
         log_level="warning",
         access_log=False,  # a URL may hold a patient's name
         server_header=False,
@@ -47,22 +60,19 @@ def run(settings: Settings) -> None:
         # uvicorn raises the signal again after draining. With this handler in place, the exit is clean.
         signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
     host, port = listener.getsockname()[:2]
-    if not settings.api_keys and not _is_loopback(host):
+    if not settings.api_keys and not is_loopback(host):
         log.warning("Listening on %s with no API keys: anyone who reaches it can use it. Set DEMUR_API_KEYS.", host)
     log.info("Ready at http://%s:%d", f"[{host}]" if ":" in host else host, port)
-    pipeline: Pipeline = app.state.running.pipeline
-    threading.Thread(target=_exit_when_unhealthy, args=(pipeline, server), daemon=True).start()
+    threading.Thread(target=_exit_when_unhealthy, args=(core,), daemon=True).start()
     server.run([listener])
-    if pipeline.recorder.is_stuck:
-        _exit_at_once("The audit trail is blocked.")
 
 
-def _exit_when_unhealthy(pipeline: Pipeline, server: uvicorn.Server) -> None:
+def _exit_when_unhealthy(core: Core) -> None:
     """Docker restarts a container that exits, but not one that only fails its health check."""
-    while not server.should_exit:
-        was_failing = pipeline.fault
+    while True:
+        was_failing = core.fault
         time.sleep(HEALTH_PERIOD_SECONDS)
-        if was_failing and not server.should_exit and (fault := pipeline.fault):
+        if was_failing and (fault := core.fault):
             _exit_at_once(fault)
 
 
@@ -74,20 +84,11 @@ def _exit_at_once(fault: str) -> NoReturn:
     os._exit(1)
 
 
-def set_up_logs() -> None:
-    """The audit trail goes to standard output. Libraries that could quote an upload are silenced."""
-    trail.handlers, trail.propagate = [StrictHandler(sys.stdout)], False
-    trail.setLevel(logging.INFO)
+def silence_decoders() -> None:
+    """These libraries could quote an upload."""
     warnings.filterwarnings("ignore", module="PIL|pillow_heif|tifffile")
     for name in ("PIL", "tifffile", "imagecodecs", "python_multipart"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _listen(settings: Settings) -> socket.socket:

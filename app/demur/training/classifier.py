@@ -12,9 +12,9 @@ import torch
 from pydantic import Field, field_validator
 from torch import Tensor, nn
 
+from demur.arrays import Indices
 from demur.bundle import Manifest
 from demur.datasets import ImageSet, Part
-from demur.datasets.identity import Indices
 from demur.errors import ModelError
 from demur.networks import classifier_of
 from demur.networks.outputs import scores_of
@@ -111,7 +111,8 @@ class ClassifierTrainer(Trainer):
 
     def learning_rate(self) -> float:
         done = (self.step + 0.5) / self.train_num_steps
-        return self.train_lr * min(done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2)
+        warm_up, cosine_decay = done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2
+        return self.train_lr * min(warm_up, cosine_decay)
 
     def fetch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         return self._batch(self.dataset[indices.numpy()], self.recipe.augment)
@@ -152,12 +153,12 @@ class ClassifierTrainer(Trainer):
         split = {"data": data.hexdigest()} | ({"lookalikes": True} if self.lookalikes else {})
         return self.recipe.model_dump(mode="json") | model | split
 
-    def _batch(self, cases: Indices, augment: tuple[str, ...] = ()) -> tuple[Tensor, Tensor]:
-        pixels = torch.from_numpy(self.images.pixels(cases))
+    def _batch(self, indices: Indices, augment: tuple[str, ...] = ()) -> tuple[Tensor, Tensor]:
+        pixels = torch.from_numpy(self.images.pixels(indices))
         for name in augment:
             pixels = AUGMENTATIONS[name](pixels)
         inputs = torch.from_numpy(self.manifest.preprocessing.normalise(pixels.numpy()))
-        targets = torch.from_numpy(self.classes[cases]).long()
+        targets = torch.from_numpy(self.classes[indices]).long()
         return inputs.to(self.device, memory_format=self.layout), targets.to(self.device)
 
     @torch.no_grad()

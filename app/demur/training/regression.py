@@ -22,8 +22,8 @@ def predictive_log_likelihood(samples: Tensor, targets: Tensor, tau: float) -> T
     `samples` is [T, batch, outputs]. `targets` is [batch, outputs], or [batch] for one output.
     """
     count, batch = samples.shape[:2]
-    errors = samples.double().reshape(count, batch, -1) - targets.to(samples.device).reshape(samples[0].shape).reshape(
-        batch, -1
-    )
-    mixture = torch.logsumexp(-0.5 * tau * errors.square().sum(-1), dim=0) - math.log(count)
-    return mixture + 0.5 * errors.shape[-1] * math.log(tau / (2 * math.pi))
+    targets = targets.to(samples.device).reshape(samples[0].shape)
+    errors = (samples.double() - targets).reshape(count, batch, -1)
+    log_mean_kernel = torch.logsumexp(-0.5 * tau * errors.square().sum(-1), dim=0) - math.log(count)
+    log_normaliser = 0.5 * errors.shape[-1] * math.log(tau / (2 * math.pi))
+    return log_mean_kernel + log_normaliser

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator, DistributedType
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from torch.optim.swa_utils import AveragedModel
 from torch.utils.data import TensorDataset, default_collate
 
@@ -51,7 +52,7 @@ class Trainer:
         self.accelerator = Accelerator()
         if len(dataset) < self.accelerator.num_processes:
             raise DataError(f"A dataset of {len(dataset)} cannot feed {self.accelerator.num_processes} process(es).")
-        self.dataset, self.task, self.train_lr, self.train_num_steps = (dataset, task, train_lr, train_num_steps)
+        self.dataset, self.task, self.train_lr, self.train_num_steps = dataset, task, train_lr, train_num_steps
         self.batch_size = min(train_batch_size, len(dataset) // self.accelerator.num_processes)
         self.ema_decay, self.amp, self.weight_decay = ema_decay, amp, weight_decay
         self.results_folder, self.save_every, self.seed = Path(results_folder), save_every, seed
@@ -145,11 +146,12 @@ class Trainer:
 
     def _steps(self) -> Iterator[Tensor]:
         self._average.n_averaged.fill_(self.step)  # at zero it starts afresh, which a resumed run must not
+        loss_of = _cross_entropy if self.task == "classification" else _mean_squared_error
         while self.step < self.train_num_steps:
             self._seed_step()
             inputs, targets = self.fetch(self._indices())
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.amp):
-                loss = self._loss(scores_of(self._parallel(inputs)), targets)
+                loss = loss_of(scores_of(self._parallel(inputs)), targets)
             self.accelerator.backward(loss)
             for group in self.optimizer.param_groups:
                 group["lr"] = self.learning_rate()
@@ -181,26 +183,29 @@ class Trainer:
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        if self.task == "classification":
-            if outputs[0].numel() == 1:  # a softmax over one logit would learn nothing
-                return nn.functional.binary_cross_entropy_with_logits(
-                    outputs.flatten().float(), targets.flatten().float()
-                )
-            if outputs.dim() > 2 and targets.numel() < outputs.numel():  # a class for each pixel
-                return nn.functional.cross_entropy(outputs, targets.reshape(len(outputs), *outputs.shape[2:]).long())
-            numbered = targets.numel() == len(targets)  # else one probability for each class
-            return nn.functional.cross_entropy(outputs, targets.flatten().long() if numbered else targets.float())
-        if targets.numel() != outputs.numel():
-            raise DataError(f"Targets of {tuple(targets.shape)} do not fit outputs of {tuple(outputs.shape)}.")
-        # Without the reshape, targets of (N,) would broadcast against outputs of (N, 1).
-        return nn.functional.mse_loss(outputs.float(), targets.reshape(outputs.shape).float())
-
     def _require_finite(self, loss: Tensor) -> None:
         if not loss.isfinite():
             raise ModelError(
                 f"The loss is {loss.item()} at step {self.step}. Check the data, or lower the learning rate."
             )
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """The shapes tell what the targets are."""
+    if logits[0].numel() == 1:  # a softmax over one logit would learn nothing
+        return binary_cross_entropy_with_logits(logits.flatten().float(), targets.flatten().float())
+    if logits.dim() > 2 and targets.numel() < logits.numel():  # a class for each pixel
+        return cross_entropy(logits, targets.reshape(len(logits), *logits.shape[2:]).long())
+    if targets.numel() == len(targets):  # a class for each row
+        return cross_entropy(logits, targets.flatten().long())
+    return cross_entropy(logits, targets.float())  # a probability for each class
+
+
+def _mean_squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
+    if targets.numel() != outputs.numel():
+        raise DataError(f"Targets of {tuple(targets.shape)} do not fit outputs of {tuple(outputs.shape)}.")
+    # Without the reshape, targets of (N,) would broadcast against outputs of (N, 1).
+    return mse_loss(outputs.float(), targets.reshape(outputs.shape).float())
 
 
 def checkpoint_in(folder: Path, milestone: int | str) -> Path:

@@ -1,1 +1,1 @@
-"""When to abstain, and the statistics that certify it."""
+"""The rules that serve: thresholds and familiarity decide which images are answered."""

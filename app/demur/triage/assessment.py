@@ -1,4 +1,4 @@
-"""From a batch's samples to who is answered."""
+"""From a batch's measures to who is answered."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.runtime.moments import Moments
+from demur.arrays import Flags, Floats
 from demur.schema import Reason, Score
-from demur.triage.familiarity import KnownData, sharpness
-from demur.triage.policy import Flags, Floats, Policy, uncertainty_scores
+from demur.triage.measures import Measures
+from demur.triage.policy import Policy, uncertainty_scores
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,23 @@ class Assessment:
     uncertain: Flags
     unfamiliar: Flags
     sound: Flags  # false where the network returned NaN, infinity or no probabilities
+
+    @classmethod
+    def of(cls, found: Measures, policy: Policy) -> "Assessment":
+        scores = uncertainty_scores(found.mean, found.variance, found.entropy, found.mutual_information)
+        sound = found.are_probabilities & np.isfinite(found.entropy)
+        return cls(
+            draws=found.draws,
+            mean=found.mean,
+            variance=found.variance,
+            scores=scores,
+            features=found.features,
+            distance=found.distance,
+            sharpness=found.sharpness,
+            uncertain=policy.uncertain(scores[policy.score]),
+            unfamiliar=policy.unfamiliar(found.distance, found.sharpness),
+            sound=sound & np.isfinite(found.distance) if policy.familiarity else sound,
+        )
 
     @property
     def answered(self) -> Flags:
@@ -45,32 +62,3 @@ class Assessment:
             key: np.concatenate([part[key] for part in parts]) for key in parts[0] if key != "scores"
         }
         return cls(scores=scores, **arrays)
-
-
-@dataclass(frozen=True)
-class Judge:
-    """Applies a model's policy. `measures` takes familiarity's inputs even where nothing is known yet."""
-
-    policy: Policy
-    known: KnownData | None
-    measures: bool
-
-    def assess(self, pixels: NDArray[np.float32], moments: Moments, features: NDArray[Any]) -> Assessment:
-        draws, mean, variance, entropy, information = moments
-        scores = uncertainty_scores(mean, variance, entropy, information)
-        unmeasured = np.full(len(pixels), np.nan)
-        distance = self.known.distance(features) if self.known else unmeasured
-        sharp = sharpness(pixels) if self.measures else unmeasured
-        sound = np.isfinite(entropy) & (draws.min((0, 2)) >= 0) & (draws.max((0, 2)) <= 1 + 1e-6)
-        return Assessment(
-            draws=draws.transpose(1, 0, 2),
-            mean=mean,
-            variance=variance,
-            scores=scores,
-            features=features,
-            distance=distance,
-            sharpness=sharp,
-            uncertain=self.policy.uncertain(scores[self.policy.score]),
-            unfamiliar=self.policy.unfamiliar(distance, sharp),
-            sound=sound & np.isfinite(distance) if self.known else sound,
-        )

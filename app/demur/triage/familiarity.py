@@ -1,12 +1,15 @@
 """How far an image is from the known data. Dropout alone is confident about foreign images."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.triage.policy import FamiliarityLimits, Floats
+from demur.arrays import Floats
+
+if TYPE_CHECKING:
+    from demur.triage.policy import FamiliarityLimits
 
 FOLDS = 10
 MAX_AXES = 128  # bounds what the distance costs
@@ -69,24 +72,31 @@ def _standardise(features: NDArray[Any]) -> tuple[Floats, Floats, Floats]:
 
 def sharpness(pixels: NDArray[np.float32]) -> Floats:
     """Variance of the Laplacian over variance of the image, for [images, channels, H, W]. Blur lowers it."""
-    images, _, height, _ = pixels.shape
+    ratio: Floats = sharpness_with(np, pixels).astype(np.float64)
+    return ratio
+
+
+def sharpness_with(xp: Any, pixels: Any) -> Any:
+    """`xp` is numpy or torch, whichever `pixels` belongs to."""
+    height = pixels.shape[2]
     if height < 3:
-        return np.zeros(images)
+        return xp.zeros_like(pixels[:, 0, 0, 0])
     step = max(1, height // SHARPNESS_ROWS)
     above, row, below = (pixels[:, :, start : height - 2 + start : step].sum(1) for start in range(3))
     laplacian = (above + below - 4 * row)[..., 1:-1] + row[..., :-2] + row[..., 2:]
-    ratio: Floats = (laplacian.var((1, 2)) / (row.var((1, 2)) + 1e-8)).astype(np.float64)
-    return ratio
+    return xp.var(laplacian, (1, 2), correction=0) / (xp.var(row, (1, 2), correction=0) + 1e-8)
 
 
 def learn_familiarity(
     features: NDArray[Any], sharpnesses: Floats, groups: NDArray[Any], false_alarms: float
-) -> tuple[KnownData, FamiliarityLimits, Floats]:
+) -> tuple[KnownData, "FamiliarityLimits", Floats]:
     """The fit, limits that `false_alarms` of ordinary images break, and each image's held-out distance.
 
     An image lies too close to a fit that saw it or its group, so the limit comes from fits that did not.
     They share the whole fit's shrinkage: their own would be higher, and their distances too short.
     """
+    from demur.triage.policy import FamiliarityLimits  # not at the top: `sampling` runs without pydantic
+
     fold = np.unique(groups, return_inverse=True)[1] % FOLDS
     shrinkage, held_out = ledoit_wolf_shrinkage(features), np.empty(len(features))
     for left_out in (fold == number for number in np.unique(fold)):

@@ -6,11 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from demur.arrays import Flags, Floats
 from demur.schema import Score
 from demur.values import Value
-
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 
 DEFAULT_THRESHOLD = 0.005  # a standard deviation of 0.07 in the top class's probability
 

@@ -7,13 +7,14 @@ promise passes over it, and the upper bound takes it for an error.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from demur.arrays import Flags, Floats, Indices
+from demur.certify.promises import Promise, Target
 from demur.schema import Guarantee
 from demur.schema.watch import AuditReport, Bounds, Conclusion, PromiseReport
-from demur.triage.policy import Flags, Floats
-from demur.triage.promises import Numbers, Promise, Target
 from demur.watch.sequential import CONFIDENCE, bounds, evidence_of_a_break
 from demur.wording import promised
 
@@ -36,27 +37,49 @@ class Drawn:
 
 @dataclass(frozen=True)
 class _Sample:
+    """The drawn images as arrays, with their classes by number."""
+
     answered: Flags
-    predicted: Numbers
-    truth: Numbers  # or UNKNOWN
-    units: Numbers  # numbered as they first appear
+    predicted: Indices
+    truth: Indices  # or UNKNOWN
+    units: Indices  # numbered as they first appear
+
+    @classmethod
+    def of(cls, drawn: Sequence[Drawn], labels: Sequence[str], *, by_case: bool) -> "_Sample":
+        class_number: dict[str | None, int] = {label: number for number, label in enumerate(labels)}
+        owners = [each.case if by_case and each.case else place for place, each in enumerate(drawn)]
+        unit_number = {owner: number for number, owner in enumerate(dict.fromkeys(owners))}
+        return cls(
+            answered=np.array([each.confident for each in drawn], bool),
+            predicted=np.array([class_number[each.label] for each in drawn], np.intp),
+            truth=np.array([class_number.get(each.verdict, UNKNOWN) for each in drawn], np.intp),
+            units=np.array([unit_number[owner] for owner in owners], np.intp),
+        )
+
+
+class _Votes(NamedTuple):
+    """For each unit, in the order drawn, the shares of its one vote that are trials and that are failures."""
+
+    trials: Floats
+    failures: Floats
+
+    @classmethod
+    def of(cls, trials: Flags, failures: Flags, units: Indices, voters: Flags) -> "_Votes":
+        voters_in_unit = np.bincount(units, weights=voters).clip(min=1)
+        return cls(
+            trials=np.bincount(units, weights=trials) / voters_in_unit,
+            failures=np.bincount(units, weights=failures) / voters_in_unit,
+        )
+
+    def totals_after(self, units: int) -> tuple[float, float]:
+        return float(self.trials[:units].sum()), float(self.failures[:units].sum())
 
 
 def audit(sample: Sequence[Drawn], guarantee: Guarantee, labels: Sequence[str], rate: float) -> AuditReport:
-    number: dict[str | None, int] = {label: index for index, label in enumerate(labels)}
-    numbers: dict[str | int, int] = {}
-    owners = [each.case if guarantee.per_group and each.case else place for place, each in enumerate(sample)]
-    units = [numbers.setdefault(owner, len(numbers)) for owner in owners]
+    arrays = _Sample.of(sample, labels, by_case=guarantee.per_group)
     names_its_units = not guarantee.per_group or all(each.case for each in sample)  # or all might be one patient
-    arrays = _Sample(
-        answered=np.array([each.confident for each in sample], bool),
-        predicted=np.array([number[each.label] for each in sample], np.intp),
-        truth=np.array([number.get(each.verdict, UNKNOWN) for each in sample], np.intp),
-        units=np.array(units, np.intp),
-    )
     promises = zip(Target.of(guarantee, labels).promises, promised(guarantee), strict=True)
     reports = [_test(promise, words, arrays, labels, can_be_kept=names_its_units) for promise, words in promises]
-    conclusions = {report.conclusion for report in reports}
     reviewed, labelled = sum(each.reviewed for each in sample), int((arrays.truth != UNKNOWN).sum())
     return AuditReport(
         rate=rate,
@@ -65,37 +88,38 @@ def audit(sample: Sequence[Drawn], guarantee: Guarantee, labels: Sequence[str], 
         cannot_tell=reviewed - labelled,
         unreviewed=len(sample) - reviewed,
         confidence=CONFIDENCE,
-        conclusion="broken" if "broken" in conclusions else "kept" if conclusions == {"kept"} else "inconclusive",
+        conclusion=_overall({report.conclusion for report in reports}),
         promises=reports,
     )
 
 
+def _overall(conclusions: set[Conclusion]) -> Conclusion:
+    if "broken" in conclusions:
+        return "broken"
+    return "kept" if conclusions == {"kept"} else "inconclusive"
+
+
 def _test(promise: Promise, words: str, sample: _Sample, labels: Sequence[str], *, can_be_kept: bool) -> PromiseReport:
-    is_known = sample.truth != UNKNOWN
-    trials = promise.trials(sample.answered, sample.predicted, sample.truth) & is_known
+    """Count twice, as for any missing data: on the images with a verdict, and with the worst for the others.
+
+    The first count can show the promise broken. Only the second can show it kept.
+    """
+    has_verdict = sample.truth != UNKNOWN
+    trials = promise.trials(sample.answered, sample.predicted, sample.truth) & has_verdict
     failures = trials & sample.answered & (sample.predicted != sample.truth)
-    unresolved = ~is_known & _could_fail(promise, sample)
+    unresolved = ~has_verdict & _could_fail(promise, sample)
 
-    def by_unit(flags: Flags, among: Flags) -> Floats:
-        """A unit has one vote, which its images `among` share. Misses are shared by those of the class."""
-        among = among & (trials | unresolved) if promise.kind == "miss" else among
-        return np.asarray(np.bincount(sample.units, flags) / np.bincount(sample.units, among).clip(1))
+    # A unit's images share its vote. For a miss rate, only those do that are, or could be, of the class.
+    voters = trials | unresolved if promise.kind == "miss" else np.ones(len(trials), bool)
+    as_seen = _Votes.of(trials, failures, sample.units, voters & has_verdict)
+    at_worst = _Votes.of(trials | unresolved, failures | unresolved, sample.units, voters)
 
-    everyone = np.ones(len(trials), bool)
-    as_seen = by_unit(trials, is_known), by_unit(failures, is_known)
-    at_worst = by_unit(trials | unresolved, everyone), by_unit(failures | unresolved, everyone)
-
-    def bounds_after(units: int) -> Bounds:
-        low, _ = bounds(as_seen[0][:units].sum(), as_seen[1][:units].sum(), promise.rate)
-        _, high = bounds(at_worst[0][:units].sum(), at_worst[1][:units].sum(), promise.rate)
-        return Bounds(drawn=units, low=low, high=high)
-
-    course = [bounds_after(units) for units in np.unique(np.linspace(0, len(as_seen[0]), COURSE_POINTS, dtype=int))]
-    evidence, now = evidence_of_a_break(*as_seen, promise.rate), course[-1]
+    course = _course(as_seen, at_worst, promise.rate)
+    evidence, latest = evidence_of_a_break(as_seen.trials, as_seen.failures, promise.rate), course[-1]
     conclusion: Conclusion = "inconclusive"
-    if evidence >= 1 or now.low > promise.rate:
+    if evidence >= 1 or latest.low > promise.rate:
         conclusion = "broken"
-    elif can_be_kept and now.high <= promise.rate and evidence < UNSETTLING:
+    elif can_be_kept and latest.high <= promise.rate and evidence < UNSETTLING:
         conclusion = "kept"
     return PromiseReport(
         promise=words,
@@ -105,12 +129,22 @@ def _test(promise: Promise, words: str, sample: _Sample, labels: Sequence[str], 
         judged=int(trials.sum()),
         errors=int(failures.sum()),
         unresolved=int(unresolved.sum()),
-        low=now.low,
-        high=now.high,
+        low=latest.low,
+        high=latest.high,
         evidence=evidence,
         conclusion=conclusion,
         course=course,
     )
+
+
+def _course(as_seen: _Votes, at_worst: _Votes, rate: float) -> list[Bounds]:
+    """The bounds on the rate as the sample grew, from no unit to all of them."""
+    course = []
+    for units in np.unique(np.linspace(0, len(as_seen.trials), COURSE_POINTS, dtype=int)).tolist():
+        low, _ = bounds(*as_seen.totals_after(units), rate)
+        _, high = bounds(*at_worst.totals_after(units), rate)
+        course.append(Bounds(drawn=units, low=low, high=high))
+    return course
 
 
 def _could_fail(promise: Promise, sample: _Sample) -> Flags:

@@ -10,32 +10,39 @@ from functools import lru_cache
 
 import numpy as np
 
-from demur.triage.policy import Floats
+from demur.arrays import Floats
 from demur.watch.reference import QUANTILES
 from demur.watch.signs import SIGNS
 
+# There is a gambler for each stake, bet, direction and sign, in that order of axes.
 STAKES = np.array([0.125, 0.25, 0.5, 0.85]).reshape(-1, 1, 1, 1)  # shares of a gambler's wealth
+BETS = ("on the rank", "on the tail")
+DIRECTIONS = ("higher", "lower")
+
 TAIL = 0.05
 STANDARD_ERRORS = 2.6  # a reference is further off than that for one sign in 200
-DIRECTIONS = ("higher", "lower")
 
 
 class Detector:
     def __init__(self, run_length: float) -> None:
         self.observations = 0
-        self._log_wealth = np.zeros((len(STAKES), 2, len(DIRECTIONS), len(SIGNS)))
-        self._alarm = math.log(run_length * self._log_wealth.size)
+        self._log_wealth = np.zeros((len(STAKES), len(BETS), len(DIRECTIONS), len(SIGNS)))
+        gamblers = self._log_wealth.size
+        self._log_alarm = math.log(run_length * gamblers)  # Bonferroni's, since any of them could raise it
 
     def observe(self, ranks: Floats, reference_size: float) -> None:
-        """`ranks` is [directions, signs]."""
-        returns = np.array([ranks, ranks > 1 - TAIL]) / fair_means(reference_size) - 1
-        self._log_wealth = np.maximum(self._log_wealth + np.log1p(STAKES * returns), 0)
+        """Settle every gambler's bet on one image. `ranks` is [directions, signs], from 0 to 1."""
+        is_in_tail = ranks > 1 - TAIL
+        payouts = np.array([ranks, is_in_tail])  # [bets, directions, signs]
+        returns = payouts / fair_prices(reference_size) - 1
+        self._log_wealth += np.log1p(STAKES * returns)
+        np.maximum(self._log_wealth, 0, out=self._log_wealth)  # whoever has fallen behind starts afresh
         self.observations += 1
 
     @property
     def evidence(self) -> float:
-        """1 raises the alarm."""
-        return float(self._log_wealth.max()) / self._alarm
+        """The richest gambler's way to the alarm, which 1 raises."""
+        return float(self._log_wealth.max()) / self._log_alarm
 
     @property
     def strongest_sign(self) -> str | None:
@@ -46,10 +53,20 @@ class Detector:
 
 
 @lru_cache(maxsize=1024)
-def fair_means(reference_size: float) -> Floats:
-    """The most that a rank, and being in a tail, can be expected to average against a reference of that size."""
-    rank = 0.5 + STANDARD_ERRORS * math.sqrt(1 / 12 / reference_size)
-    # Wilson's upper bound, since a tail of a small reference is more often too thin than too thick.
-    widening = STANDARD_ERRORS**2 / reference_size
-    tail = (TAIL + widening / 2 + math.sqrt(widening * TAIL * (1 - TAIL) + widening**2 / 4)) / (1 + widening)
-    return np.reshape(np.add([rank, tail], 0.5 / QUANTILES), (-1, 1, 1))
+def fair_prices(reference_size: float) -> Floats:
+    """[bets, 1, 1]: the most that each bet can be expected to pay while nothing changes.
+
+    Against a perfect reference those are 1/2 and TAIL. A real one is a sample, so each is raised by its error.
+    """
+    variance_of_a_rank = 1 / 12  # as it is uniform
+    on_the_rank = 0.5 + STANDARD_ERRORS * math.sqrt(variance_of_a_rank / reference_size)
+    on_the_tail = _wilson_upper_bound(TAIL, reference_size)
+    rounding = 0.5 / QUANTILES  # the reference keeps only so many
+    return np.array([on_the_rank + rounding, on_the_tail + rounding]).reshape(-1, 1, 1)
+
+
+def _wilson_upper_bound(share: float, size: float) -> float:
+    """Wilson's (1927), since a tail of a small reference is more often too thin than too thick."""
+    widening = STANDARD_ERRORS**2 / size
+    margin = math.sqrt(widening * share * (1 - share) + widening**2 / 4)
+    return (share + widening / 2 + margin) / (1 + widening)

@@ -5,8 +5,7 @@ from collections.abc import Collection, Hashable
 
 import numpy as np
 
-from demur.runtime.masks import Array
-from demur.triage.policy import Floats
+from demur.arrays import Array, Floats
 from demur.watch.detector import Detector
 from demur.watch.reference import ALL_LABELS, Reference
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.runtime.masks import Array
-from demur.triage.policy import Floats
-from demur.triage.promises import Numbers, class_mix
+from demur.arrays import Array, Floats, Indices
+from demur.certify.promises import class_mix
 
 QUANTILES = 200
 MIN_UNITS = 15  # a label with fewer is compared with all the images
@@ -24,7 +23,7 @@ class Reference:
     label_mix: Floats
 
     @classmethod
-    def of(cls, signs: Array, predicted: Numbers, units: Numbers, labels: int) -> "Reference":
+    def of(cls, signs: Array, predicted: Indices, units: Indices, labels: int) -> "Reference":
         """From [images, signs]. Each unit, such as a patient, weighs the same."""
         _, unit, sizes = np.unique(units, return_inverse=True, return_counts=True)
         weights, levels = 1 / sizes[unit], (np.arange(QUANTILES) + 0.5) / QUANTILES

@@ -1,9 +1,11 @@
 """The statistics of an image that are watched for drift."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from demur.images import Pixels
-from demur.runtime.masks import Array
+from demur.arrays import Array
+from demur.images.preprocessing import PackedPixels, unpack
 from demur.schema import Score
 from demur.triage.assessment import Assessment
 
@@ -14,15 +16,21 @@ SIGNS = (
 SAMPLED_SIDE = 24  # enough pixels for steady means, whatever the network's size
 
 
-def signs_of(pixels: Pixels, found: Assessment, row: int, score: Score) -> Array:
-    """In the order of `SIGNS`."""
-    step = max(1, pixels.shape[1] // SAMPLED_SIDE)
-    planes = pixels[:, ::step, ::step].reshape(len(pixels), -1)
-    count = planes.shape[1]
-    means = planes.sum(1) / count
-    centred = planes - means[:, None]
-    contrast = (centred * centred).sum() / count
-    saturation = (planes.max(0) - planes.min(0)).sum() / count
-    red, green, blue = means.tolist() * (3 // len(means))
-    of_the_network = found.distance[row], found.scores[score][row], found.sharpness[row]
-    return np.array([*of_the_network, contrast, saturation, red, green, blue, red - green, blue - green], np.float32)
+def signs_of(colours: Array, found: Assessment, score: Score) -> Array:
+    """[images, signs], in the order of `SIGNS`. `colours` come from `colour_signs`."""
+    return np.column_stack([found.distance, found.scores[score], found.sharpness, colours]).astype(np.float32)
+
+
+def colour_signs(images: Sequence[PackedPixels] | PackedPixels) -> Array:
+    """The signs that need the pixels, [images, signs]."""
+    channels, side, _ = images[0].shape
+    step = max(1, side // SAMPLED_SIDE)
+    planes = np.stack([unpack(image[:, ::step, ::step]) for image in images]).reshape(len(images), channels, -1)
+    pixel_count = planes.shape[2]
+
+    means = planes.sum(2) / pixel_count  # [images, channels]
+    deviations = (planes - means[..., None]).reshape(len(images), -1)
+    contrast = np.square(deviations).sum(1) / pixel_count
+    saturation = (planes.max(1) - planes.min(1)).sum(1) / pixel_count
+    red, green, blue = means.T if channels == 3 else [means[:, 0]] * 3
+    return np.array([contrast, saturation, red, green, blue, red - green, blue - green]).T

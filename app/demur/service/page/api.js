@@ -38,13 +38,14 @@ export function address(parts, query = {}) {
   return parts.map(encodeURIComponent).join("/") + (given.length ? `?${new URLSearchParams(given)}` : "");
 }
 
-export async function call(path, request = {}) {
+export async function ask(path, request = {}) {
   return (await send(path, request)).json();
 }
 
 export async function send(path, { json, ...request } = {}) {
   // A header holds bytes, so the key goes as its UTF-8.
   const headers = key() ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key()))}` } : {};
+  headers["X-Demur-Page"] = "1"; // shows that this is no page of another site, whatever a proxy does to the host
   if (json) Object.assign(headers, { "Content-Type": "application/json" });
   for (let attempt = 0; ; attempt++) {
     const response = await fetch(path, { body: json && JSON.stringify(json), ...request, headers }).catch(() => {

@@ -27,10 +27,10 @@ export function newCard(file, name) {
 
 export function drawCard(each, chooseFrame) {
   const { card, state, prediction, error } = each;
-  const [headline, why, ...rest] = prediction ? finding(prediction) : trouble(state, error, chooseFrame);
+  const [headline, why, ...rest] = prediction ? opinion(prediction) : trouble(state, error, chooseFrame);
   if (card.contains(document.activeElement)) card.focus({ preventScroll: true });
   card.className = `result ${state}`;
-  card.querySelector(".finding").replaceChildren(element("h2", headline), classed("why", element("p", why)), ...rest);
+  card.querySelector(".outcome").replaceChildren(element("h2", headline), classed("why", element("p", why)), ...rest);
 
   const picture = card.querySelector("img");
   picture.onerror = () => {
@@ -75,7 +75,7 @@ function forPeople(message) {
   return plain.join(" ");
 }
 
-function finding(prediction) {
+function opinion(prediction) {
   const { abstain, label, reasons, probability, familiarity, model, watch, guarantee } = prediction;
   const details = element("details", element("summary", "The figures"));
   const isUnfamiliar = reasons.includes("unfamiliar");

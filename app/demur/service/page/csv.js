@@ -27,8 +27,8 @@ function cell(value = "") {
   return `"${inert.replaceAll('"', '""')}"`;
 }
 
-export function downloadCsv(cases) {
-  const rows = cases.map((each) => Object.values(COLUMNS).map((read) => cell(read(each))));
+export function downloadCsv(images) {
+  const rows = images.map((each) => Object.values(COLUMNS).map((read) => cell(read(each))));
   const text = [Object.keys(COLUMNS), ...rows].map((cells) => `${cells.join(",")}\r\n`).join("");
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));

@@ -1,6 +1,6 @@
 // The menu of models, kept in step with the server.
 
-import { address, call } from "./api.js";
+import { address, ask } from "./api.js";
 import { $ } from "./dom.js";
 import { describeGuarantee } from "./words.js";
 
@@ -17,7 +17,7 @@ export const isServed = (name) => models.some((model) => model.name === name);
 export const isTheOnlyChoice = () => models.length === 1;
 
 export async function refreshMenu() {
-  ({ models } = await call("models"));
+  ({ models } = await ask("models"));
   const names = models.map(({ name }) => name);
   if (String(names) !== String([...$("model").options].map(({ value }) => value))) {
     const wanted = sessionStorage.getItem("model");
@@ -29,7 +29,7 @@ export async function refreshMenu() {
 export async function describeModel() {
   const { name, labels, guarantee } = models[$("model").selectedIndex];
   $("examples").hidden = labels.join("") !== "0123456789"; // they are handwritten digits
-  const { sources, status } = await call(address(["models", name, "watch"]));
+  const { sources, status } = await ask(address(["models", name, "watch"]));
   if (name !== chosenModel()) return;
 
   // This page names no source, so another source's drift does not concern it.

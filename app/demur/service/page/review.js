@@ -1,6 +1,6 @@
 // Work through the queue. The server holds a few images for this tab, and a verdict is stored before the next is shown.
 
-import { Refusal, address, call, onKey, send, showTrouble } from "./api.js";
+import { Refusal, address, ask, onKey, send, showTrouble } from "./api.js";
 import { $, element, notify } from "./dom.js";
 import { counted } from "./words.js";
 import { makeZoomable } from "./zoom.js";
@@ -35,7 +35,7 @@ function asked(step) {
 }
 
 async function listModels() {
-  const { models } = await call("models");
+  const { models } = await ask("models");
   $("model").replaceChildren(new Option("All", ""), ...models.map(({ name }) => new Option(name, name)));
   $("model").value = sitting.model;
 }
@@ -44,7 +44,7 @@ async function refill(first = shown?.decision_id) {
   if (!$("model").length) await listModels();
   const wanted = { model: sitting.model, case: new URLSearchParams(location.search).get("case") ?? "" };
   const path = address(["reviews", "claim"], { ...wanted, limit: HELD, holder: sessionStorage.holder });
-  const { reviews, waiting } = await call(path, { method: "POST" });
+  const { reviews, waiting } = await ask(path, { method: "POST" });
   $("progress").textContent =
     `${waiting.toLocaleString("en")}${waiting < COUNTED_UP_TO ? "" : "+"} waiting, ${counted(sitting.count, "verdict")} given`;
   preload(reviews.map((review) => review.decision_id));
@@ -127,7 +127,7 @@ function give(label) {
   if (!review) return;
   asked(async () => {
     const path = address(["decisions", review.decision_id, "verdict"]);
-    const { prediction } = await call(path, { method: "PUT", json: { label } });
+    const { prediction } = await ask(path, { method: "PUT", json: { label } });
     const opinion = prediction.abstain ? `abstained, leaning to ${prediction.label}` : `answered ${prediction.label}`;
     const words = `You said ${label ?? "that you cannot tell"}. The model ${opinion}.`;
     sitting.given = [...sitting.given, { id: review.decision_id, words }].slice(-UNDO_DEPTH);
@@ -142,7 +142,7 @@ function undo() {
   if (!last) return;
   asked(async () => {
     const path = address(["decisions", last.id, "verdict"], { holder: sessionStorage.holder });
-    await call(path, { method: "DELETE" }).catch((error) => {
+    await ask(path, { method: "DELETE" }).catch((error) => {
       if (!(error instanceof Refusal)) throw error; // a refusal means that it is taken back already
     });
     sitting.given.pop();

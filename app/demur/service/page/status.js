@@ -1,6 +1,6 @@
 // Say in plain words whether a model's promise holds.
 
-import { address, call, onKey, showTrouble } from "./api.js";
+import { address, ask, onKey, showTrouble } from "./api.js";
 import { boundsChart } from "./chart.js";
 import { $, element, notify, row } from "./dom.js";
 import { counted, describeGuarantee, percent, stated } from "./words.js";
@@ -18,7 +18,7 @@ const HAPPENINGS = {
 const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
 
 // [tone, headline, what follows from it]
-function verdictOf({ guarantee, status, sources, audit, watches_drift: watchesDrift }) {
+function standingOf({ guarantee, status, sources, audit, watches_drift: watchesDrift }) {
   if (!guarantee) return ["uncertified", "This model promises no error rate.", "Calibrate it before relying on it."];
   if (status === "suspended") {
     const next = "Every image goes to a person until there is a new certificate, or an operator lifts the suspension.";
@@ -67,10 +67,10 @@ function describeAudit(audit) {
 function promiseFigure(promise, confidence, unit) {
   const open = promise.unresolved ? ` The upper end counts ${counted(promise.unresolved, "unresolved image")} as wrong.` : "";
   const recent = promise.conclusion === "broken" && promise.low <= promise.limit ? " The errors came close together." : "";
-  const findings =
+  const figures =
     ` ${promise.errors} of ${promise.judged.toLocaleString("en")} checked were wrong.${recent} With ${stated(confidence)} ` +
     `confidence, the true rate so far is between ${percent(promise.low)} and ${percent(promise.high)}.${open}`;
-  const caption = element("figcaption", `The promise that ${promise.promise}: `, element("b", CONCLUSIONS[promise.conclusion]), findings);
+  const caption = element("figcaption", `The promise that ${promise.promise}: `, element("b", CONCLUSIONS[promise.conclusion]), figures);
   return element("figure", caption, ...(promise.course.length > 1 ? [boundsChart(promise, unit)] : []));
 }
 
@@ -81,11 +81,11 @@ function eventRow(event) {
 
 function show(report) {
   const { model, guarantee, sources, audit, events } = report;
-  const [tone, headline, explanation] = verdictOf(report);
+  const [tone, headline, explanation] = standingOf(report);
   $("heading").textContent = `${model.name}, version ${model.version}, as of ${when(report.time)}`;
-  $("verdict").className = `banner ${tone}`;
-  $("verdict").querySelector("h2").textContent = headline;
-  $("verdict").querySelector("p").textContent = explanation;
+  $("standing").className = `banner ${tone}`;
+  $("standing").querySelector("h2").textContent = headline;
+  $("standing").querySelector("p").textContent = explanation;
   $("promise").textContent = describeGuarantee(guarantee);
 
   $("drift-note").textContent = sources.length ? "Images are counted since this server started." : "No source is being watched yet.";
@@ -100,12 +100,12 @@ function show(report) {
 
 async function refresh() {
   try {
-    const names = (await call("models")).models.map(({ name }) => name);
+    const names = (await ask("models")).models.map(({ name }) => name);
     const wanted = new URLSearchParams(location.search).get("model");
     if ([...$("model").options].map(({ value }) => value).join("/") !== names.join("/")) {
       $("model").replaceChildren(...names.map((name) => new Option(name, name, false, name === wanted)));
     }
-    const report = await call(address(["models", $("model").value, "watch"]));
+    const report = await ask(address(["models", $("model").value, "watch"]));
     if (report.model.name === $("model").value) show(report);
     notify(null);
   } catch (error) {

@@ -1,6 +1,6 @@
 // Take images in, send a few at a time, and keep the list in triage order.
 
-import { KeyNeeded, Refusal, address, call, onKey, showTrouble } from "./api.js";
+import { KeyNeeded, Refusal, address, ask, onKey, showTrouble } from "./api.js";
 import { drawCard, newCard } from "./card.js";
 import { downloadCsv } from "./csv.js";
 import { $, notify } from "./dom.js";
@@ -10,19 +10,22 @@ import { counted } from "./words.js";
 
 const AT_ONCE = 4;
 const CHECK_EVERY_MS = 3000;
+const PAUSE_PER_WAITING_MS = 5;
+const LONGEST_PAUSE_MS = 1000;
 const PLACE = { review: 0, failed: 1, waiting: 2, answered: 3 };
 
-let cases = []; // { file, name, number, card, model, frame, state, prediction, error }, the newest first
+let images = []; // { file, name, number, card, model, frame, state, prediction, error }, the newest first
 let cleared = [];
 let added = 0;
 let isConnected = false;
 let isSaved = true;
-let isDrawDue = false;
+let nextDraw = null;
 let toReveal = null;
 const inFlight = new Set();
+const changed = new Set(); // since the list was last drawn
 
-const those = (state) => cases.filter((each) => each.state === state);
-const forOtherModels = () => (chosenModel() ? cases.filter((each) => each.model !== chosenModel() && !inFlight.has(each)) : []);
+const those = (state) => images.filter((each) => each.state === state);
+const forOtherModels = () => (chosenModel() ? images.filter((each) => each.model !== chosenModel() && !inFlight.has(each)) : []);
 
 async function connect() {
   try {
@@ -34,7 +37,7 @@ async function connect() {
   notify(null);
   // Images that came before the menu did go on only if there is no doubt about the model.
   if (isTheOnlyChoice() || sessionStorage.getItem("model") === chosenModel()) {
-    for (const each of cases) each.model ||= chosenModel();
+    for (const each of images) each.model ||= chosenModel();
   }
   sendWaiting();
 }
@@ -54,11 +57,11 @@ async function add(files) {
   const model = chosenModel();
   const fresh = [];
   for (const { file, name } of files) {
-    const earlier = cases.find((each) => each.name === name && each.file.size === file.size);
+    const earlier = images.find((each) => each.name === name && each.file.size === file.size);
     fresh.push(earlier && (await haveSameBytes(earlier.file, file)) ? earlier : { file, name, card: newCard(file, name) });
   }
   for (const each of fresh.toReversed()) each.number ??= added++;
-  cases = [...new Set([...fresh, ...cases])];
+  images = [...new Set([...fresh, ...images])];
   toReveal = fresh.length === 1 ? fresh[0] : null;
   if (fresh.length > 1) requestAnimationFrame(() => requestAnimationFrame(() => $("toolbar").scrollIntoView()));
   run(fresh.filter((each) => !each.prediction || each.model !== model), model);
@@ -69,30 +72,34 @@ function run(chosen, model) {
     if (!inFlight.has(each)) settle(each, { state: "waiting", model: model ?? each.model });
   }
   sendWaiting();
+  drawList();
 }
 
 function settle(each, outcome) {
   Object.assign(each, { prediction: undefined, error: undefined }, outcome);
   isSaved = false;
-  drawCard(each, (frame) => {
-    each.frame = frame;
-    run([each]);
-  });
+  changed.add(each);
+}
+
+function chooseFrame(each, frame) {
+  each.frame = frame;
+  run([each]);
 }
 
 function sendWaiting() {
-  for (const each of those("waiting")) {
+  const waiting = those("waiting");
+  for (const each of waiting) {
     if (isConnected && inFlight.size < AT_ONCE && !inFlight.has(each) && isServed(each.model)) classify(each);
   }
-  if (!isDrawDue) requestAnimationFrame(drawList);
-  isDrawDue = true;
+  // To draw a long list costs more than to classify a few images, so while many wait it is drawn seldom.
+  nextDraw ??= setTimeout(drawList, Math.min(waiting.length * PAUSE_PER_WAITING_MS, LONGEST_PAUSE_MS));
 }
 
 async function classify(each) {
   inFlight.add(each);
   try {
     const path = address(["models", each.model, "predict"], { include: "samples", frame: each.frame });
-    const prediction = await call(path, { method: "POST", body: each.file });
+    const prediction = await ask(path, { method: "POST", body: each.file });
     settle(each, { state: prediction.abstain ? "review" : "answered", prediction });
   } catch (error) {
     const isTheImagesFault = error instanceof Refusal && error.status !== 404;
@@ -104,19 +111,22 @@ async function classify(each) {
 }
 
 function drawList() {
-  isDrawDue = false;
+  clearTimeout(nextDraw);
+  nextDraw = null;
+  for (const each of changed) drawCard(each, (frame) => chooseFrame(each, frame));
+  changed.clear();
   const focused = document.activeElement;
-  cases.sort((a, b) => PLACE[a.state] - PLACE[b.state] || b.number - a.number);
+  images.sort((a, b) => PLACE[a.state] - PLACE[b.state] || b.number - a.number);
   placeCards();
 
   const counts = { "for review": "review", answered: "answered", failed: "failed", waiting: "waiting" };
   const parts = Object.entries(counts).map(([words, state]) => [those(state).length, words]);
   const summary = parts.filter(([count], place) => count || place < 2).map(([count, words]) => `${count.toLocaleString("en")} ${words}`);
-  say("summary", cases.length ? summary.join(", ") : "");
-  offer("retry", those("failed").length, (images) => `Send ${images} again`);
-  offer("rerun", forOtherModels().length, (images) => `Run ${images} with ${chosenModel()}`);
-  offer("undo", cleared.length, (images) => `Bring back ${images}`);
-  $("download").hidden = $("clear").hidden = !cases.length;
+  say("summary", images.length ? summary.join(", ") : "");
+  offer("retry", those("failed").length, (some) => `Send ${some} again`);
+  offer("rerun", forOtherModels().length, (some) => `Run ${some} with ${chosenModel()}`);
+  offer("undo", cleared.length, (some) => `Bring back ${some}`);
+  $("download").hidden = $("clear").hidden = !images.length;
 
   if (focused.hidden) $("summary").focus({ preventScroll: true });
   else if (focused !== document.activeElement) focused.focus({ preventScroll: true });
@@ -129,7 +139,7 @@ function drawList() {
 // Only cards whose state has changed move.
 function placeCards() {
   let following = null;
-  for (const each of cases.toReversed()) {
+  for (const each of images.toReversed()) {
     if (each.placedAs !== each.state || !each.card.isConnected) $("results").insertBefore(each.card, following);
     [each.placedAs, following] = [each.state, each.card];
   }
@@ -168,18 +178,19 @@ $("retry").onclick = () => {
 };
 $("rerun").onclick = () => run(forOtherModels(), chosenModel());
 $("download").onclick = () => {
-  downloadCsv(cases);
+  downloadCsv(images);
   isSaved = true;
 };
 $("clear").onclick = () => {
-  [cleared, cases] = [cases, []];
+  [cleared, images] = [images, []];
   $("results").replaceChildren();
   drawList();
   $("undo").focus();
 };
 $("undo").onclick = () => {
-  [cases, cleared] = [[...cases, ...cleared], []];
+  [images, cleared] = [[...images, ...cleared], []];
   sendWaiting();
+  drawList();
 };
 for (const button of document.querySelectorAll("[data-example]")) button.onclick = () => addExample(button.dataset.example);
 document.onpaste = ({ clipboardData }) => add(named(clipboardData.files));
@@ -195,7 +206,7 @@ document.ondrop = (event) => {
 };
 // Results are patient data, so the browser keeps none over a reload.
 window.onbeforeunload = (event) => {
-  if (cases.length && !isSaved) event.preventDefault();
+  if (images.length && !isSaved) event.preventDefault();
 };
 
 onKey(connect);

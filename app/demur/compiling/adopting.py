@@ -1,0 +1,163 @@
+"""Rewrite an ONNX classifier from elsewhere as a graph for the runtime.
+
+Each dropout becomes a product with a dropout mask. What no mask feeds runs once, and the rest runs in a Loop
+over the masks. Unlike tiling, that asks nothing of how the graph treats its batch.
+"""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto, ValueInfoProto
+from onnx.helper import make_graph, make_node, make_tensor_value_info, set_model_props
+
+from demur.arrays import Array
+from demur.compiling.foreign import ForeignGraph
+from demur.compiling.nodes import LAYERS, downstream
+from demur.errors import ModelError, first_line
+from demur.runtime.anatomy import LIVE_TENSORS, MAX_TAP_WIDTH, Anatomy, Site, spread_taps
+from demur.runtime.engine import ANATOMY_KEY, IDENTITY_KEY, OnnxEngine
+from demur.runtime.masks import fixed_noise
+from demur.runtime.sampler import ArraySampler
+
+IMAGES, OUTPUTS, FEATURES = "demur/images", "demur/outputs", "demur/features"
+FLOAT_BYTES = 4
+TOLERANCE = 1e-4  # relative to the largest output
+
+
+def adopt(content: bytes, input_shape: Sequence[int], rate: float | None, identity: str) -> bytes:
+    """`rate` is that of the last dropout. If the graph has none, one is added before its last layer."""
+    original = ForeignGraph(onnx.load_from_string(content))
+    foreign = ForeignGraph(onnx.load_from_string(content))  # the copy that is rewritten
+    images = fixed_noise(2, *input_shape)
+    dropouts = _dropouts(foreign, rate)
+    dropout_nodes = [node for node, _ in dropouts]
+
+    # One pass of the original shows the shape of each tensor that matters.
+    candidates = _candidate_taps(foreign, dropout_nodes)
+    seen = original.run(images[:1], [*candidates, *(node.input[0] for node in dropout_nodes)])
+    usable = [name for name in candidates if _width(seen[name].shape) <= MAX_TAP_WIDTH]
+    taps = {name: seen[name].ndim for name in spread_taps(usable)} or {IMAGES: 4}
+    sites = tuple(Site(rate, seen[node.input[0]].shape, batch_axis=0) for node, rate in dropouts)
+    anatomy = Anatomy(
+        sites,
+        taps=(),
+        trunk_bytes=LIVE_TENSORS * max(value.nbytes for value in seen.values()),
+        sampled_bytes=FLOAT_BYTES * max(math.prod(site.shape) for site in sites),
+    )
+
+    _rewrite(foreign, dropout_nodes, taps)
+
+    expected = np.stack([original.run(image[None], [original.output])[original.output].ravel() for image in images])
+    for one_at_a_time in (False, True):  # many graphs have a batch of one written into them
+        described = replace(anatomy, one_at_a_time=one_at_a_time).to_json()
+        set_model_props(foreign.model, {ANATOMY_KEY: described, IDENTITY_KEY: identity})
+        graph = foreign.serialised()
+        if not (fault := _fault(graph, images, expected)):
+            return graph
+    raise ModelError(f"The graph cannot be sampled: {fault[:200]}. Import the checkpoint that it was exported from.")
+
+
+def _dropouts(foreign: ForeignGraph, rate: float | None) -> list[tuple[NodeProto, float]]:
+    """Each Dropout node with its rate."""
+    if found := foreign.dropouts():
+        *earlier, (last, own_rate) = found
+        return [*earlier, (last, rate or own_rate)]
+    nodes = foreign.graph.node
+    fed_by_the_image = downstream(nodes, [foreign.input])
+    layers = [place for place, node in enumerate(nodes) if node.op_type in LAYERS and node.input[0] in fed_by_the_image]
+    if rate is None or not layers:
+        raise ModelError("The graph has no dropout, and no Gemm, MatMul or Conv before which to add one.")
+    place = layers[-1]
+    added = make_node("Dropout", [nodes[place].input[0]], ["demur/dropped"])
+    nodes[place].input[0] = added.output[0]
+    nodes.insert(place, added)
+    return [(nodes[place], rate)]  # protobuf inserted a copy
+
+
+def _candidate_taps(foreign: ForeignGraph, dropouts: list[NodeProto]) -> list[str]:
+    """The tensors that could give features: what each layer of the trunk reads, and what the first dropout does."""
+    nodes = foreign.graph.node
+    sampled = downstream(nodes, [node.output[0] for node in dropouts])
+    of_the_trunk = downstream(nodes, [foreign.input]) - sampled
+    layer_inputs = [node.input[0] for node in nodes if node.op_type in LAYERS and node.input[0] in of_the_trunk]
+    return list(dict.fromkeys([*layer_inputs, dropouts[0].input[0]]))
+
+
+def _rewrite(foreign: ForeignGraph, dropouts: list[NodeProto], taps: dict[str, int]) -> None:
+    graph, masks = foreign.graph, [f"demur/mask{number}" for number in range(len(dropouts))]
+    for node, mask in zip(dropouts, masks, strict=True):
+        node.CopyFrom(make_node("Mul", [node.input[0], mask], [node.output[0]]))
+    nodes = [copy.deepcopy(node) for node in graph.node]
+    sampled = downstream(nodes, masks)
+    if foreign.output not in sampled:
+        raise ModelError("No dropout of the graph feeds its output, so its samples would not vary.")
+    body = [node for node in nodes if not sampled.isdisjoint(node.output)]
+    trunk = [node for node in nodes if sampled.isdisjoint(node.output)]
+
+    loop = _loop_over(masks, body, foreign.output)
+    entry = make_node("Transpose", [IMAGES], [foreign.input], perm=foreign.axes)
+    for part in (graph.node, graph.input, graph.output, graph.value_info):
+        del part[:]
+    graph.node.extend([entry, *trunk, *loop, *_feature_nodes(taps)])
+    for number, node in enumerate(graph.node):
+        node.name = f"node{number}"  # int8 picks nodes by name, and exporters may give none
+    graph.input.extend([_floats(IMAGES, ["batch", None, None, None]), *(_floats(f"{mask}s") for mask in masks)])
+    graph.output.extend([_floats(OUTPUTS), _floats(FEATURES)])
+
+
+def _loop_over(masks: list[str], body: list[NodeProto], output: str) -> list[NodeProto]:
+    """Run the body once for each sample's masks, and stack what it gives."""
+    # ONNX hands a Loop's body the number of its turn, and a condition that the body must hand back.
+    turn = make_tensor_value_info("demur/t", TensorProto.INT64, [])
+    condition_in = make_tensor_value_info("demur/go", TensorProto.BOOL, [])
+    condition_out = make_tensor_value_info("demur/go on", TensorProto.BOOL, [])
+    pick_masks = [make_node("Gather", [f"{mask}s", turn.name], [mask]) for mask in masks]
+    go_on = make_node("Identity", [condition_in.name], [condition_out.name])
+    sample = make_graph([*pick_masks, go_on, *body], "sample", [turn, condition_in], [condition_out, _floats(output)])
+    return [
+        make_node("Shape", [f"{masks[0]}s"], ["demur/sizes"]),
+        make_node("Constant", [], ["demur/first"], value_int=0),
+        make_node("Gather", ["demur/sizes", "demur/first"], ["demur/samples"]),
+        make_node("Loop", ["demur/samples", ""], [OUTPUTS], body=sample),
+    ]
+
+
+def _feature_nodes(taps: dict[str, int]) -> Iterator[NodeProto]:
+    """The mean of each channel. `taps` gives each tensor's number of dimensions."""
+    for name, dimensions in taps.items():
+        latest, turned, pooled = name, f"demur/turned/{name}", f"demur/pooled/{name}"
+        if dimensions == 3:  # tokens, whose channels come last
+            yield make_node("Transpose", [latest], [turned], perm=[0, 2, 1])
+            latest = turned
+        if dimensions > 2:
+            yield make_node("GlobalAveragePool", [latest], [pooled])
+            latest = pooled
+        yield make_node("Flatten", [latest], [f"demur/mean/{name}"])
+    yield make_node("Concat", [f"demur/mean/{name}" for name in taps], [FEATURES], axis=1)
+
+
+def _width(shape: tuple[int, ...]) -> float:
+    """How many features a tensor of one image would give."""
+    if len(shape) < 2 or shape[0] != 1:
+        return math.inf
+    return shape[1] if len(shape) == 4 else shape[-1]
+
+
+def _floats(name: str, shape: list[str | None] | None = None) -> ValueInfoProto:
+    return make_tensor_value_info(name, TensorProto.FLOAT, shape)
+
+
+def _fault(graph: bytes, images: Array, expected: Array) -> str:
+    """With every unit kept, it must give what the original gives."""
+    try:
+        engine = OnnxEngine(graph)
+        found = ArraySampler(engine, engine.anatomy, samples=2, seed=0).without_dropout(images)
+    except Exception as error:  # ONNX Runtime's errors have no common base
+        return first_line(error)
+    allowed = TOLERANCE * max(1, np.abs(expected).max())
+    is_same = len(found) == len(images) and np.allclose(found.reshape(len(images), -1), expected, rtol=0, atol=allowed)
+    return "" if is_same else "its outputs differ from the original's"

@@ -1,0 +1,51 @@
+"""Tell from a name or a path what form a model comes in: a folder, an ONNX file, a checkpoint, or on the hub."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from demur.bundle import BUNDLED, Bundle, Manifest, load_bundle
+from demur.bundle.ensemble import ensemble_of
+from demur.errors import ModelError
+from demur.extras import needs_torch
+from demur.importing.request import Request
+
+HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
+FILE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".onnx", ".tar", ".pkl")
+
+
+def import_models(names: Sequence[str], request: Request) -> Bundle:
+    """Several make an ensemble. The result has no graph yet."""
+    members = [_import(name, request) for name in names]
+    return members[0] if len(members) == 1 else ensemble_of(members)
+
+
+def _import(name: str, request: Request) -> Bundle:
+    path = Path(name)
+    if (path / "model.json").is_file() or (name in BUNDLED and not path.exists()):
+        return _without_its_calibration(load_bundle(name, skip=["graph", "graphs", "int8"]))
+    if not path.exists() and (path.suffix in FILE_SUFFIXES or not HUB_NAME.fullmatch(name)):
+        raise ModelError(
+            f"{name} does not exist. Give a checkpoint, an ONNX file, a model's folder or OWNER/NAME on the hub."
+        )
+    if path.suffix.lower() == ".onnx":
+        from demur.importing.from_onnx import import_onnx
+
+        return import_onnx(path, request)
+
+    with needs_torch("Importing anything but an ONNX file"):
+        from demur.importing import from_checkpoint, from_hub
+
+    if path.is_file():
+        return from_checkpoint.import_checkpoint(path, request)
+    return from_hub.import_hub_folder(path, request) if path.is_dir() else from_hub.import_from_hub(name, request)
+
+
+def _without_its_calibration(model: Bundle) -> Bundle:
+    """It keeps its record, so that its training images still never certify."""
+    kept = ("architecture", "labels", "preprocessing", "activation", "credit", "origin")
+    bundle = Bundle(model.name, Manifest(**{field: getattr(model.manifest, field) for field in kept}))
+    for kind in ("weights", "splits"):
+        if kind in model.files:
+            bundle = bundle.with_file(kind, model.files[kind])
+    return bundle

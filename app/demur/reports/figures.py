@@ -1,0 +1,137 @@
+"""The figures of a report, and the statistics behind them: rates with their intervals, and calibration error."""
+
+import warnings
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import DegenerateDataWarning, binomtest, bootstrap
+
+from demur.arrays import Flags, Floats
+from demur.certify.outcome import Outcome
+from demur.certify.ranking import area_under_risk_coverage
+from demur.schema import ModelInfo
+
+CONFIDENCE = 0.95
+RELIABILITY_BINS = 15
+RESAMPLES = 400
+
+
+@dataclass(frozen=True)
+class Rate:
+    """`count` of `total`, with its exact (Clopper-Pearson) interval."""
+
+    count: int
+    total: int
+    value: float | None
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, flags: Flags) -> "Rate":
+        count, total = int(flags.sum()), len(flags)
+        if not total:
+            return cls(0, 0, None, 0.0, 1.0)
+        return cls(count, total, count / total, *_exact_interval(count, total))
+
+
+@lru_cache(maxsize=1024)  # each takes two searches for a root, and many classes have the same counts
+def _exact_interval(count: int, total: int) -> tuple[float, float]:
+    interval = binomtest(count, total).proportion_ci(CONFIDENCE)
+    return float(interval.low), float(interval.high)
+
+
+@dataclass(frozen=True)
+class Bin:
+    probability: float  # the mean that the model stated
+    accuracy: Rate
+
+
+@dataclass(frozen=True)
+class Triage:
+    coverage: Rate  # answered, of all images
+    error: Rate  # wrong, of the answered
+    missed: Rate  # answered wrongly, of all images
+
+
+@dataclass(frozen=True)
+class Ranking:
+    aurc: float
+    error_auroc: float | None
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    dropout_off: Rate
+    per_sample: float
+    monte_carlo_mean: Rate
+
+
+@dataclass(frozen=True)
+class MixUp:
+    true_label: str
+    label: str
+    count: int
+    answered: int
+
+
+@dataclass(frozen=True)
+class UnderChange:
+    coverage: Rate
+    error: Rate
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The content of metrics.json, whose keys keep their released spelling."""
+
+    outcome: Outcome
+    more_needed: int | None  # independent units, to settle an inconclusive outcome
+    independent_cases: int
+    unit: str  # what one of them is
+    model: ModelInfo
+    cases: int  # images
+    left_out: dict[str, int]  # by the part that they belong to
+    unreadable: int
+    caveats: list[str]
+    accuracy: Accuracy
+    overall: Triage
+    classes: dict[str, Triage]
+    abstained: dict[str, Rate]
+    confusion: list[list[int]]  # [true][likeliest], over all images. Empty where there are too many classes.
+    confusion_answered: list[list[int]]
+    mix_ups: list[MixUp]  # the commonest first
+    calibration_error: float
+    reliability: list[Bin]
+    scores: dict[str, Ranking]
+    aurc_minus_single_pass: tuple[float, float]  # an interval, for the model's own score
+    changes: dict[str, UnderChange]
+
+
+def reliability(probability: Floats, right: Flags) -> list[Bin]:
+    """Equal-width bins of the top class's probability. Empty ones are left out."""
+    number = np.minimum((probability * RELIABILITY_BINS).astype(int), RELIABILITY_BINS - 1)
+    return [Bin(float(probability[number == n].mean()), Rate.of(right[number == n])) for n in np.unique(number)]
+
+
+def expected_calibration_error(bins: list[Bin]) -> float:
+    gaps = sum(abs(each.accuracy.count - each.probability * each.accuracy.total) for each in bins)
+    return gaps / sum(each.accuracy.total for each in bins)
+
+
+def aurc_difference(first: tuple[Floats, Flags], second: tuple[Floats, Flags]) -> tuple[float, float]:
+    """A paired bootstrap interval for one (scores, wrong)'s AURC minus another's."""
+
+    def difference(rows: NDArray[np.intp]) -> float:
+        areas = [area_under_risk_coverage(scores[rows], wrong[rows]) for scores, wrong in (first, second)]
+        return areas[0] - areas[1]
+
+    rows = np.arange(len(first[0]))
+    if len(rows) < 2:
+        return -1.0, 1.0  # one image shows nothing
+    with warnings.catch_warnings(action="ignore", category=DegenerateDataWarning):  # where nothing is wrong
+        found = bootstrap(
+            (rows,), difference, n_resamples=RESAMPLES, batch=1, confidence_level=CONFIDENCE, method="percentile", rng=0
+        )
+    return float(found.confidence_interval.low), float(found.confidence_interval.high)

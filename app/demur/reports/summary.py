@@ -1,0 +1,100 @@
+"""What the figures mean, for a reader who is not a statistician."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from demur.certify.outcome import Examination, Outcome
+from demur.reports.evaluation import Evaluation
+from demur.reports.figures import Figures
+from demur.wording import assumed, counted, listed, stated
+
+USED_FOR = {
+    "train": "trained the model",
+    "val": "are for tuning",
+    "calibration": "are for certifying",
+    "test": "are kept for testing",
+}
+MISFILED_COUNT, MISFILED_SHARE = 5, 0.1
+
+
+@dataclass(frozen=True)
+class Summary:
+    outcome: Outcome
+    headline: str
+    sentences: list[str]
+
+
+def percent(share: float | None) -> str:
+    """Every measured rate in a report has the same two decimals."""
+    return "n/a" if share is None else f"{share:.2%}"
+
+
+def summarise(evaluation: Evaluation) -> Summary:
+    figures, examination = evaluation.figures, evaluation.finding
+    sentences = [
+        *_what_is_missing(examination, figures),
+        *_what_happened(figures),
+        *_what_may_be_misfiled(figures),
+        *_what_was_left_out(figures),
+    ]
+    return Summary(examination.outcome, _headline(examination, figures), sentences + figures.caveats)
+
+
+def _headline(examination: Examination, figures: Figures) -> str:
+    if figures.model.guarantee is None:
+        return "This model promises no error rate. Run demur calibrate before relying on it."
+    promises = listed(examination.promises) + assumed(figures.model.guarantee)
+    if examination.outcome == "broken":
+        return f"The promise that {promises} does not hold on these images. Do not rely on it here."
+    if examination.outcome == "kept":
+        sure = stated(figures.model.guarantee.confidence)
+        return f"The model kept its promise that {promises}. These images show that with {sure} confidence."
+    if examination.obstacles:
+        return f"These images cannot tell whether {promises}."
+    return f"Too few {figures.unit}s to tell whether {promises}."
+
+
+def _what_is_missing(examination: Examination, figures: Figures) -> Iterator[str]:
+    yield from examination.obstacles
+    if examination.more_needed:
+        yield (
+            f"The evidence is {counted(figures.independent_cases, figures.unit)}. "
+            f"At the rates seen so far, about {examination.more_needed:,} more would settle it."
+        )
+
+
+def _what_happened(figures: Figures) -> Iterator[str]:
+    coverage, error = figures.overall.coverage, figures.overall.error
+    yield (
+        f"Of {counted(coverage.total, 'image')}, the model answered {coverage.count:,} ({percent(coverage.value)}) "
+        f"and sent {coverage.total - coverage.count:,} to a person."
+    )
+    if not coverage.count:
+        return
+    all_mistakes = figures.cases - figures.accuracy.monte_carlo_mean.count
+    yield (
+        f"It was wrong in {error.count:,} of its answers ({percent(error.value)}). On more images like these, expect "
+        f"between {percent(error.low)} and {percent(error.high)}. Answering everything, it would have made "
+        f"{counted(all_mistakes, 'mistake')} ({percent(all_mistakes / figures.cases)})."
+    )
+    worst = max(row.missed.value or 0 for row in figures.classes.values())
+    weakest = [label for label, row in figures.classes.items() if row.missed.value == worst]
+    if worst:
+        subject = "Its weakest class is" if len(weakest) == 1 else "Its weakest classes are"
+        yield f"{subject} {listed(weakest)}: {percent(worst)} of those images were answered as something else."
+
+
+def _what_may_be_misfiled(figures: Figures) -> Iterator[str]:
+    suspects = [
+        f"{each.answered:,} images labelled {each.true_label} were confidently answered as {each.label}"
+        for each in figures.mix_ups
+        if each.answered >= max(MISFILED_COUNT, MISFILED_SHARE * figures.classes[each.true_label].coverage.total)
+    ]
+    if suspects:
+        yield f"{listed(suspects, 3)}. They may be misfiled: have someone check their labels."
+
+
+def _what_was_left_out(figures: Figures) -> Iterator[str]:
+    parts = [f"{counted(count, 'image')} that {USED_FOR[part]}" for part, count in figures.left_out.items()]
+    if parts:
+        yield f"Left out, with their copies and their patients' other images: {listed(parts)}."

@@ -1,0 +1,1 @@
+"""What every route shares: connections, keys and sites, reading uploads, and errors."""

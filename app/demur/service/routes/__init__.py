@@ -1,0 +1,1 @@
+"""The routes. Each turns a request into work for the serving core."""

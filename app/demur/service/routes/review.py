@@ -1,0 +1,132 @@
+"""The routes of the review database: the queue, decisions with their verdicts, and cases."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from demur.images import Preprocessing
+from demur.images.decoding import Job
+from demur.images.display import ForDisplay
+from demur.review import cases, decisions, images, queue, verdicts
+from demur.review.database import Database
+from demur.schema.review import CaseReport, DecisionRecord, Erasure, NewVerdict, ReviewPage
+from demur.service.http.access import KeyedRoute, OperatorRoute, RecordRoute, ReviewerRoute, core_of
+from demur.service.http.openapi import BINARY, problems
+from demur.service.http.options import CaseId, Name
+from demur.serving.reviewed import Reviewed
+
+Limit = Annotated[int, Query(ge=1, le=500)]
+Holder = Annotated[Name, Query(description="Tells apart the pages or programs that share one key.")]
+
+
+def _router(route_class: type[KeyedRoute]) -> APIRouter:
+    responses = problems(400, 401, 403, 404, 409, 413, 422, 503)
+    return APIRouter(tags=["review"], route_class=route_class, responses=responses)
+
+
+review_routers = for_reviewers, for_any_key, for_operators = [
+    _router(kind) for kind in (ReviewerRoute, RecordRoute, OperatorRoute)
+]
+
+
+@for_reviewers.get("/reviews")
+def reviews(
+    request: Request,
+    model: Name | None = None,
+    case: CaseId | None = None,
+    limit: Limit = 50,
+    after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
+) -> ReviewPage:
+    """What waits for a person, oldest first. To work through it beside others, claim."""
+    with _database(request).reading() as connection:
+        return queue.page(connection, queue.Wanted(model or None, case or None), after, limit)
+
+
+@for_reviewers.post("/reviews/claim")
+def claim(
+    request: Request, model: Name | None = None, case: CaseId | None = None, limit: Limit = 1, holder: Holder = ""
+) -> ReviewPage:
+    """Take the oldest images that no one else holds. Asking again renews the hold; otherwise it lapses."""
+    wanted, seconds = queue.Wanted(model or None, case or None), request.app.state.settings.review_hold_seconds
+    with _database(request).writing() as connection:
+        return queue.claim(connection, wanted, _holder(request, holder), limit, seconds)
+
+
+@for_any_key.get("/decisions/{decision_id}")
+def decision(request: Request, decision_id: Name) -> DecisionRecord:
+    """One decision with its verdicts."""
+    with _database(request).reading() as connection:
+        return decisions.record_of(connection, decision_id, blind=request.state.caller.role == "reviewer")
+
+
+@for_reviewers.get(
+    "/decisions/{decision_id}/image", response_class=Response, responses={200: {"content": {"image/png": BINARY}}}
+)
+async def image(request: Request, decision_id: Name) -> Response:
+    """The image as a PNG, whatever its format, and without its metadata."""
+
+    def fetch() -> tuple[bytes, Preprocessing, int]:
+        with _database(request).reading() as connection:
+            row = decisions.find(connection, decision_id)
+            return (
+                images.content_of(connection, row.number),
+                Preprocessing.model_validate_json(row.preprocessing),
+                row.frame,
+            )
+
+    content, preprocessing, frame = await asyncio.to_thread(fetch)
+    job = Job(content, ForDisplay.like(preprocessing), frame, request.app.state.settings.max_pixels)
+    return Response(await core_of(request).picture(job), media_type="image/png")
+
+
+@for_reviewers.put("/decisions/{decision_id}/verdict")
+def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict) -> DecisionRecord:
+    """Give or correct the verdict. A null label is "cannot tell"."""
+    with _database(request).writing() as connection:
+        before = verdicts.give(connection, decision_id, verdict.label, request.state.caller.name)
+        record = decisions.record_of(connection, decision_id, blind=False)
+    if before.audited and verdict.label != before.label:  # agreeing with the model cannot break its promise
+        for predictor in core_of(request).registry:
+            if predictor.name == before.model:
+                _reviewed(request).audit(predictor)
+    return record
+
+
+@for_reviewers.delete("/decisions/{decision_id}/verdict")
+def withdraw_verdict(request: Request, decision_id: Name, holder: Holder = "") -> DecisionRecord:
+    """Take the verdict back. It stays in the history, and the image waits again."""
+    caller, seconds = request.state.caller, request.app.state.settings.review_hold_seconds
+    with _database(request).writing() as connection:
+        verdicts.withdraw(connection, decision_id, caller.name, _holder(request, holder), seconds)
+        return decisions.record_of(connection, decision_id, blind=caller.role == "reviewer")
+
+
+@for_any_key.get("/cases/{case:path}")
+def case(request: Request, case: CaseId, model: Name | None = None) -> CaseReport:
+    """Counts by label, with verdicts merged in, and what still waits."""
+    with _database(request).reading() as connection:
+        return cases.report(connection, case, model or None, blind=request.state.caller.role == "reviewer")
+
+
+@for_operators.delete("/cases/{case:path}")
+def erase_case(request: Request, case: CaseId) -> Erasure:
+    """Erase the case's images and its id."""
+    with _database(request).writing() as connection:
+        erasure = cases.erase(connection, case)
+    _database(request).scrub()
+    return erasure
+
+
+def _reviewed(request: Request) -> Reviewed:
+    oversight = core_of(request).oversight
+    assert isinstance(oversight, Reviewed), "these routes exist only with a database"
+    return oversight
+
+
+def _database(request: Request) -> Database:
+    return _reviewed(request).database
+
+
+def _holder(request: Request, token: str) -> str:
+    return f"{request.state.caller.name}:{token}"

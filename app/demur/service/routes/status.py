@@ -1,0 +1,53 @@
+"""The routes that describe the service."""
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.responses import PlainTextResponse
+
+from demur.schema import ModelList, Status
+from demur.service.http.access import ModelRoute, core_of
+from demur.service.http.openapi import problems
+
+models_router = APIRouter(tags=["status"], route_class=ModelRoute)
+probes_router = APIRouter(tags=["status"])
+no_database_router = APIRouter(include_in_schema=False)
+
+
+@models_router.get("/models", responses=problems(401))
+async def models(request: Request) -> ModelList:
+    """The models being served."""
+    core = core_of(request)
+    return ModelList(models=[core.oversight.as_served(predictor.info) for predictor in core.registry])
+
+
+@probes_router.head("/healthz", include_in_schema=False)
+@probes_router.get("/healthz", responses=problems(503))
+async def healthz(request: Request) -> Status:
+    """Fails if images can no longer be classified or recorded. Restart the service then."""
+    if fault := core_of(request).fault:
+        raise HTTPException(503, f"{fault} Restart the service.")
+    return Status()
+
+
+@probes_router.head("/readyz", include_in_schema=False)
+@probes_router.get("/readyz", responses=problems(503))
+async def readyz(request: Request) -> Status:
+    """Also fails while the review database is down. While starting or draining, the port is closed."""
+    keeper = core_of(request).keeper
+    if keeper and not keeper.database_is_up:
+        raise HTTPException(503, "The review database is down. Service resumes when it is back.")
+    return await healthz(request)
+
+
+@probes_router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request) -> Response:
+    """For Prometheus."""
+    return Response(generate_latest(request.app.state.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+async def no_database() -> None:
+    raise HTTPException(404, "This server keeps no decisions. Start it with --database FILE.")
+
+
+for path in ("/reviews", "/reviews/claim", "/decisions/{rest:path}", "/cases/{rest:path}"):
+    no_database_router.add_api_route(path, no_database, methods=["GET", "POST", "PUT", "DELETE"])

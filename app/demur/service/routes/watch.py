@@ -1,0 +1,58 @@
+"""The routes that show a model's standing, and those by which an operator changes it."""
+
+from fastapi import APIRouter, Request
+
+from demur.decision import DEFAULT_SOURCE
+from demur.schema import ModelInfo
+from demur.schema.watch import Ruling, WatchReport
+from demur.service.http.access import ModelRoute, OperatorRoute, core_of
+from demur.service.http.openapi import problems
+from demur.service.http.options import SourceName, warn
+from demur.serving.watch_report import watch_report
+
+watch_router = APIRouter(tags=["watch"], route_class=ModelRoute, responses=problems(401, 404, 422, 503))
+operator_router = APIRouter(
+    tags=["watch"],
+    route_class=OperatorRoute,
+    responses=problems(400, 401, 403, 404, 409, 413, 422, 503),
+)
+
+
+class SourceRuling(Ruling):
+    source: SourceName | None = None
+    """Here, or in the query. By default, that of the images that name none."""
+
+
+@watch_router.get("/models/{name}/watch")
+def watch(request: Request, name: str) -> WatchReport:
+    """By source, the evidence for drift; and the audit's counts, error bounds and conclusion."""
+    core = core_of(request)
+    return watch_report(core.registry.get(name), core.oversight)
+
+
+@operator_router.post("/models/{name}/reload")
+def reload(request: Request, name: str) -> ModelInfo:
+    """Load the model's folder again and swap it in. If the folder is bad, the old model serves on."""
+    core = core_of(request)
+    model = core.registry.reload(name).info
+    core.oversight.note_reload(model, request.state.caller.name)
+    return core.oversight.as_served(model)
+
+
+@operator_router.post("/models/{name}/reset")
+def reset(request: Request, name: str, ruling: SourceRuling, source: SourceName = "") -> WatchReport:
+    """Give a drifted source its guarantee back, once the cause is mended. Its watch starts afresh."""
+    core = core_of(request)
+    if source and ruling.source and source != ruling.source:
+        warn(request, "The query and the body differ on source, so the body's was ignored.")
+    source = source or ruling.source or DEFAULT_SOURCE
+    core.oversight.reset(core.registry.get(name).info, source, request.state.caller.name, ruling.reason)
+    return watch(request, name)
+
+
+@operator_router.post("/models/{name}/resume")
+def resume(request: Request, name: str, ruling: Ruling) -> WatchReport:
+    """Lift a suspension without a new certificate. The audit starts afresh."""
+    core = core_of(request)
+    core.oversight.resume(core.registry.get(name).info, request.state.caller.name, ruling.reason)
+    return watch(request, name)

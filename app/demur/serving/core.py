@@ -1,0 +1,173 @@
+"""An upload's way to a decision: admit, decode, assess, watch, record. The event loop only passes it along."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import ExitStack, asynccontextmanager, nullcontext
+from typing import TYPE_CHECKING, TextIO, TypeVar
+
+from demur.decision import Decision, Upload
+from demur.errors import DeadlineError
+from demur.images.decoding import Job
+from demur.images.display import as_png
+from demur.images.preprocessing import unpack
+from demur.images.reading import SMALL_BYTES, may_be_small, read_if_small
+from demur.predictor import Predictor
+from demur.processes import return_freed_memory
+from demur.serving.admission import Admission, Ticket
+from demur.serving.lanes import Lanes
+from demur.serving.metrics import Metrics, WorkerCollector
+from demur.serving.oversight import Draft, Oversight
+from demur.serving.recorder import Recorder
+from demur.serving.registry import Registry, load_predictors
+from demur.serving.settings import Settings
+from demur.serving.watch_report import WatchCollector
+from demur.serving.work import Task
+from demur.serving.workers import Workers
+
+if TYPE_CHECKING:
+    from demur.serving.keeper import Keeper
+
+STUCK_SECONDS = 60
+
+Result = TypeVar("Result")
+
+
+class Core:
+    """Making one loads the models, opens the database and starts the workers. Await it on one event loop only.
+
+    `predictors` stand in for the models that the settings name. `decision_log` takes a line for each decision.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        predictors: list[Predictor] | None = None,
+        *,
+        metrics: Metrics | None = None,
+        decision_log: TextIO | None = None,
+    ) -> None:
+        self.settings, self.metrics = settings, metrics or Metrics()
+        self.admission = Admission(settings, self.metrics)
+        self.keeper: Keeper | None = None
+        self._stuck_seconds = max(STUCK_SECONDS, 2 * settings.request_timeout_seconds)
+        return_freed_memory()
+        predictors = predictors or load_predictors(settings)
+        on_a_gpu = any("cuda" in predictor.sampler.engine.name for predictor in predictors)
+        with ExitStack() as stack:
+            self.workers = Workers(settings, self.metrics, on_a_gpu=on_a_gpu, stuck_seconds=self._stuck_seconds)
+            stack.callback(self.workers.close)
+            self._open_models(predictors, stack)
+            self.lanes = Lanes(settings)
+            stack.callback(self.lanes.close)
+            self.recorder = Recorder(self.oversight, self.metrics, decision_log)
+            stack.callback(self.recorder.batcher.close)
+            self.close = stack.pop_all().close
+
+    async def submit(self, upload: Upload, ticket: Ticket | None = None) -> Decision:
+        """Once this returns, the decision is on record. Cancelling it drops whatever work has not begun.
+
+        A door that had to be admitted before it read the upload passes its `ticket`.
+        """
+        [decision] = await self.submit_all([upload], ticket)
+        return decision
+
+    async def submit_all(self, uploads: Sequence[Upload], ticket: Ticket | None = None) -> list[Decision]:
+        """All are decided, or none is. Each keeps the model that it began with, whatever is reloaded meanwhile."""
+        predictors = {upload.model: self.registry.get(upload.model) for upload in uploads}
+        with nullcontext(ticket) if ticket else self.admission.ticket() as ticket:
+            self.admission.extend(ticket, images=len(uploads), size=sum(len(upload.content) for upload in uploads))
+            async with self._until(ticket.deadline):
+                steps = [self._draft(predictors[upload.model], upload, ticket.deadline) for upload in uploads]
+                return await self.recorder.record(await _all_of(steps))
+
+    async def preview(self, upload: Upload) -> bytes:
+        """The image as its model sees it."""
+        return await self.picture(_job(self.registry.get(upload.model), upload))
+
+    async def picture(self, job: Job) -> bytes:
+        """A file's pixels as a PNG. Nothing is decided or kept."""
+        deadline = time.monotonic() + self.settings.request_timeout_seconds
+        async with self._until(deadline):
+            pixels = await asyncio.to_thread(read_if_small, job)
+            if pixels is None:
+                pixels = unpack(await self.lanes.read(job, deadline))
+            return await asyncio.to_thread(as_png, pixels)
+
+    @property
+    def fault(self) -> str | None:
+        """What only a restart can mend."""
+        recording = self.recorder.batcher
+        if self.recorder.log_has_failed or recording.has_failed or recording.busy_seconds >= self._stuck_seconds / 2:
+            return "Decisions cannot be recorded: the log is blocked, closed or full."
+        return self.workers.fault
+
+    async def _draft(self, predictor: Predictor, upload: Upload, deadline: float) -> Draft:
+        job = _job(predictor, upload)
+        task = Task(job, upload.frame, upload.top_k, upload.draws, upload.request_id)
+        opinion = None
+        if may_be_small(upload.content):  # the usual way: one worker decodes it and runs the model
+            opinion = await self.workers.assess_file(predictor, task)
+        if opinion is None:
+            with self.metrics.decode_seconds.time():
+                pixels = await self.lanes.read(job, deadline)
+            opinion = await self.workers.assess_pixels(predictor, task, pixels)
+        return Draft(upload, await _sha256(upload.content), opinion)
+
+    @asynccontextmanager
+    async def _until(self, deadline: float) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                yield
+        except TimeoutError:
+            seconds = self.settings.request_timeout_seconds
+            raise DeadlineError(
+                f"No answer within {seconds:g} s. Try again, or raise DEMUR_REQUEST_TIMEOUT_SECONDS."
+            ) from None
+
+    def _open_models(self, predictors: list[Predictor], stack: ExitStack) -> None:
+        """The database's modules are imported only where there is one, since that slows the start."""
+        if self.settings.database is None:
+            self.oversight = Oversight(self.settings)
+            self.registry = Registry(predictors, self.settings, self._welcome)
+        else:
+            from demur.review.database import Database
+            from demur.serving import keeper, reviewed
+
+            database = Database(self.settings.database.get_secret_value())
+            stack.callback(database.close)
+            self.oversight = reviewed.Reviewed(self.settings, database)
+            self.registry = Registry(predictors, self.settings, self._welcome)
+            self.keeper = keeper.Keeper(self.oversight, self.registry, self.metrics)
+            stack.callback(self.keeper.close)
+
+        for collector in WatchCollector(self.registry, self.oversight), WorkerCollector(self.workers.processes):
+            self.metrics.registry.register(collector)
+            stack.callback(self.metrics.registry.unregister, collector)
+
+    def _welcome(self, predictor: Predictor) -> None:
+        self.workers.load(predictor)
+        self.oversight.watch(predictor)
+        self.metrics.announce(predictor)
+
+
+def _job(predictor: Predictor, upload: Upload) -> Job:
+    return Job(upload.content, predictor.manifest.preprocessing, upload.frame, predictor.max_pixels)
+
+
+async def _sha256(content: bytes) -> str:
+    is_quick = len(content) <= SMALL_BYTES
+    return (hashlib.sha256(content) if is_quick else await asyncio.to_thread(hashlib.sha256, content)).hexdigest()
+
+
+async def _all_of(steps: Sequence[Awaitable[Result]]) -> list[Result]:
+    """The first failure ends the others."""
+    if len(steps) == 1:  # as nearly always, and it needs no task
+        return [await steps[0]]
+    tasks = [asyncio.ensure_future(step) for step in steps]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

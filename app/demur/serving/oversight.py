@@ -1,0 +1,139 @@
+"""Have the last word on each prediction: a guarantee goes out only while nothing speaks against it."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from demur.decision import Decision, Upload
+from demur.errors import ConflictError
+from demur.predictor import Predictor
+from demur.schema import ModelId, ModelInfo, Reason, Watch, WatchStatus
+from demur.schema.watch import AuditReport, Event, EventKind
+from demur.serving.settings import Settings
+from demur.serving.work import Opinion
+from demur.watch.audit import Drawn
+from demur.watch.drift import DriftWatch
+from demur.watch.standing import Standing
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A decision, before the watch has had its say."""
+
+    upload: Upload
+    image_sha256: str
+    opinion: Opinion
+
+
+class Oversight:
+    """Keeps its events in memory. `Reviewed` keeps them in the database, and adds the audit."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.standing = settings, Standing()
+        self.audits: dict[str, AuditReport | None] = {}  # the latest, by model
+        self.reloads_done: set[Event] = set()
+        self._watches: dict[tuple[str, str], DriftWatch] = {}
+        self._lock = threading.RLock()
+
+    def watch(self, predictor: Predictor) -> None:
+        """A version that has served before keeps its evidence, so a reload clears nothing."""
+        if predictor.reference:
+            key = predictor.name, predictor.info.version
+            self._watches.setdefault(key, DriftWatch(predictor.reference, self.settings.max_sources))
+
+    def watch_of(self, model: ModelId) -> DriftWatch | None:
+        return self._watches.get((model.name, model.version))
+
+    def as_served(self, model: ModelInfo) -> ModelInfo:
+        return model.model_copy(update={"guarantee": None}) if self.standing.is_suspended(model) else model
+
+    def settle(self, drafts: Sequence[Draft]) -> list[Decision]:
+        return [self._decide(draft, self.record) for draft in drafts]
+
+    def record(self, event: Event) -> None:
+        with self._lock:
+            self._adopt([*self.standing.events, event])
+
+    def reset(self, model: ModelId, source: str, operator: str, reason: str) -> None:
+        self.refresh()
+        if source not in self.standing.drifted(model):
+            raise ConflictError(f"The source {source!r} has not drifted under this version of {model.name}.")
+        self.record(event_for(model, "reset", source=source, by=operator, reason=reason))
+
+    def resume(self, model: ModelId, operator: str, reason: str) -> None:
+        self.refresh()
+        if not self.standing.is_suspended(model):
+            raise ConflictError(f"{model.name} is not suspended.")
+        self.record(event_for(model, "resumed", by=operator, reason=reason))
+
+    def note_reload(self, model: ModelId, operator: str) -> None:
+        event = event_for(model, "reloaded", by=operator)
+        self.reloads_done.add(event)
+        self.record(event)
+
+    def refresh(self) -> None:
+        """Learn what other replicas have recorded."""
+
+    def audit(self, predictor: Predictor) -> tuple[AuditReport | None, list[Drawn]]:
+        return None, []
+
+    def _draw_for_audit(self) -> bool:
+        return False
+
+    def _adopt(self, events: list[Event]) -> None:
+        with self._lock:
+            known = set(self.standing.events)
+            for event in events:
+                watch = self._watches.get((event.model, event.version))
+                if event not in known and event.kind == "reset" and watch and event.source:
+                    watch.reset(event.source)
+            self.standing = Standing(events)
+
+    def _decide(self, draft: Draft, record: Callable[[Event], None]) -> Decision:
+        own, decision_id = draft.opinion.prediction, uuid.uuid4().hex
+        status = self._status(draft, record)
+        changes: dict[str, object] = {"decision_id": decision_id, "watch": status and Watch(status=status)}
+        if status in ("drifted", "suspended"):
+            changes["guarantee"] = None
+        if status == "suspended" or (status == "drifted" and self.settings.on_drift == "abstain"):
+            reasons: list[Reason] = [*own.reasons, status]
+            changes |= {"abstain": True, "reasons": reasons}
+        return Decision(
+            id=decision_id,
+            prediction=own.model_copy(update=changes),
+            upload=draft.upload,
+            image_sha256=draft.image_sha256,
+            confident=not own.abstain,
+            covered_by_certificate=own.guarantee is not None,
+            audited=self._draw_for_audit(),
+        )
+
+    def _status(self, draft: Draft, record: Callable[[Event], None]) -> WatchStatus | None:
+        upload, opinion = draft.upload, draft.opinion
+        model = opinion.prediction.model
+        watch = self.watch_of(model)
+        if watch is None or opinion.signs is None:
+            recorded = self.standing.status(model, upload.source)  # perhaps by a replica that does watch
+            return None if recorded == "ok" else recorded
+        with self._lock:
+            drifted = self.standing.drifted(model)
+            source = watch.name_for(upload.source, drifted)
+            image = draft.image_sha256, upload.frame or 0
+            alarm = watch.observe(source, upload.case, image, opinion.signs, opinion.label)
+        if alarm and source not in drifted:
+            log.warning("The source %r of %s has drifted: %s. Its guarantee is withdrawn.", source, model.name, alarm)
+            record(event_for(model, "drifted", source=source, reason=alarm))
+        return self.standing.status(model, source)
+
+
+def event_for(
+    model: ModelId, kind: EventKind, *, source: str | None = None, by: str | None = None, reason: str = ""
+) -> Event:
+    return Event(
+        time=datetime.now(UTC), kind=kind, model=model.name, version=model.version, source=source, by=by, reason=reason
+    )

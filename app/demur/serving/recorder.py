@@ -1,0 +1,78 @@
+"""No answer leaves before its record. One thread settles whatever is waiting, so a busy server shares each commit."""
+
+import json
+import logging
+from collections.abc import Sequence
+from itertools import islice
+from typing import TextIO
+
+from demur.decision import Decision
+from demur.errors import RecordError
+from demur.serving.batcher import Batcher
+from demur.serving.metrics import Metrics
+from demur.serving.oversight import Draft, Oversight
+
+LOGGER = "demur.audit"  # takes the lines in an application that gave no stream for them
+
+
+class Recorder:
+    """Lets the watch have its say, commits to the database if there is one, and writes the decision log."""
+
+    def __init__(self, oversight: Oversight, metrics: Metrics, decision_log: TextIO | None) -> None:
+        self._oversight, self._metrics, self._decision_log = oversight, metrics, decision_log
+        self.batcher: Batcher[list[Draft], list[Decision]] = Batcher([self._record_batch])
+        self.log_has_failed = False
+
+    async def record(self, drafts: list[Draft]) -> list[Decision]:
+        """All in one transaction."""
+        return await self.batcher.submit(drafts)
+
+    def _record_batch(self, requests: list[list[Draft]]) -> Sequence[list[Decision] | Exception]:
+        try:
+            decisions = self._oversight.settle([draft for drafts in requests for draft in drafts])
+            self._write([log_line(decision) for decision in decisions])
+        except Exception as error:
+            return [error] * len(requests)
+        for decision in decisions:
+            self._metrics.count(decision)
+        in_order = iter(decisions)
+        return [list(islice(in_order, len(drafts))) for drafts in requests]
+
+    def _write(self, lines: list[str]) -> None:
+        """Past the levels and filters of `logging`, which any library can change."""
+        if self._decision_log is None:
+            for line in lines:
+                logging.getLogger(LOGGER).callHandlers(logging.LogRecord(LOGGER, logging.INFO, "", 0, line, (), None))
+            return
+        try:
+            self._decision_log.write("\n".join(lines) + "\n")
+            self._decision_log.flush()
+        except (OSError, ValueError) as error:  # the second, once it is closed
+            self.log_has_failed = True
+            raise RecordError(f"The decision log cannot be written: {error}") from None
+        self.log_has_failed = False
+
+
+def log_line(decision: Decision) -> str:
+    """Of the image it holds only a hash, and of the case nothing."""
+    prediction = decision.prediction
+    line = {
+        "time": decision.time.isoformat(timespec="milliseconds"),
+        "decision_id": decision.id,
+        "request_id": prediction.request_id,
+        "image_sha256": decision.image_sha256,
+        "frame": decision.upload.frame,
+        "source": decision.upload.source,
+        "model": prediction.model.name,
+        "model_version": prediction.model.version,
+        "label": prediction.label,
+        "probability": prediction.probability,
+        "score": prediction.uncertainty.score,
+        "value": prediction.uncertainty.value,
+        "threshold": prediction.uncertainty.threshold,
+        "abstain": prediction.abstain,
+        "reasons": prediction.reasons,
+        "certified": prediction.guarantee is not None,
+        "watch": prediction.watch and prediction.watch.status,
+    }
+    return json.dumps(line)

@@ -1,0 +1,74 @@
+"""Before `demur train` takes a step: its network, its device, and what its split will be able to prove."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import nn
+
+from demur.arrays import Indices
+from demur.bundle import Manifest
+from demur.certify.advice import best_rate, least_units
+from demur.certify.promises import LARGE_GROUP
+from demur.datasets import ImageSet
+from demur.importing.from_checkpoint import has_dropout, require_dropout
+from demur.importing.request import ADDED_DROPOUT
+from demur.sampling.cuda import choose_device
+from demur.wording import counted, stated
+
+log = logging.getLogger(__name__)
+
+USUAL_RATE, CONFIDENCE = 0.01, 0.95
+
+
+def untrained_network(
+    manifest: Manifest, *, seed: int, pretrained: bool, trust_code: bool
+) -> tuple[Manifest, nn.Module]:
+    """A network with dropout, and the manifest that describes it."""
+    architecture = manifest.architecture
+    if architecture.dropout is None and not has_dropout(manifest, manifest.new_network(trust_code=trust_code)):
+        log.info(
+            "%s has no dropout of its own. Training with %g before the classifier.", architecture.name, ADDED_DROPOUT
+        )
+        manifest = manifest.with_architecture(dropout=ADDED_DROPOUT)
+    torch.manual_seed(seed)
+    network = manifest.new_network(pretrained=pretrained, trust_code=trust_code)
+    require_dropout(manifest, network)
+    return manifest, network
+
+
+@contextmanager
+def repeatably_on(name: str) -> Iterator[None]:
+    """On a GPU, torch takes repeatable kernels, and warns of any step that has none."""
+    device = choose_device(name)
+    if name != "auto":
+        os.environ["ACCELERATE_TORCH_DEVICE"] = str(device)
+    before = torch.are_deterministic_algorithms_enabled()
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        if device.type == "cuda":
+            torch.use_deterministic_algorithms(before)
+
+
+def outlook(images: ImageSet, certifying: Indices) -> str:
+    """The lowest error rate that so many certifying images could prove, in words."""
+    units, has_groups = len(np.unique(images.units[certifying])), images.has_groups(certifying)
+    noun = "patient" if has_groups else "distinct image"
+    every_image = has_groups and len(certifying) >= LARGE_GROUP * units
+    best = best_rate(units, CONFIDENCE, every_image=every_image)
+    reach = f"at best an error rate of {stated(best)}" if best else "nothing"
+    sentence = f"With {counted(units, noun)}, the calibration part can certify {reach}, even if the model never errs."
+    if best and best <= USUAL_RATE:
+        return sentence
+    least = least_units(USUAL_RATE, CONFIDENCE, every_image=every_image)
+    return (
+        f"{sentence} {stated(USUAL_RATE)} takes at least {counted(least, noun)}. "
+        "Give it more with --split, or calibrate later on other data."
+    )

@@ -1,0 +1,42 @@
+"""What is measured on a batch, before any policy judges it. `sampling.measuring` takes the same on a GPU."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from demur.arrays import Array, Flags, Floats
+from demur.runtime.moments import Moments
+from demur.triage.familiarity import KnownData, sharpness
+
+MAX_PROBABILITY = 1 + 1e-6  # a network's own softmax may round up
+
+
+class Measures(NamedTuple):
+    """One row for each image. What was not measured is NaN."""
+
+    draws: Floats  # [images, T, classes]
+    features: Array
+    mean: Floats  # [images, classes]
+    variance: Floats  # [images, classes]
+    entropy: Floats
+    mutual_information: Floats
+    distance: Floats
+    sharpness: Floats
+    are_probabilities: Flags
+
+
+def measure(
+    pixels: Array, moments: Moments, features: Array, known: KnownData | None, *, takes_sharpness: bool
+) -> Measures:
+    draws = moments.draws
+    return Measures(
+        draws=draws.transpose(1, 0, 2),
+        features=features,
+        mean=moments.mean,
+        variance=moments.variance,
+        entropy=moments.entropy,
+        mutual_information=moments.mutual_information,
+        distance=known.distance(features) if known else np.full(len(pixels), np.nan),
+        sharpness=sharpness(pixels) if takes_sharpness else np.full(len(pixels), np.nan),
+        are_probabilities=(draws.min((0, 2)) >= 0) & (draws.max((0, 2)) <= MAX_PROBABILITY),
+    )
