@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from benchmarks.subjects import SHAPES, T, network
+from demur.compiling.quantise import quantise_trunk
 from demur.runtime.engine import OnnxEngine
 from demur.runtime.moments import class_moments
-from demur.runtime.quantise import quantise_trunk
 from demur.runtime.sampler import ArraySampler
 from demur.sampling.compiling import checked_network, compile_graph, probe_inputs
 

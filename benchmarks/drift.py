@@ -15,11 +15,10 @@ from PIL import Image
 from benchmarks.timing import print_table
 from demur import Predictor
 from demur.datasets import Case, ImageSet, read_cases
-from demur.datasets.record import Record
-from demur.datasets.roles import Role, roles_of
+from demur.datasets.record import Record, Role, roles_of
 from demur.images import changes
 from demur.watch.drift import DriftWatch
-from demur.watch.signs import signs_of
+from demur.watch.signs import colour_signs, signs_of
 
 STREAMS, CHANGED_CELLS = 50, 300
 CHANGES = {
@@ -44,7 +43,7 @@ def look(predictor: Predictor, case: Case, change: changes.Change | None = None)
     pixels = predictor.read(change(Image.open(case.source).convert("RGB")) if change else case.source)
     found = predictor.assess([pixels])
     label = int(found.mean[0].argmax())
-    signs = signs_of(pixels, found, 0, predictor.info.score)
+    signs = signs_of(colour_signs([pixels]), found, predictor.info.score)[0]
     return Seen(signs, label, bool(found.answered[0]), predictor.info.labels[label] != case.label)
 
 
@@ -127,7 +126,11 @@ def cost(data: Path) -> str:
         predictor.describe(found, 0)
         answered = time.perf_counter()
         watch.observe(
-            "source", None, case.name, signs_of(pixels, found, 0, predictor.info.score), found.mean[0].argmax()
+            "source",
+            None,
+            case.name,
+            signs_of(colour_signs([pixels]), found, predictor.info.score)[0],
+            found.mean[0].argmax(),
         )
         spent += answered - began, time.perf_counter() - answered
     return f"The watch adds {spent[1] / spent[0]:.1%} to decoding and classifying a cell."

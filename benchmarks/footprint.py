@@ -49,10 +49,10 @@ def main() -> None:
         python, starts, imports = install(folder / "venv"), [], []
         for _ in range(STARTS):
             imports.append(importing_torch())
-            with serve("demur", "serve", python=python) as server:
+            with serve("demur", "serve", "--workers", 1, python=python) as server:
                 starts.append((server.start_seconds, server.memory_mb("VmRSS")))
         pets = make_model(folder / "pets", "four-block-cnn", 256)
-        with serve("demur", "serve", "digits", "blood-cells", pets, python=python) as server:
+        with serve("demur", "serve", "digits", "blood-cells", pets, "--workers", 1, python=python) as server:
             asyncio.run(send_photos(server, ["digits", "blood-cells", "pets"]))
             peak = server.memory_mb()
         disk = disk_mb(folder / "venv")
@@ -69,7 +69,7 @@ def main() -> None:
             f"{peak / torch_mb:.2f}",
         ],
     ]
-    print_table("Serving without torch", ["", "Demur", "/ `import torch` alone"], rows)
+    print_table("Serving without torch, with one worker", ["", "Demur", "/ `import torch` alone"], rows)
 
 
 if __name__ == "__main__":

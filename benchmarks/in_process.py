@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from benchmarks import compiled, subjects
 from benchmarks.subjects import SHAPES, T
 from benchmarks.timing import Timing, hardware, print_table, race, short
-from demur.runtime.engine import onnxruntime, usable_cores
+from demur.processes import usable_cores
+from demur.runtime.engine import onnxruntime
 from demur.sampling.onnx_export import DYNAMIC, to_onnx
 
 Method = Callable[[Tensor], Tensor]

@@ -10,7 +10,7 @@ from fastapi import Request
 from PIL import Image
 
 from benchmarks import subjects
-from demur.runtime.engine import usable_cores
+from demur.processes import usable_cores
 
 
 class Api(litserve.LitAPI):

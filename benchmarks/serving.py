@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
 from pathlib import Path
@@ -36,10 +36,14 @@ class Server:
     port: int
     start_seconds: float
 
+    @property
+    def family(self) -> list[psutil.Process]:
+        parent = psutil.Process(self.process.pid)
+        return [parent, *parent.children(recursive=True)]
+
     def memory_mb(self, kind: str = "VmHWM") -> float:
         """Summed over the server's processes."""
-        family = [self.process.pid, *(child.pid for child in psutil.Process(self.process.pid).children(True))]
-        return sum(memory_mb(kind, member) for member in family)
+        return sum(memory_mb(kind, member.pid) for member in self.family)
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -52,11 +56,14 @@ def serve(
     ready: str = "/readyz",
     python: object = sys.executable,
     stdout: IO[bytes] | None = None,
+    cores: Collection[int] = (),
     **settings: str,
 ) -> Iterator[Server]:
     with socket.create_server((HOST, 0)) as listener:
         port = listener.getsockname()[1]
     command = [str(python), "-m", *map(str, module_and_arguments), "--port", str(port)]
+    if cores:
+        command = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
     quiet = {"stdout": stdout or subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with httpx.Client(base_url=f"http://{HOST}:{port}") as http:
         began = time.perf_counter()
@@ -100,6 +107,10 @@ def as_form(image: bytes) -> bytes:
     return b'--demur\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n%b\r\n--demur--\r\n' % image
 
 
+def content_type(body: bytes) -> str:
+    return "multipart/form-data; boundary=demur" if body.startswith(b"--demur") else "image/*"
+
+
 class Connection:
     """HTTP/1.1 with keep-alive, and no more."""
 
@@ -112,8 +123,7 @@ class Connection:
         try:
             reader, writer = self.streams = self.streams or await asyncio.open_connection(HOST, self.port)
             method, content = ("GET", b"") if body is None else ("POST", body)
-            kind = "multipart/form-data; boundary=demur" if content.startswith(b"--demur") else "image/*"
-            headers = f"Host: {HOST}\r\nContent-Type: {kind}\r\nContent-Length: {len(content)}"
+            headers = f"Host: {HOST}\r\nContent-Type: {content_type(content)}\r\nContent-Length: {len(content)}"
             writer.write(f"{method} {path} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
             for start in range(0, len(content), 2**20):
                 writer.write(content[start : start + 2**20])

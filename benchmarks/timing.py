@@ -34,11 +34,13 @@ class Timing:
         return f"{short(self.ms)} ± {short(500 * (high - low), 2)}"
 
 
-def race(methods: Mapping[str, Callable[[Any], object]], inputs: Sequence[Any], rounds: int) -> dict[str, Timing]:
+def race(
+    methods: Mapping[str, Callable[[Any], object]], inputs: Sequence[Any], rounds: int, *, memory: bool = True
+) -> dict[str, Timing]:
     """The methods take turns, so that a noisy spell hits all alike. Successive calls get different inputs.
 
     Each turn begins with an untimed call, unless that call is too slow for warming up to matter.
-    A method that slow takes only the first few turns.
+    A method that slow takes only the first few turns. Measuring `memory` needs all of Linux's /proc.
     """
     timings, feeds = {name: Timing() for name in methods}, {name: cycle(inputs) for name in methods}
     for number in range(rounds):
@@ -46,9 +48,9 @@ def race(methods: Mapping[str, Callable[[Any], object]], inputs: Sequence[Any], 
             if number >= SLOW_TURNS and timings[name].ms > 1000 * SLOW_SECONDS:
                 continue
             time.sleep(0.05)  # the last method's threads stop spinning
-            resting = _reset_peak() if number == 0 else 0
+            resting = _reset_peak() if memory and number == 0 else 0
             turn = [_time(method, next(feeds[name]))]
-            if number == 0:
+            if memory and number == 0:
                 timings[name].peak_mb = memory_mb("VmHWM") - resting
             if turn[0] < SLOW_SECONDS:
                 turn = []

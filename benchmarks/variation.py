@@ -13,10 +13,10 @@ from PIL import Image, ImageFilter
 from benchmarks.timing import print_table
 from demur import Predictor
 from demur.bundle import load_bundle
+from demur.certify.ranking import error_auroc
 from demur.datasets import read_cases
 from demur.images.changes import STANDARD_CHANGES, Change
 from demur.triage.assessment import Assessment
-from demur.triage.ranking import error_auroc
 
 
 def turn_hue(picture: Image.Image) -> Image.Image:
