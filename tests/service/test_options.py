@@ -94,6 +94,30 @@ def test_null_or_blank_is_absent(recording, way):
         assert (found.source, found.case, warnings_of(reply)) == ("default", None, [])
 
 
+# Each gives the arguments of a POST in which the second fields would override the first.
+LAYERED = {
+    "query": lambda first, second: {"url": "/predict", "content": IMAGE, "params": [*first.items(), *second.items()]},
+    "parameters": lambda first, second: {"url": "/predict", "json": {"image": text(), "parameters": second} | first},
+    "image": lambda first, second: {"url": "/predict/batch", "json": {"images": [{"b64": text()} | second]} | first},
+    "v2 input": lambda first, second: {
+        "url": INFER,
+        "json": {"inputs": [tensor(parameters=second)], "parameters": first},
+    },
+}
+
+
+@pytest.mark.parametrize("way", LAYERED)
+def test_a_blank_erases_no_id_that_was_given(recording, way):
+    """Or an image of a drifted source would get the default source's guarantee."""
+    given = {"source": "north", "case": "S-17"}
+    for nothing in (None, "", " "):
+        blank = dict.fromkeys(given, nothing)
+        for first, second in ((given, blank), (blank, given)):
+            reply = recording.http.post(**LAYERED[way](first, second))
+            found = record(recording, reply)
+            assert (found.source, found.case, warnings_of(reply)) == ("north", "S-17", [])
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_an_unknown_name_is_warned_of_and_logged_nowhere(recording, way, caplog):
     caplog.set_level(logging.INFO, "demur")

@@ -14,7 +14,7 @@ from typing import TypeVar
 import pydantic_core
 
 from demur.errors import RefusedError
-from demur.service.http.options import Fields
+from demur.service.http.options import Fields, last_given
 from demur.serving.admission import SMALL_BODY
 
 IMAGE_FIELDS = ("image", "images", "file", "files", "instances", "data", "b64")
@@ -79,10 +79,12 @@ def from_base64(text: str) -> bytes:
 def fields_of(holder: Fields, leaving_out: tuple[str, ...]) -> Fields:
     """Its own, and those in its `parameters`, where Hugging Face's and KServe's clients put them. Null is absent."""
     fields = {name: value for name, value in holder.items() if name not in leaving_out}
-    if isinstance(parameters := fields.get("parameters"), dict):
+    parameters: Fields = {}
+    if isinstance(nested := fields.get("parameters"), dict):
         del fields["parameters"]
-        fields |= {name: value for name, value in parameters.items() if value is not None}
-    return {name: value for name, value in fields.items() if value is not None}
+        parameters = nested
+    pairs = [*fields.items(), *parameters.items()]
+    return last_given((name, value) for name, value in pairs if value is not None)
 
 
 def _texts(value: object, outer_fields: Fields, depth: int) -> Iterator[tuple[str, Fields]]:
@@ -94,6 +96,7 @@ def _texts(value: object, outer_fields: Fields, depth: int) -> Iterator[tuple[st
         for item in value:
             yield from _texts(item, outer_fields, depth + 1)
     elif isinstance(value, dict):
-        fields = {**outer_fields, **fields_of(value, leaving_out=IMAGE_FIELDS)}
+        own_fields = fields_of(value, leaving_out=IMAGE_FIELDS)
+        fields = last_given([*outer_fields.items(), *own_fields.items()])
         for name in IMAGE_FIELDS:
             yield from _texts(value.get(name), fields, depth + 1)

@@ -2,7 +2,7 @@
 
 import logging
 import unicodedata
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
@@ -64,7 +64,7 @@ def upload_of(
     """`fields` came beside the image, in a form or in JSON. `known` are the options that the route takes."""
     options, usual = DEFAULTS, NO_FIELDS
     if fields or request.scope["query_string"]:
-        in_query = _given(request, request.query_params, known)
+        in_query = _given(request, last_given(request.query_params.multi_items()), known)
         in_body = _usable(request, _given(request, fields, known))
         usual, other = (in_body, in_query) if body_first else (in_query, in_body)
         options = _merged(request, usual, other, ignored="query" if body_first else "body")
@@ -97,6 +97,15 @@ async def ignoring_a_stray_frame(
     result = await attempt([replace(upload, frame=None) for upload in uploads])
     warn(request, "The frame was ignored, since the file has only one.")
     return result
+
+
+def last_given(fields: Iterable[tuple[str, object]]) -> Fields:
+    """Of the values for one name, the last counts. A blank one is absent, so it overrides nothing."""
+    latest: dict[str, object] = {}
+    for name, value in fields:
+        if name not in latest or not _is_blank(value):
+            latest[name] = value
+    return latest
 
 
 def _given(request: Request, fields: Fields, known: Collection[str]) -> Fields:
@@ -140,7 +149,8 @@ def _merged(request: Request, first: Fields, second: Fields, *, ignored: str) ->
 
 def _warn_of_repeats(request: Request, names: Collection[str]) -> None:
     for name in names:
-        if len(set(request.query_params.getlist(name))) > 1:
+        values = {value for value in request.query_params.getlist(name) if not _is_blank(value)}
+        if len(values) > 1:
             warn(request, f"The query gives {name} more than once, so all but the last was ignored.")
 
 

@@ -19,7 +19,7 @@ from demur.predictor import Predictor
 from demur.schema import Prediction
 from demur.service.http.access import ModelRoute, UploadRoute, core_of
 from demur.service.http.json_images import fields_of, from_base64, in_turn, parse
-from demur.service.http.options import Fields, upload_of
+from demur.service.http.options import Fields, last_given, upload_of
 from demur.service.http.uploads import admitted, decide, read_body, while_the_client_waits
 from demur.service.routes.status import healthz, readyz
 from demur.values import explain
@@ -177,7 +177,8 @@ def _read_request(body: bytes, header_length: int | None, most: int) -> tuple[In
         raise RefusedError(f"The shape of image says {count}, but it holds {len(images)}.")
     tensor.data = []  # or the images would wait in memory twice
 
-    fields = {**fields_of(document, PROTOCOL_FIELDS), **fields_of(document["inputs"][0], PROTOCOL_FIELDS)}
+    of_request, of_input = fields_of(document, PROTOCOL_FIELDS), fields_of(document["inputs"][0], PROTOCOL_FIELDS)
+    fields = last_given([*of_request.items(), *of_input.items()])
     return asked, images, {name: value for name, value in fields.items() if name not in PROTOCOL_FIELDS}
 
 
