@@ -27,7 +27,6 @@ def clean_environment(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("DEMUR_")]:
             patch.delenv(name)
         patch.setenv("DEMUR_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("OMP_NUM_THREADS", "1")
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each of some 200 processes would compile Demur
         yield
 

@@ -28,6 +28,7 @@ Result = TypeVar("Result")
 PIPE_BUFFER_BYTES = 2**17  # a whole reply in one read, since each read must win Python's lock again
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # see mallopt(3)
 LARGE_BLOCK_BYTES = 4 * 2**20
+NICENESS = 10  # of whatever decodes, samples or compiles, so that probes and refusals stay quick on a busy machine
 
 
 class ChildEndedError(Exception):

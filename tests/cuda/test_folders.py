@@ -48,7 +48,7 @@ def test_a_split_that_was_traced_apart_answers_as_the_cpu_does(device, monkeypat
 
     # Starting torch once more is left to the server's test.
     monkeypatch.setattr(engines, "Child", lambda: SimpleNamespace(call=call, stop=lambda: asked.append("stop")))
-    monkeypatch.setattr(engines, "COMPILER_NICENESS", 0)
+    monkeypatch.setattr(engines, "NICENESS", 0)
     on_gpu = Predictor(PLAIN, options=SamplerOptions(device="cuda", compile_apart=True))
     on_cpu = Predictor(PLAIN, options=ON_CPU)
 

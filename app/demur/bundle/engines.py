@@ -13,7 +13,7 @@ from demur.bundle.manifest import ONNX, Manifest
 from demur.errors import GraphError, ModelError
 from demur.extras import needs_torch
 from demur.images import Preprocessing
-from demur.processes import Arguments, Child, ChildEndedError, Result, lower_priority
+from demur.processes import NICENESS, Arguments, Child, ChildEndedError, Result, lower_priority
 from demur.runtime.engine import OnnxEngine
 from demur.runtime.ensemble import EnsembleSampler
 from demur.runtime.options import SamplerOptions, wants_cuda
@@ -23,8 +23,6 @@ from demur.triage.familiarity import KnownData
 if TYPE_CHECKING:
     from demur.sampling.loading import Plan
     from demur.sampling.measuring import DeviceMeasurer
-
-COMPILER_NICENESS = 10  # as low as the workers, so that a reload takes no more than its share
 
 
 class _Compiler:
@@ -40,7 +38,7 @@ class _Compiler:
         try:
             if self._child is None:
                 self._child = Child()
-                self._child.call(lower_priority, COMPILER_NICENESS)
+                self._child.call(lower_priority, NICENESS)
             return self._child.call(function, *args, **kwargs)
         except ChildEndedError as ended:
             raise ModelError(f"Compiling failed: {ended}. It may have run out of memory.") from None

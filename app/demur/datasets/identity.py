@@ -81,7 +81,7 @@ def sketch(pixels: Pixels) -> Sketches:
     return np.packbits(views @ _mixtures(detail.size) > 0, axis=1).view("<u8")
 
 
-def similar_pairs(sketches: Sketches) -> NDArray[np.intp]:
+def similar_pairs(sketches: Sketches) -> Indices:
     """[pairs, 2]: rows of [N, WORDS] that show one picture.
 
     Comparing all pairs would be quadratic. Instead the rows are sorted 16 times, each time by another

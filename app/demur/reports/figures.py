@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import DegenerateDataWarning, binomtest, bootstrap
 
-from demur.arrays import Flags, Floats
+from demur.arrays import Flags, Floats, Indices
 from demur.certify.outcome import Outcome
 from demur.certify.ranking import area_under_risk_coverage
 from demur.schema import ModelInfo
@@ -123,7 +122,7 @@ def expected_calibration_error(bins: list[Bin]) -> float:
 def aurc_difference(first: tuple[Floats, Flags], second: tuple[Floats, Flags]) -> tuple[float, float]:
     """A paired bootstrap interval for one (scores, wrong)'s AURC minus another's."""
 
-    def difference(rows: NDArray[np.intp]) -> float:
+    def difference(rows: Indices) -> float:
         areas = [area_under_risk_coverage(scores[rows], wrong[rows]) for scores, wrong in (first, second)]
         return areas[0] - areas[1]
 

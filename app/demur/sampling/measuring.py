@@ -17,7 +17,7 @@ from demur.sampling.cuda import Gpu
 from demur.sampling.replaying import Replays
 from demur.sampling.sampler import Sampler
 from demur.triage.familiarity import KnownData, sharpness_with
-from demur.triage.measures import MAX_PROBABILITY, Measures
+from demur.triage.measures import Measures, are_probabilities_with
 from demur.triage.views import View, sample_views
 
 log = logging.getLogger(__name__)
@@ -106,7 +106,7 @@ class DeviceMeasurer:
         unmeasured = torch.full_like(entropy, torch.nan)
         distance = self._known.distance(features) if self._known else unmeasured
         sharpness = sharpness_with(torch, pixels).double() if recipe.takes_sharpness else unmeasured
-        are_probabilities = (draws.amin((0, 2)) >= 0) & (draws.amax((0, 2)) <= MAX_PROBABILITY)
+        are_probabilities = are_probabilities_with(torch, draws)
         others = torch.stack([entropy, information, distance, sharpness, are_probabilities.double()], dim=1)
         return [torch.cat([mean, variance, others], dim=1), draws.transpose(0, 1), features]
 

@@ -1,1 +1,1 @@
-"""The serving core: `Core.submit(Upload) -> Decision`. Every door calls it, and it knows nothing of HTTP."""
+"""The serving core: every door gives `Core` an `Upload` and gets a `Decision`. It knows nothing of HTTP."""

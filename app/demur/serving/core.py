@@ -65,16 +65,16 @@ class Core:
             stack.callback(self.recorder.batcher.close)
             self.close = stack.pop_all().close
 
-    async def submit(self, upload: Upload, ticket: Ticket | None = None) -> Decision:
-        """Once this returns, the decision is on record. Cancelling it drops whatever work has not begun.
-
-        A door that had to be admitted before it read the upload passes its `ticket`.
-        """
-        [decision] = await self.submit_all([upload], ticket)
+    async def submit(self, upload: Upload) -> Decision:
+        """Once this returns, the decision is on record. Cancelling it drops whatever work has not begun."""
+        [decision] = await self.submit_all([upload])
         return decision
 
     async def submit_all(self, uploads: Sequence[Upload], ticket: Ticket | None = None) -> list[Decision]:
-        """All are decided, or none is. Each keeps the model that it began with, whatever is reloaded meanwhile."""
+        """All are decided, or none is. Each keeps the model that it began with, whatever is reloaded meanwhile.
+
+        A door that had to be admitted before it read the uploads passes its `ticket`.
+        """
         predictors = {upload.model: self.registry.get(upload.model) for upload in uploads}
         with nullcontext(ticket) if ticket else self.admission.ticket() as ticket:
             self.admission.extend(ticket, images=len(uploads), size=sum(len(upload.content) for upload in uploads))

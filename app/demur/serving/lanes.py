@@ -9,9 +9,8 @@ from demur.errors import OverloadError
 from demur.images.decoding import Job
 from demur.images.preprocessing import PackedPixels, Pixels, pack
 from demur.images.reading import read_if_ordinary, read_large
-from demur.processes import lower_priority
+from demur.processes import NICENESS, lower_priority
 from demur.serving.settings import Settings
-from demur.serving.work import NICENESS
 
 FEWEST_ORDINARY_DECODERS = 2
 SHARE_OF_THE_QUEUE = 3 / 4  # that one lane may hold

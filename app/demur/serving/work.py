@@ -17,8 +17,6 @@ from demur.schema import Prediction
 from demur.triage.assessment import Assessment
 from demur.watch.signs import colour_signs, signs_of
 
-NICENESS = 10  # of whatever does this work, so that probes and refusals stay quick when every core is busy
-
 
 @dataclass(frozen=True)
 class Task:

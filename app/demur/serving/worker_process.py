@@ -12,10 +12,10 @@ from weakref import WeakKeyDictionary
 
 from demur.errors import InferenceError, ModelError, first_line
 from demur.predictor import Predictor
-from demur.processes import Child, ChildEndedError, lower_priority, portable
+from demur.processes import NICENESS, Child, ChildEndedError, lower_priority, portable
 from demur.runtime.engine import OnnxEngine
 from demur.runtime.masks import fixed_noise
-from demur.serving.work import NICENESS, Done, Result, Task, work
+from demur.serving.work import Done, Result, Task, work
 
 log = logging.getLogger(__name__)
 

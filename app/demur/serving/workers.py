@@ -12,11 +12,11 @@ import numpy as np
 from demur.errors import ModelError
 from demur.images.preprocessing import PackedPixels
 from demur.predictor import Predictor
-from demur.processes import lower_priority
+from demur.processes import NICENESS, lower_priority
 from demur.serving.batcher import Batcher
 from demur.serving.metrics import Metrics
 from demur.serving.settings import Settings
-from demur.serving.work import NICENESS, Done, Opinion, Result, Task, work
+from demur.serving.work import Done, Opinion, Result, Task, work
 from demur.serving.worker_process import WorkerProcess
 
 Work = Callable[[Predictor | None, list[Task]], Done]

@@ -1,6 +1,6 @@
 """What is measured on a batch, before any policy judges it. `sampling.measuring` takes the same on a GPU."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,5 +38,10 @@ def measure(
         mutual_information=moments.mutual_information,
         distance=known.distance(features) if known else np.full(len(pixels), np.nan),
         sharpness=sharpness(pixels) if takes_sharpness else np.full(len(pixels), np.nan),
-        are_probabilities=(draws.min((0, 2)) >= 0) & (draws.max((0, 2)) <= MAX_PROBABILITY),
+        are_probabilities=are_probabilities_with(np, draws),
     )
+
+
+def are_probabilities_with(xp: Any, draws: Any) -> Any:
+    """For each image of [T, images, classes]. `xp` is numpy or torch, whichever `draws` belongs to."""
+    return (xp.amin(draws, (0, 2)) >= 0) & (xp.amax(draws, (0, 2)) <= MAX_PROBABILITY)
