@@ -33,8 +33,12 @@ class Decision:
     image_sha256: str
     confident: bool  # by the model's own policy, before any watch had a say
     covered_by_certificate: bool  # even where the watch has withheld the guarantee
-    audited: bool
+    audit_chance: float | None  # with which it was drawn for the audit, if it was
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def audited(self) -> bool:
+        return self.audit_chance is not None
 
     @property
     def needs_a_person(self) -> bool:

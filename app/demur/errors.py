@@ -69,6 +69,10 @@ class DatabaseError(RecordError):
     """The review database is down, full, or not one that this release can use."""
 
 
+class DatabaseFullError(DatabaseError):
+    """The images that wait for a person leave no room for another."""
+
+
 class MissingExtraError(DemurError, ModuleNotFoundError):
     """An optional part of Demur that is not installed."""
 

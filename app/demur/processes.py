@@ -11,13 +11,14 @@ import os
 import pickle
 import platform
 import queue
+import signal
 import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
 from pathlib import Path
 from typing import ParamSpec, TypeVar
@@ -157,3 +158,16 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             if quota.isdecimal():  # else it is "max" or -1
                 return min(allowed, math.ceil(int(quota) / int(period)))
     return allowed
+
+
+@contextmanager
+def stop_tidily_on_sigterm() -> Iterator[None]:
+    """As on Ctrl-C, so that unfinished files are removed. Only the main thread can ask for that."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

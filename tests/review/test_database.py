@@ -8,7 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from demur.client import BusyError, Client, ClientError
-from demur.review.database import Database
+from demur.review.opening import open_database
 from demur.review.tables import VERSION_TABLE, metadata
 from support import contents, run_cli
 from support.servers import metric, serve_in_process, serve_in_thread, wait_until
@@ -16,7 +16,7 @@ from support.traffic import foreign
 
 
 def test_the_migrations_give_the_tables_that_the_code_expects(database):
-    with closing(Database(database)) as opened, opened.reading() as connection:
+    with closing(open_database(database)) as opened, opened.reading() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, metadata) == []
 
@@ -27,7 +27,7 @@ def run_sql(path, statement):
 
 
 def from_a_newer_release(path):
-    Database(str(path)).close()
+    open_database(str(path)).close()
     run_sql(path, f"UPDATE {VERSION_TABLE} SET version_num = '99'")
 
 

@@ -131,7 +131,7 @@ def test_a_case_is_counted_with_its_verdicts_and_can_be_erased(serve, database, 
     report = client.case(CASE)
     assert (report.images, report.counts, report.cannot_tell, report.waiting) == (5, {"square": 2, "disc": 1}, 1, 1)
 
-    assert client.erase_case(CASE).model_dump() == {"decisions": 7, "images": 4}
+    assert client.erase_case(CASE).model_dump() == {"decisions": 7, "images": 3}
     record = client.decision(ids[0])
     assert (record.case, record.has_image, record.verdict.label) == (None, False, "square")
     assert ids[2] not in [review.decision_id for review in client.reviews().reviews]

@@ -1,18 +1,28 @@
 import math
+from itertools import chain
 
 import numpy as np
 import pytest
 from scipy.stats import betabinom, binom
 
 from demur.schema import Guarantee
-from demur.watch.audit import Drawn, audit
+from demur.watch import audit as auditing
 from demur.watch.sequential import ODDS_RATIOS, RUN_LENGTH, bounds, evidence_of_a_break
+from demur.watch.tally import Drawn
 
 ONE_PERCENT = Guarantee(max_error=0.01, confidence=0.95)
 
 
 def alarm(failures):
     return evidence_of_a_break(np.ones(len(failures)), failures, 0.01) >= 1
+
+
+def audit(sample, guarantee, labels, rate):
+    terms, units = auditing.Terms(guarantee, labels), {}
+    for place, each in enumerate(sample):
+        units.setdefault(each.case if terms.by_case and each.case else place, []).append(each)
+    in_order = list(units.values())
+    return auditing.audit(terms, len(units), lambda size: terms.tally([*chain(*in_order[:size])]), rate).report
 
 
 def drawn(verdict="a", *, label="a", unit=None, confident=True, reviewed=True):

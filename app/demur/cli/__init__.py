@@ -1,13 +1,16 @@
 """The `demur` command. Commands import what they need only when they run, so that `--help` is quick."""
 
 import logging
+import re
 import sys
+from itertools import pairwise
 
 import typer
 from pydantic import ValidationError
 
-from demur.cli import calibrate, compile, evaluate, history, import_, predict, rank, serve, train, verdicts
+from demur.cli import backup, calibrate, compile, evaluate, history, import_, predict, rank, serve, train, verdicts
 from demur.errors import DemurError
+from demur.review.location import is_connection_string
 from demur.values import explain
 
 app = typer.Typer(
@@ -28,6 +31,8 @@ app.command()(evaluate.evaluate)
 app.command()(predict.predict)
 app.command()(rank.rank)
 app.command()(verdicts.verdicts)
+app.command()(backup.backup)
+app.command()(backup.restore)
 
 
 class _ToStandardError(logging.Handler):
@@ -36,11 +41,18 @@ class _ToStandardError(logging.Handler):
         print(level + self.format(record), file=sys.stderr)  # looked up each time, as progress bars replace it
 
 
+def _require_quotes(args: list[str]) -> None:
+    """A shell splits `host=db password=secret` in two, and the error about the second part would show it."""
+    if any(is_connection_string(first) and re.match(r"\w+=", second) for first, second in pairwise(args)):
+        raise DemurError("Put the connection string in quotes, as one argument.")
+
+
 def main(args: list[str] | None = None) -> None:
     log, handler = logging.getLogger("demur"), _ToStandardError()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
+        _require_quotes(sys.argv[1:] if args is None else args)
         app(args, prog_name="demur")
     except (DemurError, OSError, ValidationError) as error:
         log.error("%s", explain(error) if isinstance(error, ValidationError) else error)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from demur.errors import DemurError
+from demur.review.location import is_connection_string
 from demur.runtime import options as runtime
 from demur.storage import cache_dir
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 Model = Annotated[str, Argument(help="A model folder, or the name of a bundled model.")]
 Data = Annotated[Path, Argument(help="Labelled images: a folder, an .npz or a CSV table.")]
+Database = Annotated[str, Argument(help="The review database: a SQLite file, or what libpq takes for PostgreSQL.")]
 Paths = Annotated[list[Path], Argument(help="Image files, or folders of them.")]
 Device = Annotated[str, Option(envvar="DEMUR_DEVICE", help="auto, cpu, cuda or cuda:N.")]
 Engine = Annotated[Literal["split", "replicate"], Option(help="replicate copies the input T times: the slow baseline.")]
@@ -157,3 +159,10 @@ def preprocessing_flags(**flags: Any) -> dict[str, Any]:
     except ValueError:
         raise DemurError(f"--background takes a colour's name or #rrggbb, not {flags['background']!r}.") from None
     return fields
+
+
+def file_name(text: str) -> Path:
+    """Arguments get swapped, and a password must not end in a file's name or in an error about it."""
+    if is_connection_string(text):
+        raise DemurError("A connection string stands where a file or folder should. See --help for the order.")
+    return Path(text)

@@ -1,5 +1,6 @@
 """`demur serve`"""
 
+import os
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
@@ -19,7 +20,7 @@ def serve(
         str | None, Option(metavar="NAME,...", help="The names under which browsers reach it, besides localhost.")
     ] = None,
     database: Annotated[
-        str | None, Option(metavar="FILE|URL", help="Store decisions for review, in SQLite or PostgreSQL.")
+        str | None, Option(metavar="FILE|URL", help="Store decisions for review: a SQLite file, or what libpq takes.")
     ] = None,
     audit_rate: Annotated[
         float | None, Option(help="The share of all traffic that a person checks. Default: 0.02.")
@@ -41,6 +42,9 @@ def serve(
     """Serve models over HTTP. Each flag is also a variable, such as DEMUR_PORT."""
     from demur.service import Settings, run
 
+    for model in models or []:
+        if not os.path.isdir(model):  # noqa: PTH112, since Path raises on a long name, and would quote it
+            shared.file_name(model)
     flags: dict[str, Any] = {
         "models": models or None,
         "host": host,

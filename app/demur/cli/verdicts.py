@@ -1,22 +1,29 @@
 """`demur verdicts`"""
 
 import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
+from demur.cli import options as shared
 from demur.errors import DemurError
+from demur.processes import stop_tidily_on_sigterm
 from demur.wording import counted
 
 log = logging.getLogger(__name__)
 
 
 def verdicts(
-    database: Annotated[str, Argument(help="The review database: a file, or a PostgreSQL URL.")],
+    database: shared.Database,
     model: Annotated[str, Option(help="The name under which the model was served.")],
-    out: Annotated[Path, Option(help="A new folder, for labels.csv and the images.")],
+    out: Annotated[
+        Path, Option(metavar="FOLDER", parser=shared.file_name, help="A new folder, for labels.csv and the images.")
+    ],
     since: Annotated[
         str | None,
         Option(metavar="DATE", help="Such as 2026-03-01 or 2026-03-01T14:30. UTC, unless it says otherwise."),
@@ -25,17 +32,12 @@ def verdicts(
     frame: Annotated[int, Option(min=0, help="The images that were sent with this ?frame=.")] = 0,
 ) -> None:
     """Export reviewed images, as data for train, calibrate and evaluate."""
-    from demur.review.database import Database
+    from demur.review.backup import in_todays_format
     from demur.review.export import Selection, export
 
-    if out.exists() and any(out.iterdir()):
-        raise DemurError(f"{out} is not empty. Choose another --out.")
-    selection, opened = Selection(model, _moment(since), source, frame), Database(database, create=False)
-    try:
-        with opened.reading() as connection:
-            exported = export(connection, selection, out)
-    finally:
-        opened.close()
+    selection = Selection(model, _moment(since), source, frame)
+    with stop_tidily_on_sigterm(), _whole_or_empty(out), in_todays_format(database, scratch=out) as connection:
+        exported = export(connection, selection, out)
 
     print(f"Wrote {counted(exported.images, 'reviewed image')} to {out}. It holds patient data: guard it.")
     print(f"{exported.random:,} of them are a random sample of the traffic, and only those may certify.")
@@ -49,6 +51,22 @@ def verdicts(
             'With %s passed over or answered "cannot tell", the rest is no fair sample. Review those first.',
             counted(exported.gaps, "drawn image"),
         )
+
+
+@contextmanager
+def _whole_or_empty(folder: Path) -> Iterator[None]:
+    """An export that fails leaves no patient's image behind."""
+    was_there = folder.exists()
+    if was_there and any(folder.iterdir()):
+        raise DemurError(f"{folder} is not empty. Choose another --out.")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        yield
+    except BaseException:
+        shutil.rmtree(folder / "images", ignore_errors=True)
+        if not was_there:
+            shutil.rmtree(folder)
+        raise
 
 
 def _moment(text: str | None) -> datetime | None:

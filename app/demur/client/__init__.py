@@ -107,8 +107,8 @@ class Client:
     def image(self, decision_id: str) -> bytes:
         return self._send(exchanges.image(decision_id))
 
-    def give_verdict(self, decision_id: str, label: str | None) -> DecisionRecord:
-        return self._send(exchanges.give_verdict(decision_id, label))
+    def give_verdict(self, decision_id: str, label: str | None, *, comment: str | None = None) -> DecisionRecord:
+        return self._send(exchanges.give_verdict(decision_id, label, comment))
 
     def withdraw_verdict(self, decision_id: str) -> DecisionRecord:
         return self._send(exchanges.withdraw_verdict(decision_id))
@@ -196,8 +196,8 @@ class AsyncClient:
     async def image(self, decision_id: str) -> bytes:
         return await self._send(exchanges.image(decision_id))
 
-    async def give_verdict(self, decision_id: str, label: str | None) -> DecisionRecord:
-        return await self._send(exchanges.give_verdict(decision_id, label))
+    async def give_verdict(self, decision_id: str, label: str | None, *, comment: str | None = None) -> DecisionRecord:
+        return await self._send(exchanges.give_verdict(decision_id, label, comment))
 
     async def withdraw_verdict(self, decision_id: str) -> DecisionRecord:
         return await self._send(exchanges.withdraw_verdict(decision_id))

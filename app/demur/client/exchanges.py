@@ -106,8 +106,9 @@ def image(decision_id: str) -> Exchange[bytes]:
     return Exchange(bytes, "GET", _path("decisions", decision_id, "image"))
 
 
-def give_verdict(decision_id: str, label: str | None) -> Exchange[DecisionRecord]:
-    return Exchange(DecisionRecord, "PUT", _path("decisions", decision_id, "verdict"), body={"json": {"label": label}})
+def give_verdict(decision_id: str, label: str | None, comment: str | None) -> Exchange[DecisionRecord]:
+    verdict = {"label": label, "comment": comment}
+    return Exchange(DecisionRecord, "PUT", _path("decisions", decision_id, "verdict"), body={"json": verdict})
 
 
 def withdraw_verdict(decision_id: str) -> Exchange[DecisionRecord]:

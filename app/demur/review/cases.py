@@ -1,13 +1,13 @@
 """A case is a slide, a study or a patient: count its images, or erase it. No message here quotes its id."""
 
-import secrets
-from collections import Counter, defaultdict
+from collections import Counter
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, Table, func, select
 
 from demur.errors import NotFoundError, RefusedError
-from demur.review import images
-from demur.review.tables import AnyRow, decisions, queue
+from demur.review import files, identity
+from demur.review.decisions import IN_FULL, REVIEWED, VERDICT, WAITING
+from demur.review.tables import ERASED, AnyRow, cases, decisions, images, outbox, readings
 from demur.schema.review import CaseReport, Erasure
 
 UNKNOWN = "There is no such case, or it has been erased."
@@ -15,18 +15,21 @@ UNKNOWN = "There is no such case, or it has been erased."
 
 def report(connection: Connection, case: str, model: str | None, *, blind: bool = False) -> CaseReport:
     """`blind` counts an audited answer as waiting, or its count would give the model's opinion away."""
-    columns = [decisions.c[name] for name in ("model", "image", "frame", "label", "abstained", "reviewed", "verdict")]
-    query = select(*columns, queue.c.decision.label("in_queue")).select_from(decisions.outerjoin(queue))
-    rows = connection.execute(query.where(decisions.c.case_id == case).order_by(decisions.c.number)).all()
+    columns = (decisions.c.model, images.c.sha256, images.c.frame, decisions.c.label, decisions.c.abstained)
+    query = select(*columns, REVIEWED, VERDICT, WAITING).select_from(IN_FULL)
+    rows = connection.execute(
+        query.where(images.c.case == _number(connection, case)).order_by(decisions.c.number)
+    ).all()
     rows = [row for row in rows if model in (None, row.model)]
     if not rows:
         raise NotFoundError(UNKNOWN)
     if len(models := sorted({row.model for row in rows})) > 1:
         raise RefusedError(f"The case went to several models. Pick one with ?model=: {', '.join(models)}.")
 
+    # By content, since format 1 stored a retry as a further image.
     latest: dict[tuple[str, int], AnyRow] = {}
     for row in sorted(rows, key=lambda row: row.reviewed):  # a verdict outranks a later retry
-        latest[row.image, row.frame] = row
+        latest[row.sha256, row.frame] = row
     stated = [(_state(row, blind), row) for row in latest.values()]
     states = Counter(state for state, _ in stated)
     labels = [row.verdict or row.label for state, row in stated if state in ("answered", "reviewed")]
@@ -40,23 +43,41 @@ def report(connection: Connection, case: str, model: str | None, *, blind: bool 
 
 
 def erase(connection: Connection, case: str) -> Erasure:
-    """Its images, their hashes and its id go. Its decisions and verdicts stay, so erasing cannot sway the audit."""
-    rows = connection.execute(select(decisions.c.number, decisions.c.image).where(decisions.c.case_id == case)).all()
-    if not rows:
+    """Its id, its images, their hashes and the comments on them go. Nothing that the audit reads is touched."""
+    number = _number(connection, case)
+    its_images = select(images.c.number).where(images.c.case == number)
+    its_decisions = select(decisions.c.number).where(decisions.c.image.in_(its_images))
+
+    _overwrite(connection, cases, number, "name", "bucket")
+    connection.execute(cases.update().where(cases.c.number == number).values(erased=True))
+    no_hash = {"sha256": ERASED * 64, "bucket": ERASED * identity.IMAGE_BUCKET_DIGITS}
+    connection.execute(images.update().where(images.c.case == number).values(no_hash))
+    commented = select(readings.c.number).where(readings.c.image.in_(its_images), readings.c.comment.is_not(None))
+    for reading in connection.scalars(commented).all():
+        _overwrite(connection, readings, reading, "comment")
+    connection.execute(outbox.delete().where(outbox.c.case == number))
+    deleted = files.delete(connection, connection.scalars(its_images).all())
+    count = connection.execute(select(func.count()).select_from(its_decisions.subquery())).scalar_one()
+    return Erasure(decisions=count, images=deleted.files)
+
+
+def _overwrite(connection: Connection, table: Table, number: int, *names: str) -> None:
+    """Byte for byte, so that SQLite changes the row where it is."""
+    row = connection.execute(select(table).where(table.c.number == number)).mappings().one()
+    blanks = {name: ERASED * len(row[name].encode()) for name in names}
+    connection.execute(table.update().where(table.c.number == number).values(blanks))
+
+
+def _number(connection: Connection, case: str) -> int:
+    number = identity.find_case(connection, case)
+    if number is None:
         raise NotFoundError(UNKNOWN)
-    stand_ins: dict[str, str] = defaultdict(secrets.token_hex)
-    update = decisions.update().where(decisions.c.number == bindparam("erased"))
-    connection.execute(
-        update.values(case_id=None, erased_case=secrets.token_hex(), image=bindparam("stand_in")),
-        [{"erased": row.number, "stand_in": stand_ins[row.image]} for row in rows],
-    )
-    deleted = images.delete(connection, [row.number for row in rows])
-    return Erasure(decisions=len(rows), images=len(deleted))
+    return number
 
 
 def _state(row: AnyRow, blind: bool) -> str:
     if row.reviewed:
         return "cannot_tell" if row.verdict is None else "reviewed"
-    if not row.abstained and not (blind and row.in_queue is not None):
+    if not row.abstained and not (blind and row.waiting):
         return "answered"
-    return "expired" if row.in_queue is None else "waiting"
+    return "waiting" if row.waiting else "expired"

@@ -1,66 +1,76 @@
-"""Store decisions, and read one back."""
+"""Store a decision, and read one back."""
 
-import json
-from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, and_, exists, select
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import ColumnElement, Connection, Table, and_, case, exists, select
 
-from demur.bundle import Manifest
 from demur.decision import Decision
 from demur.errors import NotFoundError
-from demur.review.tables import AnyRow, decisions, images, models, queue, verdicts
+from demur.review import draws, files, identity
+from demur.review.tables import ERASED, AnyRow, cases, decisions, images, models, queue, readings, verdicts
 from demur.schema import ModelId, Prediction
 from demur.schema.review import DecisionRecord, Verdict
 
-WITH_ITS_MODEL = decisions.join(
-    models, and_(models.c.name == decisions.c.model, models.c.version == decisions.c.version)
-)
 # A request id is the client's text, and may name a patient.
 NOT_STORED = {"draws", "request_id"}
 INSERT = decisions.insert()
 
 
-def note_model(connection: Connection, name: str, manifest: Manifest) -> None:
-    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
-    row = {
-        "name": name,
-        "version": manifest.version,
-        "labels": json.dumps(manifest.labels),
-        "preprocessing": manifest.preprocessing.model_dump_json(),
-    }
-    connection.execute(insert(models).on_conflict_do_nothing(), row)
+def about_the_same(table: Table, other: Table = decisions) -> ColumnElement[bool]:
+    """The same image, and the same question."""
+    return and_(table.c.image == other.c.image, table.c.question == other.c.question)
 
 
-def store(connection: Connection, made: Sequence[Decision]) -> None:
-    """Those that need a person join the queue, with their images. Make room for those first."""
-    if settled := [_row(decision) for decision in made if not decision.needs_a_person]:
-        connection.execute(INSERT, settled)
-    for decision in made:
-        if decision.needs_a_person:
-            row, content = _row(decision), decision.upload.content
-            number = connection.scalar(INSERT.returning(decisions.c.number), row)
-            image = {"decision": number, "time": row["time"], "size": len(content), "content": content}
-            connection.execute(images.insert(), image)
-            connection.execute(queue.insert(), {"decision": number, "model": row["model"], "held_until": 0})
+# Each decision with its model, image and case, and with its verdict and its place in the queue if it has them.
+IN_FULL = (
+    decisions.join(models, and_(models.c.name == decisions.c.model, models.c.version == decisions.c.version))
+    .join(images, images.c.number == decisions.c.image)
+    .outerjoin(cases, cases.c.number == images.c.case)
+    .outerjoin(verdicts, about_the_same(verdicts))
+    .outerjoin(queue, about_the_same(queue))
+)
+CASE_ID = case((~cases.c.erased, cases.c.name)).label("case_id")
+REVIEWED, VERDICT = verdicts.c.image.is_not(None).label("reviewed"), verdicts.c.value.label("verdict")
+WAITING = queue.c.decision.is_not(None).label("waiting")
 
 
-def find(connection: Connection, decision_id: str, *, lock: bool = False) -> AnyRow:
-    """The decision's row, with its model's labels and preprocessing."""
-    query = select(decisions, models.c.labels, models.c.preprocessing).select_from(WITH_ITS_MODEL)
-    query = query.where(decisions.c.id == decision_id)
-    row = connection.execute(query.with_for_update(of=decisions) if lock else query).first()
+def store(connection: Connection, decision: Decision, question: int) -> None:
+    """If it needs a person, its image is kept, and waits unless it has a verdict or waits already."""
+    image = identity.note(connection, decision.upload, decision.image_sha256)
+    row = _row(decision) | {"image": image.number, "question": question}
+    if not decision.needs_a_person:
+        connection.execute(INSERT, row)
+        return
+    number = connection.scalar(INSERT.returning(decisions.c.number), row)
+    files.keep(connection, image.number, decision.upload.content, row["time"])
+    entry = {"image": image.number, "question": question}
+    is_seen_to = exists(select(verdicts).filter_by(**entry)) | exists(select(queue).filter_by(**entry))
+    if not connection.scalar(select(is_seen_to)):
+        connection.execute(queue.insert(), entry | {"decision": number, "model": row["model"], "held_until": 0})
+        files.note_need(connection, image.number)
+    if decision.audited and decision.covered_by_certificate:
+        draws.enter(connection, decision.prediction.model, number, image)
+
+
+def find(connection: Connection, decision_id: str) -> AnyRow:
+    of_the_model, of_the_image = (models.c.labels, models.c.preprocessing), (images.c.frame, CASE_ID, cases.c.erased)
+    query = select(decisions, *of_the_model, *of_the_image, REVIEWED, VERDICT, WAITING).select_from(IN_FULL)
+    row = connection.execute(query.where(decisions.c.id == decision_id)).first()
     if row is None:
         raise NotFoundError(f"There is no decision {decision_id!r}.")
     return row
 
 
+def readings_of(connection: Connection, decision: AnyRow) -> list[AnyRow]:
+    """Those of its image, through whichever decision they were given. Oldest first."""
+    query = select(readings).filter_by(image=decision.image, question=decision.question).order_by(readings.c.number)
+    return list(connection.execute(query))
+
+
 def record_of(connection: Connection, decision_id: str, *, blind: bool) -> DecisionRecord:
     """`blind` hides the model's opinion until there is a verdict."""
     row = find(connection, decision_id)
-    entries = connection.execute(select(verdicts).where(verdicts.c.decision == row.number).order_by(verdicts.c.number))
-    history = [Verdict.model_validate(entry, from_attributes=True) for entry in entries]
+    history = [_as_sent(reading) for reading in readings_of(connection, row)]
     return DecisionRecord(
         decision_id=row.id,
         time=row.time,
@@ -68,29 +78,34 @@ def record_of(connection: Connection, decision_id: str, *, blind: bool) -> Decis
         source=row.source,
         case=row.case_id,
         prediction=None if blind and not row.reviewed else Prediction.model_validate_json(row.prediction),
-        waiting=bool(connection.scalar(select(exists().where(queue.c.decision == row.number)))),
-        has_image=bool(connection.scalar(select(exists().where(images.c.decision == row.number)))),
-        verdict=history[-1] if row.reviewed else None,
+        waiting=row.waiting,
+        has_image=files.is_stored(connection, row.image),
+        verdict=history[-1] if row.reviewed and history else None,
         verdicts=history,
     )
 
 
+def _as_sent(reading: AnyRow) -> Verdict:
+    comment = (reading.comment or "").strip(ERASED) or None
+    return Verdict(
+        label=reading.value, comment=comment, reviewer=reading.reader, time=reading.time, withdrawn=reading.withdrawn
+    )
+
+
 def _row(decision: Decision) -> dict[str, Any]:
-    prediction, upload = decision.prediction, decision.upload
+    prediction = decision.prediction
     return {
         "id": decision.id,
         "time": decision.time.timestamp(),
+        "source": decision.upload.source,
         "model": prediction.model.name,
         "version": prediction.model.version,
-        "source": upload.source,
-        "case_id": upload.case,
-        "image": decision.image_sha256,
-        "frame": upload.frame or 0,
+        "shadow": False,
         "label": prediction.label,
         "abstained": prediction.abstain,
         "confident": decision.confident,
         "certified": decision.covered_by_certificate,
         "audited": decision.audited,
+        "chance": decision.audit_chance,
         "prediction": prediction.model_dump_json(exclude=NOT_STORED),
-        "reviewed": False,
     }

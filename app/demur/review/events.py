@@ -2,20 +2,27 @@
 
 from sqlalchemy import Connection, func, select
 
+from demur.review import draws, models
 from demur.review.tables import decisions, events
+from demur.schema import ModelId
 from demur.schema.watch import Event
 
-COUNT = select(func.count()).select_from(events)
+LATEST = select(func.coalesce(func.max(events.c.number), 0))
 
 
 def add(connection: Connection, event: Event) -> None:
     last_decision = select(func.coalesce(func.max(decisions.c.number), 0)).scalar_subquery()
     fields = event.model_dump() | {"time": event.time.timestamp(), "last_decision": last_decision}
     connection.execute(events.insert().values(fields))
+    model = ModelId(name=event.model, version=event.version)
+    if event.kind == "resumed":
+        draws.start_audit(connection, model)
+    if event.kind == "reloaded":
+        models.put_in_force(connection, model)
 
 
-def count(connection: Connection) -> int:
-    return int(connection.execute(COUNT).scalar_one())
+def latest_number(connection: Connection) -> int:
+    return int(connection.execute(LATEST).scalar_one())
 
 
 def every(connection: Connection) -> list[Event]:

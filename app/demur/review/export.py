@@ -12,8 +12,9 @@ from sqlalchemy import Connection, or_, select
 from demur.datasets.table import EXPORT_NAME, RANDOM_SAMPLE, SAMPLE_GAPS
 from demur.errors import DataError
 from demur.images.decoding import suffix_for
-from demur.review.images import content_of
-from demur.review.tables import AnyRow, decisions, images, models
+from demur.review.decisions import CASE_ID, IN_FULL, REVIEWED, VERDICT
+from demur.review.files import content_of
+from demur.review.tables import AnyRow, decisions, files, images, models
 from demur.spreadsheet import ENCODING, write_csv
 from demur.storage import atomic_write
 
@@ -36,6 +37,7 @@ class Exported:
 
 
 def export(connection: Connection, selection: Selection, folder: Path) -> Exported:
+    """`connection` must read one snapshot, or an erasure could take an image away midway."""
     rows = _candidates(connection, selection)
     labelled = [row for row in rows if row.verdict is not None and row.stored is not None]
     if not labelled:
@@ -49,7 +51,6 @@ def export(connection: Connection, selection: Selection, folder: Path) -> Export
     gaps = sum(_is_gap(row, first, last) for row in rows)
     is_fair = gaps <= MAX_GAPS * (gaps + len(drawn))
 
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     entries = [
         _write_image(connection, row, folder) | {RANDOM_SAMPLE: row.audited and is_fair, SAMPLE_GAPS: gaps}
         for row in labelled
@@ -63,25 +64,31 @@ def export(connection: Connection, selection: Selection, folder: Path) -> Export
 
 
 def _candidates(connection: Connection, selection: Selection) -> Sequence[AnyRow]:
+    """One decision for each image: the first that was drawn, or else the first."""
     known = sorted(set(connection.scalars(select(models.c.name))))
     if selection.model not in known:
         raise DataError(f"The database has no model {selection.model!r}. It has {known}.")
-    names = ("number", "id", "time", "source", "case_id", "audited", "reviewed", "verdict")
-    query = select(*(decisions.c[name] for name in names), images.c.decision.label("stored"))
-    query = query.select_from(decisions.outerjoin(images)).where(
+    columns = [decisions.c[name] for name in ("number", "id", "time", "source", "image", "audited")]
+    query = select(*columns, CASE_ID, REVIEWED, VERDICT, files.c.image.label("stored"))
+    query = query.select_from(IN_FULL.outerjoin(files, files.c.image == images.c.number)).where(
         decisions.c.model == selection.model,
-        decisions.c.frame == selection.frame,
-        or_(decisions.c.audited, decisions.c.reviewed),
+        images.c.frame == selection.frame,
+        or_(decisions.c.audited, REVIEWED),
     )
     if selection.since:
         query = query.where(decisions.c.time >= selection.since.timestamp())
     if selection.source:
         query = query.where(decisions.c.source == selection.source)
-    return connection.execute(query.order_by(decisions.c.number)).all()
+    by_image: dict[int, AnyRow] = {}
+    for row in connection.execute(query.order_by(decisions.c.number)):
+        earlier = by_image.get(row.image)
+        if earlier is None or (row.audited and not earlier.audited):
+            by_image[row.image] = row
+    return sorted(by_image.values(), key=lambda row: row.number)
 
 
 def _write_image(connection: Connection, row: AnyRow, folder: Path) -> dict[str, Any]:
-    content = content_of(connection, row.number)
+    content = content_of(connection, row.image)
     path = f"images/{row.id}{suffix_for(content)}"
     with atomic_write(folder / path) as file:
         file.write(content)

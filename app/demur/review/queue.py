@@ -5,13 +5,15 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Select, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, exists, false, func, or_, select
 
-from demur.review.decisions import WITH_ITS_MODEL
-from demur.review.tables import decisions, models, queue
+from demur.review import identity
+from demur.review.decisions import CASE_ID, IN_FULL, about_the_same
+from demur.review.tables import decisions, images, models, queue
 from demur.schema.review import Review, ReviewPage
 
 COUNTED_UP_TO = 1000
+CLOCK_SLACK_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -19,38 +21,44 @@ class Wanted:
     model: str | None = None
     case: str | None = None
 
-    def waiting(self) -> Select[Any]:
+    def waiting(self, connection: Connection) -> Select[Any]:
         query = select(queue.c.decision)
-        if self.case is None:
-            return query if self.model is None else query.where(queue.c.model == self.model)
-        of_the_case = select(decisions.c.number).where(decisions.c.case_id == self.case)
-        query = query.where(queue.c.decision.in_(of_the_case))
-        # As an expression, or SQLite would walk the model's whole queue rather than the case's few rows.
-        return query if self.model is None else query.where(queue.c.model.concat("") == self.model)
+        if self.model is not None:  # whichever model it waits under
+            query = query.where(exists().where(about_the_same(queue), decisions.c.model == self.model))
+        if self.case is not None:
+            case = identity.find_case(connection, self.case)
+            its_images = select(images.c.number).where(false() if case is None else images.c.case == case)
+            return query.where(queue.c.image.in_(its_images))
+        if self.model is not None:  # to pass over the queues of unrelated models
+            questions = connection.scalars(select(models.c.question).where(models.c.name == self.model).distinct())
+            return query.where(queue.c.question.in_(questions.all()))
+        return query
 
 
 def page(connection: Connection, wanted: Wanted, after: int, limit: int) -> ReviewPage:
     """A look at the queue that holds nothing."""
-    query = wanted.waiting().where(queue.c.decision > after).order_by(queue.c.decision).limit(limit + 1)
+    waiting = wanted.waiting(connection)
+    query = waiting.where(queue.c.decision > after).order_by(queue.c.decision).limit(limit + 1)
     numbers = list(connection.scalars(query))
-    return _page(connection, wanted, numbers[:limit], numbers[limit - 1] if len(numbers) > limit else None)
+    return _page(connection, waiting, numbers[:limit], numbers[limit - 1] if len(numbers) > limit else None)
 
 
 def claim(connection: Connection, wanted: Wanted, holder: str, limit: int, seconds: float) -> ReviewPage:
     """What this holder has already, then the oldest that no one holds. Asking again renews the hold."""
-    now = time.time()
+    waiting, now = wanted.waiting(connection), time.time()
 
-    def lock(condition: ColumnElement[bool], most: int) -> list[int]:
-        query = wanted.waiting().where(condition).order_by(queue.c.decision).limit(most)
-        return list(connection.scalars(query.with_for_update(of=queue, skip_locked=True)))
+    def oldest(condition: ColumnElement[bool], most: int) -> list[int]:
+        return list(connection.scalars(waiting.where(condition).order_by(queue.c.decision).limit(most)))
 
-    numbers = lock(queue.c.holder == holder, limit)
+    numbers = oldest(queue.c.holder == holder, limit)
     is_anothers = or_(queue.c.holder.is_(None), queue.c.holder != holder)
-    numbers += lock(is_anothers & (queue.c.held_until < now), limit - len(numbers))
+    # A hold that reaches too far was taken while the clock was ahead.
+    has_lapsed = ~queue.c.held_until.between(now, now + seconds + CLOCK_SLACK_SECONDS)
+    numbers += oldest(is_anothers & has_lapsed, limit - len(numbers))
     connection.execute(
         queue.update().where(queue.c.decision.in_(numbers)).values(holder=holder, held_until=now + seconds)
     )
-    return _page(connection, wanted, numbers, None)
+    return _page(connection, waiting, numbers, None)
 
 
 def backlog(connection: Connection) -> dict[str, tuple[int, float]]:
@@ -63,9 +71,9 @@ def backlog(connection: Connection) -> dict[str, tuple[int, float]]:
     return {model: (length, since) for model, length, since in connection.execute(query)}
 
 
-def _page(connection: Connection, wanted: Wanted, numbers: list[int], following: int | None) -> ReviewPage:
-    columns = [decisions.c[name] for name in ("id", "time", "model", "source", "case_id")]
-    query = select(*columns, models.c.labels).select_from(WITH_ITS_MODEL).where(decisions.c.number.in_(numbers))
+def _page(connection: Connection, waiting: Select[Any], numbers: list[int], following: int | None) -> ReviewPage:
+    columns = [decisions.c[name] for name in ("id", "time", "model", "source")]
+    query = select(*columns, CASE_ID, models.c.labels).select_from(IN_FULL).where(decisions.c.number.in_(numbers))
     reviews = [
         Review(
             decision_id=row.id,
@@ -77,5 +85,5 @@ def _page(connection: Connection, wanted: Wanted, numbers: list[int], following:
         )
         for row in connection.execute(query.order_by(decisions.c.number))
     ]
-    waiting = connection.execute(select(func.count()).select_from(wanted.waiting().limit(COUNTED_UP_TO).subquery()))
-    return ReviewPage(reviews=reviews, waiting=waiting.scalar_one(), next=following)
+    count = connection.execute(select(func.count()).select_from(waiting.limit(COUNTED_UP_TO).subquery()))
+    return ReviewPage(reviews=reviews, waiting=count.scalar_one(), next=following)

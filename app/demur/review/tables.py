@@ -1,4 +1,13 @@
-"""The tables as they are today. A change here needs a migration. Times are seconds since 1970, in UTC."""
+"""The tables as they are today. A change here needs a migration. Times are seconds since 1970, in UTC.
+
+    source --sends--> case --holds--> image --has--> decisions, each by one version of one model
+                                        +----has--> readings --settle--> one verdict for each question
+
+When SQLite moves a row to another page, it can leave a copy behind that no deletion reaches.
+So patient data lives only where nothing moves, and is in no index:
+- `cases`, `images` and `readings` only grow at their end. Erasing overwrites a value with one of the same size.
+- In rows that come and go, it stands behind a page of padding, and so on overflow pages, which are wiped when freed.
+"""
 
 from typing import Any
 
@@ -17,13 +26,55 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "1"
+REVISION = "2"
 VERSION_TABLE = "demur_version"
+ERASED = "\x7f"  # stands for each byte of a text that was erased. No id or comment can hold it.
 
 AnyRow = Row[*tuple[Any, ...]]
 
 metadata = MetaData()
-Serial = BigInteger().with_variant(Integer, "sqlite")  # only that counts up by itself there
+
+
+def _serial() -> Column[int]:
+    return Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)  # only that counts there
+
+
+def _reference(name: str, table: str, *, nullable: bool = False) -> Column[int]:
+    return Column(name, BigInteger, ForeignKey(f"{table}.number"), nullable=nullable)
+
+
+def _key(name: str, table: str) -> Column[int]:
+    return Column(name, BigInteger, ForeignKey(f"{table}.number"), primary_key=True, autoincrement=False)
+
+
+def _padding() -> Column[bytes]:
+    """SQLite fills it by itself."""
+    return Column("padding", LargeBinary)
+
+
+# One row.
+state = Table(
+    "state",
+    metadata,
+    Column("audit_key", Text, nullable=False),  # the secret from which the audit's draws follow
+    Column("stored_bytes", BigInteger, nullable=False),
+    Column("needed_bytes", BigInteger, nullable=False),  # of those, what may not be deleted to make room
+)
+
+# Empty between transactions. It takes a write that only tests whether writing works.
+probes = Table("probes", metadata, Column("content", LargeBinary, nullable=False))
+
+
+# Models
+
+# What a reader is asked. Models that ask the same are judged by the same verdicts.
+questions = Table(
+    "questions",
+    metadata,
+    _serial(),
+    Column("task", Text, nullable=False),  # class, findings or mask
+    Column("labels", Text, nullable=False),  # sorted
+)
 
 # Enough of each version served to review its decisions once its folder has changed.
 models = Table(
@@ -31,75 +82,16 @@ models = Table(
     metadata,
     Column("name", Text, primary_key=True),
     Column("version", Text, primary_key=True),
+    _reference("question", "questions"),
     Column("labels", Text, nullable=False),
     Column("preprocessing", Text, nullable=False),
-)
-
-decisions = Table(
-    "decisions",
-    metadata,
-    Column("number", Serial, primary_key=True),
-    Column("id", Text, nullable=False, unique=True),
-    Column("time", Double, nullable=False),
-    Column("model", Text, nullable=False),
-    Column("version", Text, nullable=False),
-    Column("source", Text, nullable=False),
-    Column("case_id", Text),
-    Column("erased_case", Text),  # a random stand-in, so that the audit still counts the case once
-    Column("image", Text, nullable=False),  # its SHA-256, or a random stand-in once erased
-    Column("frame", BigInteger, nullable=False),
-    Column("label", Text, nullable=False),
-    Column("abstained", Boolean, nullable=False),
-    Column("confident", Boolean, nullable=False),
-    Column("certified", Boolean, nullable=False),
-    Column("audited", Boolean, nullable=False),
-    Column("prediction", Text, nullable=False),
-    Column("reviewed", Boolean, nullable=False),
-    Column("verdict", Text),  # the label that stands; null for "cannot tell"
-    Index("decisions_by_case", "case_id"),
-    Index("decisions_drawn", "model", "audited", "version", "number"),
-)
-
-images = Table(
-    "images",
-    metadata,
-    Column("decision", BigInteger, ForeignKey("decisions.number"), primary_key=True, autoincrement=False),
-    Column("time", Double, nullable=False),
-    Column("size", BigInteger, nullable=False),
-    Column("content", LargeBinary, nullable=False),
-    Index("images_by_time", "time"),
-)
-
-# One row. Summing the sizes for each new image would grow with their number.
-usage = Table("usage", metadata, Column("image_bytes", BigInteger, nullable=False))
-
-queue = Table(
-    "queue",
-    metadata,
-    Column("decision", BigInteger, ForeignKey("decisions.number"), primary_key=True, autoincrement=False),
-    Column("model", Text, nullable=False),
-    Column("holder", Text),
-    Column("held_until", Double, nullable=False),
-    Index("queue_by_model", "model", "decision"),
-    Index("queue_by_holder", "holder"),
-)
-
-verdicts = Table(
-    "verdicts",
-    metadata,
-    Column("number", Serial, primary_key=True),
-    Column("decision", BigInteger, ForeignKey("decisions.number"), nullable=False),
-    Column("time", Double, nullable=False),
-    Column("reviewer", Text, nullable=False),
-    Column("label", Text),
-    Column("withdrawn", Boolean, nullable=False),
-    Index("verdicts_by_decision", "decision"),
+    Column("replaced", Boolean, nullable=False),  # by a reload
 )
 
 events = Table(
     "events",
     metadata,
-    Column("number", Serial, primary_key=True),
+    _serial(),
     Column("time", Double, nullable=False),
     Column("kind", Text, nullable=False),
     Column("model", Text, nullable=False),
@@ -108,4 +100,247 @@ events = Table(
     Column("by", Text),
     Column("reason", Text, nullable=False),
     Column("last_decision", BigInteger, nullable=False),
+    Column("detail", Text),  # JSON, for what only some kinds have
+)
+
+
+# Sources, cases and images
+
+sources = Table(
+    "sources",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("time", Double, nullable=False),  # of its first image
+)
+
+cases = Table(
+    "cases",
+    metadata,
+    _serial(),
+    Column("time", Double, nullable=False),
+    Column("name", Text, nullable=False),  # the case id
+    Column("bucket", Text, nullable=False),  # a few digits of its hash, by which it is found
+    Column("erased", Boolean, nullable=False),
+    Index("cases_by_bucket", "bucket"),
+)
+
+# One frame of one file, within one case.
+images = Table(
+    "images",
+    metadata,
+    _serial(),
+    _reference("case", "cases", nullable=True),
+    Column("sha256", Text, nullable=False),
+    Column("bucket", Text, nullable=False),  # its first few digits
+    Column("frame", BigInteger, nullable=False),
+    Column("copy_of", BigInteger),  # the first image with this content. It outlasts erasure, as the audit needs it.
+    Index("images_by_case", "case"),
+    Index("images_by_bucket", "bucket", "case"),
+)
+
+files = Table(
+    "files",
+    metadata,
+    _key("image", "images"),
+    Column("time", Double, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("needed", Boolean, nullable=False),  # by a person, so it is not deleted to make room
+    Index("files_by_time", "time"),
+    Index("files_by_need", "needed", "image"),
+)
+
+# Apart from `files`, or a change of one flag would write the whole file again.
+contents = Table(
+    "contents", metadata, _key("image", "images"), _padding(), Column("content", LargeBinary, nullable=False)
+)
+
+
+# Decisions and verdicts
+
+decisions = Table(
+    "decisions",
+    metadata,
+    _serial(),
+    Column("id", Text, nullable=False, unique=True),
+    Column("time", Double, nullable=False),
+    _reference("image", "images"),
+    _reference("question", "questions"),
+    Column("source", Text, ForeignKey("sources.name"), nullable=False),
+    Column("model", Text, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("shadow", Boolean, nullable=False),  # its answer was never sent
+    Column("label", Text, nullable=False),
+    Column("abstained", Boolean, nullable=False),
+    Column("confident", Boolean, nullable=False),
+    Column("certified", Boolean, nullable=False),
+    Column("audited", Boolean, nullable=False),
+    Column("chance", Double),  # with which it was drawn. Format 1 did not record that.
+    Column("suspicion", Double),  # what it adds to the call on its case
+    Column("prediction", Text, nullable=False),
+    Index("decisions_by_image", "image"),
+)
+
+# An image waits once for each question, under the decision that first needed a person.
+queue = Table(
+    "queue",
+    metadata,
+    _key("decision", "decisions"),
+    _reference("image", "images"),
+    _reference("question", "questions"),
+    Column("model", Text, nullable=False),
+    Column("rank", BigInteger),  # in a closed case, the order in which to look
+    Column("holder", Text),
+    Column("held_until", Double, nullable=False),
+    Index("queue_by_image", "image", "question", unique=True),
+    Index("queue_by_question", "question", "decision"),
+    Index("queue_by_its_holder", "holder"),
+)
+
+# A `value` is a label, or for the other tasks JSON: the findings, or the judgement of a mask. Null is "cannot tell".
+readings = Table(
+    "readings",
+    metadata,
+    _serial(),
+    _reference("image", "images"),
+    _reference("question", "questions"),
+    _reference("decision", "decisions"),  # through which it was given, and so whose mask it judges
+    Column("time", Double, nullable=False),
+    Column("reader", Text, nullable=False),
+    Column("value", Text),
+    Column("blind", Boolean, nullable=False),
+    Column("withdrawn", Boolean, nullable=False),  # this entry takes a reading back
+    Column("comment", Text),
+    Index("readings_by_image", "image", "question"),
+)
+
+# What the readings settle on at present.
+verdicts = Table(
+    "verdicts",
+    metadata,
+    _key("image", "images"),
+    _key("question", "questions"),
+    Column("value", Text),
+    Column("reading", BigInteger),  # that settled it
+)
+
+
+# The audit
+
+# A version's audit starts afresh when it is resumed. The latest counts.
+audits = Table(
+    "audits",
+    metadata,
+    _serial(),
+    Column("model", Text, nullable=False),
+    Column("version", Text, nullable=False),
+    Column("images", BigInteger, nullable=False),
+    Column("cases", BigInteger, nullable=False),  # an image with no case counts as one
+    Column("changes", BigInteger, nullable=False),  # while this stays, so does the audit's report
+)
+
+# Places count from 0, in the order drawn. Copies of one image share all but their `decision` and `image`.
+draws = Table(
+    "draws",
+    metadata,
+    _key("decision", "decisions"),
+    _reference("audit", "audits"),
+    _reference("image", "images"),
+    Column("original", BigInteger, nullable=False),  # the image, or the one that it is a copy of
+    Column("case", BigInteger),
+    Column("image_place", BigInteger, nullable=False),
+    Column("case_place", BigInteger, nullable=False),
+    Index("draws_by_image", "image"),
+    Index("draws_by_original", "audit", "original"),
+    Index("draws_by_case", "audit", "case"),
+    Index("draws_by_image_place", "audit", "image_place"),
+    Index("draws_by_case_place", "audit", "case_place"),
+)
+
+# The tally of `size` places from `first`. Any row may be deleted: it is worked out again from the draws.
+totals = Table(
+    "totals",
+    metadata,
+    _key("audit", "audits"),
+    Column("by_case", Boolean, primary_key=True),
+    Column("first", BigInteger, primary_key=True, autoincrement=False),
+    Column("size", BigInteger, primary_key=True, autoincrement=False),
+    Column("terms", Text, primary_key=True),  # a hash of what was counted, and how
+    Column("tally", Text, nullable=False),
+)
+
+
+# Nothing writes to these yet. They are part of the format, so they are backed up, and erased with their case.
+
+# The history of a case under a model. Its latest entry counts, and a case with none is open.
+closings = Table(
+    "closings",
+    metadata,
+    _serial(),
+    _reference("case", "cases"),
+    Column("time", Double, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("state", Text, nullable=False),  # open, waiting or done
+    Column("latest", Boolean, nullable=False),
+    Column("call", Text),
+    Column("by", Text),
+    Column("chance", Double),  # with which the call was drawn for the audit
+    Column("detail", Text),  # JSON: the guarantee, the reasons and the versions
+    Index("closings_by_case", "case", "model"),
+    Index("closings_by_state", "latest", "state", "case"),
+)
+
+# An image that got no decision.
+refusals = Table(
+    "refusals",
+    metadata,
+    _serial(),
+    _reference("image", "images"),
+    Column("time", Double, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Index("refusals_by_image", "image"),
+)
+
+# What the drift watch knows of a source, and any reference of its own.
+watches = Table(
+    "watches",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("source", Text, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("evidence", LargeBinary, nullable=False),
+    Column("reference", LargeBinary),
+)
+
+# What a report on an image needs to know of its patient.
+headers = Table(
+    "headers",
+    metadata,
+    _key("image", "images"),
+    Column("time", Double, nullable=False),
+    _padding(),
+    Column("content", LargeBinary, nullable=False),
+    Index("headers_by_time", "time"),
+)
+
+# Results on their way to another system. They hold no patient data, but point to it.
+outbox = Table(
+    "outbox",
+    metadata,
+    _serial(),
+    Column("id", Text, nullable=False),  # the same at each attempt
+    Column("time", Double, nullable=False),
+    Column("destination", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    _reference("case", "cases", nullable=True),
+    _reference("decision", "decisions", nullable=True),
+    Column("detail", Text),  # JSON
+    Column("attempts", BigInteger, nullable=False),
+    Column("due", Double),  # the next attempt; null once it is delivered
+    Column("error", Text),
+    Index("outbox_by_due", "destination", "due"),
+    Index("outbox_by_case", "case"),
+    Index("outbox_by_decision", "decision"),
 )

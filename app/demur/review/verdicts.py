@@ -1,67 +1,57 @@
-"""People's verdicts. None is ever overwritten: a correction is a further entry."""
+"""People's readings, and the verdict that they settle on: the latest. A correction or an undo is a further reading."""
 
 import json
 import time
 
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection
 
 from demur.errors import ConflictError, RefusedError
-from demur.review.decisions import find
-from demur.review.tables import AnyRow, decisions, events, images, queue, verdicts
-from demur.schema import ModelId
-from demur.watch.audit import Drawn
+from demur.review import draws, files
+from demur.review.decisions import find, readings_of
+from demur.review.tables import AnyRow, queue, readings, verdicts
+from demur.schema.review import NewVerdict
 
 
-def give(connection: Connection, decision_id: str, label: str | None, reviewer: str) -> AnyRow:
-    """Returns the decision as it was before."""
-    row = find(connection, decision_id, lock=True)
-    labels = json.loads(row.labels)
-    if label is not None and label not in labels:
-        raise RefusedError(f"{row.model} has no label {label[:100]!r}. Use one of {labels[:50]}, or null.")
-    latest = select(verdicts.c.reviewer).where(verdicts.c.decision == row.number).order_by(verdicts.c.number.desc())
-    is_a_retry = row.reviewed and row.verdict == label and connection.scalar(latest.limit(1)) == reviewer
+def give(connection: Connection, decision_id: str, given: NewVerdict, reader: str) -> set[str]:
+    """Returns the models in whose audits the verdict contradicts a decision."""
+    decision = find(connection, decision_id)
+    labels = json.loads(decision.labels)
+    if given.label is not None and given.label not in labels:
+        raise RefusedError(f"{decision.model} has no label {given.label[:100]!r}. Use one of {labels[:50]}, or null.")
+    if given.comment and decision.erased:
+        raise ConflictError("This decision's case has been erased, so it takes no comment.")
+
+    earlier, said = readings_of(connection, decision), (reader, given.label, given.comment or None)
+    is_a_retry = decision.reviewed and [(each.reader, each.value, each.comment) for each in earlier[-1:]] == [said]
     if not is_a_retry:
-        _enter(connection, row.number, label, reviewer, withdrawn=False)
-        connection.execute(queue.delete().where(queue.c.decision == row.number))
-    return row
+        # A reader is shown the model's opinion after a verdict, and may look it up for an image that does not wait.
+        is_blind = decision.waiting and all(each.reader != reader for each in earlier)
+        reading = _add_reading(connection, decision, reader, value=given.label, comment=said[2], blind=is_blind)
+        connection.execute(verdicts.insert(), _about(decision) | {"value": given.label, "reading": reading})
+        connection.execute(queue.delete().filter_by(**_about(decision)))
+        files.note_need(connection, decision.image)
+    return draws.contradicted(connection, decision.image, given.label)
 
 
-def withdraw(connection: Connection, decision_id: str, reviewer: str, holder: str, seconds: float) -> None:
+def withdraw(connection: Connection, decision_id: str, reader: str, holder: str, seconds: float) -> None:
     """The image waits again, in the hands of whoever took the verdict back."""
-    row = find(connection, decision_id, lock=True)
-    if not row.reviewed:
+    decision = find(connection, decision_id)
+    if not decision.reviewed:
         raise ConflictError(f"Decision {decision_id} has no verdict to take back.")
-    _enter(connection, row.number, None, reviewer, withdrawn=True)
-    if connection.scalar(select(exists().where(images.c.decision == row.number))):
-        held = {"decision": row.number, "model": row.model, "holder": holder, "held_until": time.time() + seconds}
-        connection.execute(queue.insert(), held)
+    _add_reading(connection, decision, reader, withdrawn=True)
+    if files.is_stored(connection, decision.image):
+        held = {"decision": decision.number, "model": decision.model, "holder": holder}
+        connection.execute(queue.insert(), _about(decision) | held | {"held_until": time.time() + seconds})
+        files.note_need(connection, decision.image)
 
 
-def audit_sample(connection: Connection, model: ModelId) -> list[Drawn]:
-    """The images drawn for this version since it was last resumed, in the order drawn. A retried one counts once."""
-    resumed = select(func.coalesce(func.max(events.c.last_decision), 0)).where(
-        events.c.kind == "resumed", events.c.model == model.name, events.c.version == model.version
-    )
-    names = ("image", "frame", "source", "case_id", "erased_case", "label", "confident", "reviewed", "verdict")
-    query = select(*(decisions.c[name] for name in names)).where(
-        decisions.c.model == model.name,
-        decisions.c.audited,
-        decisions.c.version == model.version,
-        decisions.c.number > resumed.scalar_subquery(),
-        decisions.c.certified,
-    )
-    sample: dict[tuple[str, int], Drawn] = {}
-    for row in connection.execute(query.order_by(decisions.c.number)):
-        earlier = sample.get((row.image, row.frame))
-        if earlier is None or (earlier.verdict is None and row.reviewed):
-            case = row.case_id or row.erased_case
-            sample[row.image, row.frame] = Drawn(row.source, case, row.label, row.confident, row.reviewed, row.verdict)
-    return list(sample.values())
+def _add_reading(connection: Connection, decision: AnyRow, reader: str, **fields: object) -> int:
+    """The verdict that stood no longer does."""
+    connection.execute(verdicts.delete().filter_by(**_about(decision)))
+    draws.note_verdict(connection, decision.image)
+    entry = {"decision": decision.number, "time": time.time(), "reader": reader, "blind": False, "withdrawn": False}
+    return int(connection.scalar(readings.insert().returning(readings.c.number), _about(decision) | entry | fields))
 
 
-def _enter(connection: Connection, number: int, label: str | None, reviewer: str, *, withdrawn: bool) -> None:
-    entry = {"decision": number, "time": time.time(), "reviewer": reviewer, "label": label, "withdrawn": withdrawn}
-    connection.execute(verdicts.insert(), entry)
-    connection.execute(
-        decisions.update().where(decisions.c.number == number).values(reviewed=not withdrawn, verdict=label)
-    )
+def _about(decision: AnyRow) -> dict[str, int]:
+    return {"image": decision.image, "question": decision.question}

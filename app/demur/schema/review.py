@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from demur.schema import Message, ModelId, Prediction
 
 
@@ -27,6 +29,13 @@ class ReviewPage(Message):
 class NewVerdict(Message):
     label: str | None
     """Null is "cannot tell"."""
+    comment: str | None = Field(
+        default=None,
+        max_length=2000,
+        pattern=r"^[^\x00-\x08\x0b\x0c\x0e-\x1f\x7f]*$",
+        exclude_if=lambda text: text is None,
+    )
+    """It is erased with the case."""
 
 
 class Verdict(NewVerdict):

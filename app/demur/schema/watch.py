@@ -91,6 +91,8 @@ class WatchReport(Message):
     audit: AuditReport | None
     """Null without a database or a certificate."""
     events: list[Event]
+    replaced: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
+    """A reload has replaced this version. The replica that answered sends no guarantee until its folder catches up."""
 
 
 class Ruling(Message):

@@ -5,10 +5,10 @@ import hashlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import ExitStack, asynccontextmanager, nullcontext
-from typing import TYPE_CHECKING, TextIO, TypeVar
+from typing import TextIO, TypeVar
 
 from demur.decision import Decision, Upload
-from demur.errors import DeadlineError
+from demur.errors import DatabaseError, DeadlineError
 from demur.images.decoding import Job
 from demur.images.display import as_png
 from demur.images.preprocessing import unpack
@@ -16,6 +16,7 @@ from demur.images.reading import SMALL_BYTES, may_be_small, read_if_small
 from demur.predictor import Predictor
 from demur.processes import return_freed_memory
 from demur.serving.admission import Admission, Ticket
+from demur.serving.health import Health
 from demur.serving.lanes import Lanes
 from demur.serving.metrics import Metrics, WorkerCollector
 from demur.serving.oversight import Draft, Oversight
@@ -26,10 +27,9 @@ from demur.serving.watch_report import WatchCollector
 from demur.serving.work import Task
 from demur.serving.workers import Workers
 
-if TYPE_CHECKING:
-    from demur.serving.keeper import Keeper
-
 STUCK_SECONDS = 60
+HELD_UP_SECONDS, HUNG_SECONDS = 1, 10  # in the database, which takes milliseconds
+NO_ANSWER = "The review database does not answer."
 
 Result = TypeVar("Result")
 
@@ -50,7 +50,7 @@ class Core:
     ) -> None:
         self.settings, self.metrics = settings, metrics or Metrics()
         self.admission = Admission(settings, self.metrics)
-        self.keeper: Keeper | None = None
+        self.health = Health()
         self._stuck_seconds = max(STUCK_SECONDS, 2 * settings.request_timeout_seconds)
         return_freed_memory()
         predictors = predictors or load_predictors(settings)
@@ -61,8 +61,10 @@ class Core:
             self._open_models(predictors, stack)
             self.lanes = Lanes(settings)
             stack.callback(self.lanes.close)
-            self.recorder = Recorder(self.oversight, self.metrics, decision_log)
+            self.recorder = Recorder(self.oversight, self.metrics, self.health, decision_log)
             stack.callback(self.recorder.batcher.close)
+            if settings.database is not None:
+                self.metrics.offer("database_up", "1 while decisions can be stored.", lambda: not self.database_fault)
             self.close = stack.pop_all().close
 
     async def submit(self, upload: Upload) -> Decision:
@@ -78,9 +80,17 @@ class Core:
         predictors = {upload.model: self.registry.get(upload.model) for upload in uploads}
         with nullcontext(ticket) if ticket else self.admission.ticket() as ticket:
             self.admission.extend(ticket, images=len(uploads), size=sum(len(upload.content) for upload in uploads))
-            async with self._until(ticket.deadline):
-                steps = [self._draft(predictors[upload.model], upload, ticket.deadline) for upload in uploads]
-                return await self.recorder.record(await _all_of(steps))
+            drafts: list[Draft] = []
+            try:
+                async with self._until(ticket.deadline):
+                    steps = [self._draft(predictors[upload.model], upload, ticket.deadline) for upload in uploads]
+                    drafts = await _all_of(steps)
+                    return await self.recorder.record(drafts)
+            except DeadlineError:
+                if drafts and self._database_has_taken(HELD_UP_SECONDS):
+                    self.health.fail(error := DatabaseError(NO_ANSWER), drafts)
+                    raise error from None
+                raise
 
     async def preview(self, upload: Upload) -> bytes:
         """The image as its model sees it."""
@@ -97,11 +107,20 @@ class Core:
 
     @property
     def fault(self) -> str | None:
-        """What only a restart can mend."""
-        recording = self.recorder.batcher
-        if self.recorder.log_has_failed or recording.has_failed or recording.busy_seconds >= self._stuck_seconds / 2:
+        """What only a restart can mend. That is never the database."""
+        recorder = self.recorder
+        is_blocked = recorder.in_the_log.seconds >= self._stuck_seconds / 2
+        if is_blocked or recorder.log_has_failed or recorder.batcher.has_failed:
             return "Decisions cannot be recorded: the log is blocked, closed or full."
         return self.workers.fault
+
+    @property
+    def database_fault(self) -> DatabaseError | None:
+        """Why no decision can be stored at present."""
+        return DatabaseError(NO_ANSWER) if self._database_has_taken(HUNG_SECONDS) else self.health.error
+
+    def _database_has_taken(self, seconds: float) -> bool:
+        return self.settings.database is not None and self.recorder.in_the_database.seconds > seconds
 
     async def _draft(self, predictor: Predictor, upload: Upload, deadline: float) -> Draft:
         job = _job(predictor, upload)
@@ -132,15 +151,14 @@ class Core:
             self.oversight = Oversight(self.settings)
             self.registry = Registry(predictors, self.settings, self._welcome)
         else:
-            from demur.review.database import Database
+            from demur.review.opening import open_database
             from demur.serving import keeper, reviewed
 
-            database = Database(self.settings.database.get_secret_value())
+            database = open_database(self.settings.database.get_secret_value())
             stack.callback(database.close)
             self.oversight = reviewed.Reviewed(self.settings, database)
             self.registry = Registry(predictors, self.settings, self._welcome)
-            self.keeper = keeper.Keeper(self.oversight, self.registry, self.metrics)
-            stack.callback(self.keeper.close)
+            stack.callback(keeper.Keeper(self.oversight, self.registry, self.metrics, self.health).close)
 
         for collector in WatchCollector(self.registry, self.oversight), WorkerCollector(self.workers.processes):
             self.metrics.registry.register(collector)

@@ -1,91 +1,94 @@
-"""The chores of a review database, on a thread of their own."""
+"""The chores of a review database, on a thread of their own. With nothing to do, they only read."""
 
 import logging
 import threading
 import time
 
-from demur.errors import DatabaseError, DemurError
-from demur.review import images, queue
+from demur.errors import DatabaseError
+from demur.review import files, queue
+from demur.serving.follower import Follower
+from demur.serving.health import Health
 from demur.serving.metrics import Metrics
 from demur.serving.registry import Registry
+from demur.serving.retention import Retention
 from demur.serving.reviewed import Reviewed
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS, AUDIT_SECONDS = 1, 15
-DAY_SECONDS = 86_400
+CALM_SECONDS = 2  # without a refusal, before the database can count as mended
+CLOSING_SECONDS = 5
+NEARLY_FULL = 0.7
 
 
 class Keeper:
-    def __init__(self, reviewed: Reviewed, registry: Registry, metrics: Metrics) -> None:
-        self.reviewed, self.registry, self.metrics = reviewed, registry, metrics
-        self.database_is_up = True
-        reviewed.reloads_done.update(reviewed.standing.events)  # what came before this start is loaded already
+    def __init__(self, reviewed: Reviewed, registry: Registry, metrics: Metrics, health: Health) -> None:
+        self.reviewed, self.registry, self.metrics, self.health = reviewed, registry, metrics, health
+        self._follower = Follower(reviewed, registry)
+        self._retention = Retention(reviewed.database, reviewed.settings.image_retention_days)
+        self._usage = files.Usage(0, 0)
         self._audited_at = time.monotonic()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="keeper", daemon=True)
-        metrics.watch_database(lambda: self.database_is_up)
-        self._tick()
+        self._offer_metrics()
+        self._do_the_chores()
         self._thread.start()
 
     def close(self) -> None:
         self._closing.set()
-        self._thread.join()
+        self._thread.join(CLOSING_SECONDS)  # a database that hangs must not hold up the exit
 
     def _work(self) -> None:
         while not self._closing.wait(TICK_SECONDS):
             try:
                 self._tick()
             except DatabaseError as error:
-                if self.database_is_up:
-                    log.error("%s", error)
-                self.database_is_up = False
+                self.health.fail(error)
             except Exception:
                 log.exception("A chore of the review database failed.")
-            else:
-                if not self.database_is_up:
-                    log.info("The review database is back.")
-                self.database_is_up = True
 
     def _tick(self) -> None:
+        error, refusal = self.health.error, self.health.refusal
+        self._do_the_chores()
+        if refusal:
+            if time.monotonic() - refusal.time < CALM_SECONDS:
+                return
+            self.reviewed.rehearse(refusal.opinion.prediction, refusal.size)
+        self.health.recover(error)
+
+    def _do_the_chores(self) -> None:
         self.reviewed.refresh()
-        self._follow_reloads()
-        self._delete_old_images()
-        self._measure_the_queue()
+        self._follower.follow()
+        self._measure()
+        if self.reviewed.database.holds_deleted_data:
+            self.reviewed.database.scrub()
+        self._retention.enforce()
         if time.monotonic() - self._audited_at > AUDIT_SECONDS:
             self._audited_at = time.monotonic()
             for predictor in self.registry:
                 self.reviewed.audit(predictor)
 
-    def _follow_reloads(self) -> None:
-        """A reload reaches one replica. The others learn of it here."""
-        reloads = [event for event in self.reviewed.standing.events if event.kind == "reloaded"]
-        asked_elsewhere = {event.model for event in reloads if event not in self.reviewed.reloads_done}
-        self.reviewed.reloads_done.update(reloads)
-        for predictor in self.registry:
-            if predictor.name in asked_elsewhere:
-                try:
-                    self.registry.reload(predictor.name)
-                except DemurError as error:
-                    log.error("Cannot follow another replica's reload of %s: %s", predictor.name, error)
-
-    def _delete_old_images(self) -> None:
-        database, deleted = self.reviewed.database, 0
-        retention = self.reviewed.settings.image_retention_days * DAY_SECONDS
-        while not self._closing.is_set():
-            with database.writing() as connection:
-                some = images.expire(connection, retention)
-            if not some:
-                break
-            deleted += some
-        if deleted:
-            database.scrub()
-
-    def _measure_the_queue(self) -> None:
+    def _measure(self) -> None:
         with self.reviewed.database.reading() as connection:
-            backlog = queue.backlog(connection)
+            backlog, usage = queue.backlog(connection), files.usage(connection)
         now = time.time()
         for name in {*backlog, *(predictor.name for predictor in self.registry)}:
             length, since = backlog.get(name, (0, now))
             self.metrics.reviews_waiting.labels(name).set(length)
-            self.metrics.oldest_review_seconds.labels(name).set(now - since)
+            self.metrics.oldest_review_seconds.labels(name).set(max(0, now - since))
+
+        cap = self.reviewed.settings.max_stored_image_bytes
+        if self._usage.needed <= NEARLY_FULL * cap < usage.needed:
+            share = 100 * usage.needed / cap
+            log.warning("Images that wait take %.0f%% of the room for images. Once it is full, all are refused.", share)
+        self._usage = usage
+
+    def _offer_metrics(self) -> None:
+        offer, database, settings = self.metrics.offer, self.reviewed.database, self.reviewed.settings
+        offer("stored_image_bytes", "Bytes of all stored images.", lambda: self._usage.stored)
+        offer("waiting_image_bytes", "Bytes of the images that wait for a person.", lambda: self._usage.needed)
+        offer("max_stored_image_bytes", "The cap on both.", lambda: settings.max_stored_image_bytes)
+        offer("retention_paused", "1 while the clock is in doubt.", lambda: self._retention.is_paused)
+        offer(
+            "erasure_pending", "1 while deleted data is still in SQLite's files.", lambda: database.holds_deleted_data
+        )

@@ -57,8 +57,9 @@ class Metrics:
         self._expected_reviews = gauge("expected_review_ratio", "Share that abstained at calibration.", "model")
         self._expected_abstentions = gauge("expected_abstention_ratio", "The same by reason.", "model", "reason")
 
-    def watch_database(self, is_up: Callable[[], bool]) -> None:
-        Gauge("demur_database_up", "1 while the review database works.", registry=self.registry).set_function(is_up)
+    def offer(self, name: str, about: str, read: Callable[[], float]) -> None:
+        """A gauge that only some servers have. It is read at each scrape."""
+        Gauge(name, about, namespace="demur", registry=self.registry).set_function(read)
 
     def announce(self, predictor: Predictor) -> None:
         """Series start at zero, or `rate` would miss their first increase."""

@@ -14,7 +14,7 @@ from demur.schema import ModelId, ModelInfo, Reason, Watch, WatchStatus
 from demur.schema.watch import AuditReport, Event, EventKind
 from demur.serving.settings import Settings
 from demur.serving.work import Opinion
-from demur.watch.audit import Drawn
+from demur.watch.audit import Audit
 from demur.watch.drift import DriftWatch
 from demur.watch.standing import Standing
 
@@ -37,11 +37,14 @@ class Oversight:
         self.settings, self.standing = settings, Standing()
         self.audits: dict[str, AuditReport | None] = {}  # the latest, by model
         self.reloads_done: set[Event] = set()
+        self.serving: dict[str, str] = {}  # the version, by model
+        self.replaced: set[tuple[str, str]] = set()  # by a reload on any replica, as (model, version)
         self._watches: dict[tuple[str, str], DriftWatch] = {}
         self._lock = threading.RLock()
 
     def watch(self, predictor: Predictor) -> None:
         """A version that has served before keeps its evidence, so a reload clears nothing."""
+        self.serving[predictor.name] = predictor.info.version
         if predictor.reference:
             key = predictor.name, predictor.info.version
             self._watches.setdefault(key, DriftWatch(predictor.reference, self.settings.max_sources))
@@ -49,11 +52,17 @@ class Oversight:
     def watch_of(self, model: ModelId) -> DriftWatch | None:
         return self._watches.get((model.name, model.version))
 
-    def as_served(self, model: ModelInfo) -> ModelInfo:
-        return model.model_copy(update={"guarantee": None}) if self.standing.is_suspended(model) else model
+    def is_behind(self, model: ModelId) -> bool:
+        """Whether this replica still serves a version that a reload elsewhere has replaced."""
+        return (model.name, model.version) in self.replaced and self.serving[model.name] == model.version
 
-    def settle(self, drafts: Sequence[Draft]) -> list[Decision]:
-        return [self._decide(draft, self.record) for draft in drafts]
+    def as_served(self, model: ModelInfo) -> ModelInfo:
+        is_withheld = self.standing.is_suspended(model) or self.is_behind(model)
+        return model.model_copy(update={"guarantee": None}) if is_withheld else model
+
+    def settle(self, requests: Sequence[Sequence[Draft]]) -> list[list[Decision] | Exception]:
+        """For each request, all of its decisions or why it gets none."""
+        return [[self._decide(draft, self.record) for draft in drafts] for drafts in requests]
 
     def record(self, event: Event) -> None:
         with self._lock:
@@ -79,11 +88,12 @@ class Oversight:
     def refresh(self) -> None:
         """Learn what other replicas have recorded."""
 
-    def audit(self, predictor: Predictor) -> tuple[AuditReport | None, list[Drawn]]:
-        return None, []
+    def audit(self, predictor: Predictor) -> Audit | None:
+        return None
 
-    def _draw_for_audit(self) -> bool:
-        return False
+    def _audit_chance(self, draft: Draft) -> float | None:
+        """None unless the image is drawn."""
+        return None
 
     def _adopt(self, events: list[Event]) -> None:
         with self._lock:
@@ -98,7 +108,7 @@ class Oversight:
         own, decision_id = draft.opinion.prediction, uuid.uuid4().hex
         status = self._status(draft, record)
         changes: dict[str, object] = {"decision_id": decision_id, "watch": status and Watch(status=status)}
-        if status in ("drifted", "suspended"):
+        if status in ("drifted", "suspended") or self.is_behind(own.model):
             changes["guarantee"] = None
         if status == "suspended" or (status == "drifted" and self.settings.on_drift == "abstain"):
             reasons: list[Reason] = [*own.reasons, status]
@@ -110,7 +120,7 @@ class Oversight:
             image_sha256=draft.image_sha256,
             confident=not own.abstain,
             covered_by_certificate=own.guarantee is not None,
-            audited=self._draw_for_audit(),
+            audit_chance=self._audit_chance(draft),
         )
 
     def _status(self, draft: Draft, record: Callable[[Event], None]) -> WatchStatus | None:

@@ -2,26 +2,49 @@
 
 import json
 import logging
-from collections.abc import Sequence
-from itertools import islice
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TextIO
 
 from demur.decision import Decision
-from demur.errors import RecordError
+from demur.errors import DatabaseError, RecordError
 from demur.serving.batcher import Batcher
+from demur.serving.health import Health
 from demur.serving.metrics import Metrics
 from demur.serving.oversight import Draft, Oversight
 
 LOGGER = "demur.audit"  # takes the lines in an application that gave no stream for them
 
 
+class Stopwatch:
+    """Any thread may ask how long a step has taken so far."""
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        since = self._since
+        return 0 if since is None else time.monotonic() - since
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self._since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._since = None
+
+
 class Recorder:
     """Lets the watch have its say, commits to the database if there is one, and writes the decision log."""
 
-    def __init__(self, oversight: Oversight, metrics: Metrics, decision_log: TextIO | None) -> None:
-        self._oversight, self._metrics, self._decision_log = oversight, metrics, decision_log
+    def __init__(self, oversight: Oversight, metrics: Metrics, health: Health, decision_log: TextIO | None) -> None:
+        self._oversight, self._metrics, self._health, self._decision_log = oversight, metrics, health, decision_log
         self.batcher: Batcher[list[Draft], list[Decision]] = Batcher([self._record_batch])
         self.log_has_failed = False
+        self.in_the_database, self.in_the_log = Stopwatch(), Stopwatch()
 
     async def record(self, drafts: list[Draft]) -> list[Decision]:
         """All in one transaction."""
@@ -29,14 +52,19 @@ class Recorder:
 
     def _record_batch(self, requests: list[list[Draft]]) -> Sequence[list[Decision] | Exception]:
         try:
-            decisions = self._oversight.settle([draft for drafts in requests for draft in drafts])
-            self._write([log_line(decision) for decision in decisions])
+            with self.in_the_database.running():
+                outcomes = self._oversight.settle(requests)
+            decisions = [decision for made in outcomes if isinstance(made, list) for decision in made]
+            with self.in_the_log.running():
+                self._write([log_line(decision) for decision in decisions])
         except Exception as error:
-            return [error] * len(requests)
+            outcomes, decisions = [error] * len(requests), []
         for decision in decisions:
             self._metrics.count(decision)
-        in_order = iter(decisions)
-        return [list(islice(in_order, len(drafts))) for drafts in requests]
+        for drafts, outcome in zip(requests, outcomes, strict=True):
+            if isinstance(outcome, DatabaseError):
+                self._health.fail(outcome, drafts)
+        return outcomes
 
     def _write(self, lines: list[str]) -> None:
         """Past the levels and filters of `logging`, which any library can change."""
@@ -45,7 +73,7 @@ class Recorder:
                 logging.getLogger(LOGGER).callHandlers(logging.LogRecord(LOGGER, logging.INFO, "", 0, line, (), None))
             return
         try:
-            self._decision_log.write("\n".join(lines) + "\n")
+            self._decision_log.write("".join(f"{line}\n" for line in lines))
             self._decision_log.flush()
         except (OSError, ValueError) as error:  # the second, once it is closed
             self.log_has_failed = True

@@ -8,39 +8,84 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from demur.decision import Decision
+from demur.decision import Decision, Upload
+from demur.errors import DatabaseFullError
 from demur.predictor import Predictor
-from demur.review import decisions, events, images, verdicts
+from demur.review import decisions, draws, events, files, identity, models
 from demur.review.database import Database
-from demur.schema.watch import AuditReport, Event
+from demur.review.tables import probes
+from demur.review.totals import Totals
+from demur.schema import ModelId, Prediction
+from demur.schema.watch import Event
 from demur.serving.oversight import Draft, Oversight, event_for
 from demur.serving.settings import Settings
-from demur.watch.audit import Drawn, audit
+from demur.watch.audit import Audit, Terms, audit
 
 log = logging.getLogger(__name__)
+
+ROWS_BYTES = 2**18  # more than a decision writes beside its file
+FULL = (
+    "The review database is full of images that wait for a person. Review them, or raise DEMUR_MAX_STORED_IMAGE_BYTES."
+)
 
 
 class Reviewed(Oversight):
     def __init__(self, settings: Settings, database: Database) -> None:
         super().__init__(settings)
         self.database = database
-        self._events_seen: int | None = None
-        self._chance = secrets.SystemRandom()  # no client can foresee or steer it
+        self._latest_event: int | None = None
+        self._questions: dict[tuple[str, str], int] = {}  # by model and version
+        self._audited: dict[str, tuple[object, Audit]] = {}  # by model: the audit's row at the time, and the result
+        with database.reading() as connection:
+            self._audit_key = draws.key(connection)
 
     def watch(self, predictor: Predictor) -> None:
-        with self._writing() as connection:
-            decisions.note_model(connection, predictor.name, predictor.manifest)
+        model, is_starting = predictor.info, predictor.name not in self.serving
+        with self._writing(patient=is_starting) as connection:  # another replica may be adding up a migrated audit
+            self._questions[model.name, model.version] = models.note(connection, model.name, predictor.manifest)
+            if is_starting and not self.database.is_for_replicas:  # then its folder lags no other
+                models.reinstate(connection, model)
+            self.replaced = models.replaced(connection)
         super().watch(predictor)
-        self.audit(predictor)
+        self.audit(predictor, patient=is_starting)
 
-    def settle(self, drafts: Sequence[Draft]) -> list[Decision]:
+    def settle(self, requests: Sequence[Sequence[Draft]]) -> list[list[Decision] | Exception]:
         """One transaction reads the events and stores the decisions, so none goes out on a stale standing."""
         with self._writing() as connection:
-            made = [self._decide(draft, partial(self._add, connection)) for draft in drafts]
-            if size := sum(len(decision.upload.content) for decision in made if decision.needs_a_person):
-                images.make_room(connection, size, self.settings.max_stored_image_bytes)
-            decisions.store(connection, made)
-        return made
+            room = self._room(connection)
+            outcomes: list[list[Decision] | Exception] = []
+            for drafts in requests:
+                if not self._would_fit(connection, drafts, room):
+                    outcomes.append(DatabaseFullError(FULL))
+                    continue
+                made = [self._decide(draft, partial(self._add, connection)) for draft in drafts]
+                self._store(connection, made)
+                outcomes.append(made)
+                if any(decision.needs_a_person for decision in made):
+                    room = self._room(connection)
+        return outcomes
+
+    def rehearse(self, prediction: Prediction, size: int) -> None:
+        """Raise unless a request of that size could be recorded now. Nothing of it stays."""
+        size = min(size, self.settings.max_stored_image_bytes)
+        stand_in = Decision(
+            id=secrets.token_hex(),
+            prediction=prediction,
+            upload=Upload(bytes(size), case=secrets.token_hex()),
+            image_sha256=secrets.token_hex(),
+            confident=True,
+            covered_by_certificate=True,
+            audit_chance=1,
+        )
+        with self._writing() as connection:
+            if size > self._room(connection):
+                raise DatabaseFullError(FULL)
+            with connection.begin_nested() as trial:
+                self._store(connection, [stand_in])
+                trial.rollback()
+            # What is rolled back never meets a full disk.
+            connection.execute(probes.insert(), {"content": secrets.token_bytes(size + ROWS_BYTES)})
+            connection.execute(probes.delete())
 
     def record(self, event: Event) -> None:
         with self._writing() as connection:
@@ -48,37 +93,72 @@ class Reviewed(Oversight):
 
     def refresh(self) -> None:
         with self.database.reading() as connection:
-            self._catch_up(connection)
+            is_stale = events.latest_number(connection) != self._latest_event
+        if is_stale:
+            with self._writing():  # in turn, or an older snapshot could undo what a writer has just adopted
+                pass
 
-    def audit(self, predictor: Predictor) -> tuple[AuditReport | None, list[Drawn]]:
-        """Test the model's promises, and suspend it if one is broken."""
+    def audit(self, predictor: Predictor, *, patient: bool = False) -> Audit | None:
+        """Test the model's promises, and suspend it if one is broken. With nothing new, that is one short read."""
         model = predictor.info
         if model.guarantee is None:
             self.audits[model.name] = None
-            return None, []
+            return None
         with self.database.reading() as connection:
-            events_before, sample = events.count(connection), verdicts.audit_sample(connection, model)
-        report = self.audits[model.name] = audit(sample, model.guarantee, model.labels, self.settings.audit_rate)
-        broken = [promise for promise in report.promises if promise.conclusion == "broken"]
+            state = draws.current_audit(connection, model)
+        if model.name not in self._audited or self._audited[model.name][0] != state:
+            terms = Terms(model.guarantee, model.labels)
+            with self._writing(patient=patient) as connection:
+                state = draws.current_audit(connection, model)
+                totals = Totals(connection, state, terms)
+                result = audit(terms, totals.units, totals.of_first, self.settings.audit_rate)
+                self._suspend_if_broken(connection, model, result)
+            self._audited[model.name] = state, result
+        _, result = self._audited[model.name]
+        self.audits[model.name] = result.report
+        return result
+
+    def _suspend_if_broken(self, connection: Connection, model: ModelId, result: Audit) -> None:
+        broken = [promise for promise in result.report.promises if promise.conclusion == "broken"]
         if broken and not self.standing.is_suspended(model):
             reason = f"It promised that {broken[0].promise}. The audit found {broken[0].errors} in {broken[0].judged}."
-            with self._writing() as connection:
-                if self._events_seen == events_before:  # or an operator may just have resumed it
-                    self._add(connection, event_for(model, "suspended", reason=reason))
-                    log.error("%s is suspended. %s", model.name, reason)
-        return report, sample
+            self._add(connection, event_for(model, "suspended", reason=reason))
+            log.error("%s is suspended. %s", model.name, reason)
 
-    def _draw_for_audit(self) -> bool:
-        return self._chance.random() < self.settings.audit_rate
+    def _audit_chance(self, draft: Draft) -> float | None:
+        rate = self.settings.audit_rate
+        return rate if draws.lot(self._audit_key, draft.image_sha256, draft.upload.frame or 0) < rate else None
+
+    def _room(self, connection: Connection) -> int:
+        return self.settings.max_stored_image_bytes - files.usage(connection).needed
+
+    def _would_fit(self, connection: Connection, drafts: Sequence[Draft], room: int) -> bool:
+        """Whether or not they are drawn. Answering only those that are not would leave the audit blind."""
+
+        def is_stored(draft: Draft) -> bool:
+            image = identity.find(connection, draft.upload, draft.image_sha256)
+            return image is not None and files.is_stored(connection, image)
+
+        if sum(len(draft.upload.content) for draft in drafts) <= room:
+            return True
+        new_bytes = sum(len(draft.upload.content) for draft in drafts if not is_stored(draft))
+        return new_bytes <= max(room, 0)
+
+    def _store(self, connection: Connection, made: Sequence[Decision]) -> None:
+        for decision in made:
+            model = decision.prediction.model
+            decisions.store(connection, decision, self._questions[model.name, model.version])
+        if any(decision.needs_a_person for decision in made):
+            files.make_room(connection, self.settings.max_stored_image_bytes)
 
     @contextmanager
-    def _writing(self) -> Iterator[Connection]:
+    def _writing(self, *, patient: bool = False) -> Iterator[Connection]:
         try:
-            with self.database.writing() as connection:
+            with self.database.writing(patient=patient) as connection:
                 self._catch_up(connection)
                 yield connection
         except BaseException:
-            self._events_seen = None  # one that was adopted may have been rolled back
+            self._latest_event = None  # one that was adopted may have been rolled back
             raise
 
     def _add(self, connection: Connection, event: Event) -> None:
@@ -86,8 +166,9 @@ class Reviewed(Oversight):
         self._catch_up(connection)
 
     def _catch_up(self, connection: Connection) -> None:
-        if events.count(connection) != self._events_seen:
+        latest = events.latest_number(connection)
+        if latest != self._latest_event:
+            stored, replaced = events.every(connection), models.replaced(connection)
             with self._lock:
-                stored = events.every(connection)
                 self._adopt(stored)
-                self._events_seen = len(stored)
+                self.replaced, self._latest_event = replaced, latest

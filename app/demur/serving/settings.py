@@ -16,7 +16,9 @@ ROOT_PATH = r"(/[A-Za-z0-9_~-][A-Za-z0-9._~-]*)+"
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="DEMUR_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+    model_config = SettingsConfigDict(
+        env_prefix="DEMUR_", env_ignore_empty=True, frozen=True, allow_inf_nan=False, hide_input_in_errors=True
+    )
 
     models: Annotated[list[str], NoDecode] = []
     host: str = "127.0.0.1"

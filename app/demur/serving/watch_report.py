@@ -1,7 +1,7 @@
 """What is known about whether a model's guarantee holds: as a report, and as Prometheus sees it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -13,13 +13,14 @@ from demur.schema import ModelId, ModelInfo, WatchStatus
 from demur.schema.watch import SourceReport, WatchReport
 from demur.serving.oversight import Oversight
 from demur.serving.registry import Registry
-from demur.watch.audit import Drawn
 from demur.watch.drift import Source
+from demur.watch.tally import Tally
 
 EVENTS_SHOWN = 100
 BY_SOURCE, BY_PROMISE = ["model", "source"], ["model", "promise"]
 GAUGES = {
     "suspended": ("1 while the audit has suspended the model.", ["model"]),
+    "replica_behind": ("1 while this replica serves a version that a reload has replaced.", ["model"]),
     "source_drifted": ("1 while a source has lost its guarantee to drift.", BY_SOURCE),
     "drift_evidence": ("Evidence for drift. 1 raises the alarm.", BY_SOURCE),
     "label_mix_changed": ("1 while a source's mix of labels is not the calibrated one.", BY_SOURCE),
@@ -33,7 +34,7 @@ GAUGES = {
 
 def watch_report(predictor: Predictor, oversight: Oversight) -> WatchReport:
     oversight.refresh()
-    model, (audit, sample) = predictor.info, oversight.audit(predictor)
+    model, audit = predictor.info, oversight.audit(predictor)
     standing, watch = oversight.standing, oversight.watch_of(model)
     status: WatchStatus | None = "ok" if watch or audit else None
     if standing.is_suspended(model):
@@ -47,18 +48,18 @@ def watch_report(predictor: Predictor, oversight: Oversight) -> WatchReport:
         status=status,
         watches_drift=watch is not None,
         expected_label_mix=_by_label(model, watch.reference.label_mix) if watch else {},
-        sources=source_reports(model, oversight, sample),
-        audit=audit,
+        sources=source_reports(model, oversight, audit.tally if audit else None),
+        audit=audit.report if audit else None,
+        replaced=oversight.is_behind(model),
         events=[event for event in standing.events if event.model == model.name][-EVENTS_SHOWN:],
     )
 
 
-def source_reports(model: ModelInfo, oversight: Oversight, sample: Sequence[Drawn] = ()) -> list[SourceReport]:
+def source_reports(model: ModelInfo, oversight: Oversight, tally: Tally | None = None) -> list[SourceReport]:
     """Sources that only another replica has seen, or this one before a restart, come from the database."""
     watch, drifted = oversight.watch_of(model), oversight.standing.drifted(model)
-    judged = [each for each in sample if each.confident and each.verdict is not None]
-    verdicts = Counter(each.source for each in judged)
-    errors = Counter(each.source for each in judged if each.verdict != each.label)
+    verdicts = tally.verdicts_by_source if tally else Counter()
+    errors = tally.errors_by_source if tally else Counter()
     seen = dict(watch.sources) if watch else {}
     audited = [source for source, _ in verdicts.most_common(oversight.settings.max_sources)]
 
@@ -103,6 +104,7 @@ class WatchCollector(Collector):
         for predictor in self.registry:
             model = predictor.info
             report(model.name, suspended=self.oversight.standing.is_suspended(model))
+            report(model.name, replica_behind=self.oversight.is_behind(model))
             for source in source_reports(model, self.oversight):
                 report(
                     model.name,

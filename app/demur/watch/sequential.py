@@ -8,6 +8,7 @@ The server runs these, so of SciPy they take only `special`: its root finders wo
 
 import math
 from bisect import bisect_left
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import betaln
@@ -20,13 +21,45 @@ ODDS_RATIOS = np.array([[2.0], [4.0], [10.0], [30.0]])  # how much worse than pr
 STEPS = 1_000_000  # the bounds are rounded outwards to this many parts of 1
 
 
+@dataclass(frozen=True)
+class Cusum:
+    """What CUSUM (Page 1954) needs to know of a stretch of units. Two add up to the stretch that they make.
+
+    Each field holds, for each odds ratio, a height of the log likelihood ratio, which starts at 0.
+    """
+
+    end: list[float]
+    lowest: list[float]
+    highest: list[float]
+    rise: list[float]  # the greatest, from any point to a later one
+
+    @classmethod
+    def of(cls, trials: Floats, failures: Floats, rate: float) -> "Cusum":
+        # [odds ratios, units]: how much likelier each unit is if the odds of a failure are that many times higher.
+        log_ratios = failures * np.log(ODDS_RATIOS) - trials * np.log1p(rate * (ODDS_RATIOS - 1))
+        path = np.cumsum(np.hstack([np.zeros_like(ODDS_RATIOS), log_ratios]), axis=1)
+        rises = path - np.minimum.accumulate(path, axis=1)
+        return cls(path[:, -1].tolist(), path.min(1).tolist(), path.max(1).tolist(), rises.max(1).tolist())
+
+    def __add__(self, later: "Cusum") -> "Cusum":
+        end = np.array(self.end)
+        later_highest = end + later.highest
+        rise_across = later_highest - self.lowest
+        return Cusum(
+            end=(end + later.end).tolist(),
+            lowest=np.minimum(self.lowest, end + later.lowest).tolist(),
+            highest=np.maximum(self.highest, later_highest).tolist(),
+            rise=np.max([self.rise, later.rise, rise_across], axis=0).tolist(),
+        )
+
+    @property
+    def evidence(self) -> float:
+        """The most that any part of the stretch speaks against the rate. 1 raises the alarm."""
+        return max(self.rise) / math.log(RUN_LENGTH * len(ODDS_RATIOS))
+
+
 def evidence_of_a_break(trials: Floats, failures: Floats, rate: float) -> float:
-    """The most that any stretch of the sequence speaks against `rate`, by CUSUM (Page 1954). 1 raises the alarm."""
-    # [odds ratios, units]: how much likelier each unit is if the odds of a failure are that many times higher.
-    log_ratios = failures * np.log(ODDS_RATIOS) - trials * np.log1p(rate * (ODDS_RATIOS - 1))
-    log_wealth = np.cumsum(np.pad(log_ratios, ((0, 0), (1, 0))), axis=1)
-    rise_from_lowest = log_wealth - np.minimum.accumulate(log_wealth, axis=1)
-    return float(rise_from_lowest.max()) / math.log(RUN_LENGTH * len(ODDS_RATIOS))
+    return Cusum.of(trials, failures, rate).evidence
 
 
 def bounds(trials: float, failures: float, rate: float) -> tuple[float, float]:

@@ -12,6 +12,7 @@ from starlette.types import Scope
 
 from demur.errors import (
     ConflictError,
+    DatabaseFullError,
     DeadlineError,
     ImageError,
     ImageTooLargeError,
@@ -80,7 +81,7 @@ def _diagnose(error: Exception, request_id: str) -> tuple[int, str]:
         return 503, f"{error} Try again after the time in Retry-After."
     if isinstance(error, RecordError):
         log.error("Request %s failed: %s", request_id, error)
-        return 503, NO_RECORD
+        return 503, str(error) if isinstance(error, DatabaseFullError) else NO_RECORD
     if isinstance(error, InferenceError):
         log.error("Request %s failed: %s", request_id, error)
     for kind, status in STATUSES.items():

@@ -18,7 +18,11 @@ const HAPPENINGS = {
 const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
 
 // [tone, headline, what follows from it]
-function standingOf({ guarantee, status, sources, audit, watches_drift: watchesDrift }) {
+function standingOf({ guarantee, status, sources, audit, replaced, watches_drift: watchesDrift }) {
+  if (replaced) {
+    const next = "This server sends no guarantee until its folder has the new version. If this version is the right one, reload it.";
+    return ["broken", "This version has been replaced on another server.", next];
+  }
   if (!guarantee) return ["uncertified", "This model promises no error rate.", "Calibrate it before relying on it."];
   if (status === "suspended") {
     const next = "Every image goes to a person until there is a new certificate, or an operator lifts the suspension.";

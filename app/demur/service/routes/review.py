@@ -1,20 +1,25 @@
 """The routes of the review database: the queue, decisions with their verdicts, and cases."""
 
 import asyncio
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from demur.errors import DatabaseError
 from demur.images import Preprocessing
 from demur.images.decoding import Job
 from demur.images.display import ForDisplay
-from demur.review import cases, decisions, images, queue, verdicts
+from demur.review import cases, decisions, files, queue, verdicts
 from demur.review.database import Database
 from demur.schema.review import CaseReport, DecisionRecord, Erasure, NewVerdict, ReviewPage
 from demur.service.http.access import KeyedRoute, OperatorRoute, RecordRoute, ReviewerRoute, core_of
 from demur.service.http.openapi import BINARY, problems
 from demur.service.http.options import CaseId, Name
 from demur.serving.reviewed import Reviewed
+
+SCRUB_SECONDS = 2
+NOT_YET_SCRUBBED = "The case is erased. It leaves the database's files once their reader, such as a backup, has ended."
 
 Limit = Annotated[int, Query(ge=1, le=500)]
 Holder = Annotated[Name, Query(description="Tells apart the pages or programs that share one key.")]
@@ -70,7 +75,7 @@ async def image(request: Request, decision_id: Name) -> Response:
         with _database(request).reading() as connection:
             row = decisions.find(connection, decision_id)
             return (
-                images.content_of(connection, row.number),
+                files.content_of(connection, row.image),
                 Preprocessing.model_validate_json(row.preprocessing),
                 row.frame,
             )
@@ -84,12 +89,11 @@ async def image(request: Request, decision_id: Name) -> Response:
 def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict) -> DecisionRecord:
     """Give or correct the verdict. A null label is "cannot tell"."""
     with _database(request).writing() as connection:
-        before = verdicts.give(connection, decision_id, verdict.label, request.state.caller.name)
+        contradicted = verdicts.give(connection, decision_id, verdict, request.state.caller.name)
         record = decisions.record_of(connection, decision_id, blind=False)
-    if before.audited and verdict.label != before.label:  # agreeing with the model cannot break its promise
-        for predictor in core_of(request).registry:
-            if predictor.name == before.model:
-                _reviewed(request).audit(predictor)
+    for predictor in core_of(request).registry:
+        if predictor.name in contradicted:  # agreeing with a model cannot break its promise
+            _reviewed(request).audit(predictor)
     return record
 
 
@@ -110,11 +114,15 @@ def case(request: Request, case: CaseId, model: Name | None = None) -> CaseRepor
 
 
 @for_operators.delete("/cases/{case:path}")
-def erase_case(request: Request, case: CaseId) -> Erasure:
-    """Erase the case's images and its id."""
-    with _database(request).writing() as connection:
+def erase_case(request: Request, response: Response, case: CaseId) -> Erasure:
+    """Erase the case's id, its images, their hashes and the comments on them."""
+    database = _database(request)
+    with database.writing() as connection:
         erasure = cases.erase(connection, case)
-    _database(request).scrub()
+    with suppress(DatabaseError):  # it is erased all the same, and the keeper scrubs as soon as it can
+        database.scrub(SCRUB_SECONDS)
+    if database.holds_deleted_data:
+        response.headers["Warning"] = f'299 - "{NOT_YET_SCRUBBED}"'
     return erasure
 
 

@@ -4,6 +4,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.responses import PlainTextResponse
 
+from demur.errors import DatabaseFullError
 from demur.schema import ModelList, Status
 from demur.service.http.access import ModelRoute, core_of
 from demur.service.http.openapi import problems
@@ -32,10 +33,12 @@ async def healthz(request: Request) -> Status:
 @probes_router.head("/readyz", include_in_schema=False)
 @probes_router.get("/readyz", responses=problems(503))
 async def readyz(request: Request) -> Status:
-    """Also fails while the review database is down. While starting or draining, the port is closed."""
-    keeper = core_of(request).keeper
-    if keeper and not keeper.database_is_up:
-        raise HTTPException(503, "The review database is down. Service resumes when it is back.")
+    """Also fails while no decision can be stored. While starting or draining, the port is closed."""
+    fault = core_of(request).database_fault
+    if isinstance(fault, DatabaseFullError):
+        raise HTTPException(503, str(fault))
+    if fault:
+        raise HTTPException(503, "The review database is down. The log says why. Service resumes when it is back.")
     return await healthz(request)
 
 

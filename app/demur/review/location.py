@@ -1,0 +1,82 @@
+"""Tell whether `--database` names a file or PostgreSQL. No message here quotes it, as it may hold a password."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from demur.errors import DatabaseError
+
+SQLITE_URL = "sqlite:///"
+POSTGRESQL_URL = re.compile(r"postgres(ql)?(\+\w+)?://")
+QUERY = re.compile(r"\?(?=\w+=)")
+# Also the forms that libpq does not take, so that a slip is refused rather than made a file's name.
+LIKE_A_CONNECTION_STRING = re.compile(
+    r"""
+    ://
+    | ^\W*(jdbc:)?postgres(ql)?:
+    | ^[^/\\]+:(?![/\\]).*@
+    | (^|[\s;,'"?&])
+      (host|hostaddr|port|dbname|user|service|passfile|options|ssl\w+|connect_timeout|application_name
+       |target_session_attrs|server|database|uid)\s*=
+    | (password|pwd)\s*=
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+# The settings that our messages and libpq's show. If one holds another's text, that may be the password.
+SHOWN = ("host", "hostaddr", "port", "dbname", "user", "service")
+MISREAD = re.compile(r"://|(password|pwd)\s*=", re.IGNORECASE)
+ADVICE = (
+    "The database must be a file, a URL such as postgresql://USER:PASSWORD@HOST/NAME, or settings such as "
+    "\"host=HOST dbname=NAME password='TWO WORDS'\". In a URL, percent-encode any @, /, ? or % of a name or password."
+)
+
+
+def is_connection_string(text: str) -> bool:
+    return bool(LIKE_A_CONNECTION_STRING.search(text.removeprefix(SQLITE_URL)))
+
+
+def locate(text: str) -> Path | dict[str, str]:
+    """The file, or libpq's settings."""
+    if not is_connection_string(text):
+        return Path(text.removeprefix(SQLITE_URL))
+    if os.path.isfile(text):  # noqa: PTH113, since Path raises on a long name, and would quote it
+        raise DatabaseError(
+            "--database reads as a connection string, but a file has that very name, and may hold decisions. "
+            "Rename the file. Then serve it, or move it to PostgreSQL with `demur backup` and `demur restore`."
+        )
+    settings = _libpq_settings(text.strip())
+    if settings is None or not _is_read_as_meant(settings):
+        raise DatabaseError(ADVICE)
+    return settings
+
+
+def _libpq_settings(text: str) -> dict[str, str] | None:
+    from psycopg import ProgrammingError  # not at the top: SQLite starts sooner without it
+    from psycopg.conninfo import conninfo_to_dict
+
+    try:
+        scheme = POSTGRESQL_URL.match(text)
+        url_or_settings, credentials = _without_credentials(text[scheme.end() :]) if scheme else (text, {})
+        return credentials | {name: str(value) for name, value in conninfo_to_dict(url_or_settings).items()}
+    except (ProgrammingError, ValueError):  # whose message may quote the password
+        return None
+
+
+def _without_credentials(url: str) -> tuple[str, dict[str, str]]:
+    """People leave @, / and ? in a password as they are. libpq would take the rest of it for the host."""
+    address, *query = QUERY.split(url, maxsplit=1)
+    credentials, _, place = address.rpartition("@")
+    user, _, password = credentials.partition(":")
+    if "/" in user:  # then the @ is in the name of the database
+        user, password, place = "", "", address
+    if re.search("@.*/", password):
+        raise ValueError("either @ could end the password")
+    hosts, _, name = place.partition("/")
+    given = {key: unquote(value) for key, value in (("user", user), ("password", password)) if value}
+    return "?".join([f"postgresql://{hosts}/{name}", *query]), given
+
+
+def _is_read_as_meant(settings: dict[str, str]) -> bool:
+    has_numbers_for_ports = re.fullmatch(r"[\d,]*", settings.get("port", ""))
+    return bool(has_numbers_for_ports) and not any(MISREAD.search(settings.get(name, "")) for name in SHOWN)

@@ -1,0 +1,56 @@
+"""The versions that have served, and the question that each puts to a reader."""
+
+import json
+
+from sqlalchemy import Connection, select
+
+from demur.bundle import Manifest
+from demur.review import draws
+from demur.review.tables import models, questions
+from demur.schema import ModelId
+
+TASK = "class"
+
+
+def note(connection: Connection, name: str, manifest: Manifest) -> int:
+    """Returns the number of its question."""
+    is_it = (models.c.name == name) & (models.c.version == manifest.version)
+    if question := connection.scalar(select(models.c.question).where(is_it)):
+        return int(question)
+    question = _question(connection, manifest)
+    row = {
+        "name": name,
+        "version": manifest.version,
+        "question": question,
+        "labels": json.dumps(manifest.labels),
+        "preprocessing": manifest.preprocessing.model_dump_json(),
+        "replaced": False,
+    }
+    connection.execute(models.insert(), row)
+    draws.start_audit(connection, ModelId(name=name, version=manifest.version))
+    return question
+
+
+def put_in_force(connection: Connection, model: ModelId) -> None:
+    """It replaces every other version that has served under its name."""
+    is_another = models.c.version != model.version
+    update = models.update().where(models.c.name == model.name, models.c.replaced != is_another)
+    connection.execute(update.values(replaced=is_another))
+
+
+def reinstate(connection: Connection, model: ModelId) -> None:
+    connection.execute(
+        models.update().filter_by(name=model.name, version=model.version, replaced=True).values(replaced=False)
+    )
+
+
+def replaced(connection: Connection) -> set[tuple[str, str]]:
+    """As (name, version)."""
+    rows = connection.execute(select(models.c.name, models.c.version).where(models.c.replaced))
+    return {(row.name, row.version) for row in rows}
+
+
+def _question(connection: Connection, manifest: Manifest) -> int:
+    asked = {"task": TASK, "labels": json.dumps(sorted(manifest.labels))}
+    known = connection.scalar(select(questions.c.number).filter_by(**asked))
+    return int(known or connection.scalar(questions.insert().returning(questions.c.number), asked))

@@ -1,0 +1,194 @@
+"""SQLite: one file with its write-ahead log. Every commit is on disk, and in the file that the operator sees."""
+
+import secrets
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, QueuePool, Table, create_engine
+
+from demur.errors import DatabaseError
+from demur.review.database import WAIT_SECONDS, Database
+from demur.review.sqlite_file import STAMPS, SqliteFile
+
+PRAGMAS = (
+    "synchronous = FULL",  # a commit survives a power cut
+    "secure_delete = ON",  # what is deleted is overwritten
+    "foreign_keys = ON",
+    "temp_store = MEMORY",  # no patient data in a temporary file
+    f"journal_size_limit = {64 * 2**20}",  # the log shrinks again after a long backup
+)
+PATIENT_SECONDS = 86_400
+PATIENT_CACHE_KIB, USUAL_CACHE_KIB = 32_000, 2000
+SCRUB_SECONDS = 0.05  # nothing is written while it waits for readers
+
+
+class SQLite(Database):
+    is_for_replicas = False
+
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self._file = SqliteFile(path, create=create)
+        self._anchor: sqlite3.Connection | None = None  # keeps the log open, and reaches the file even once it is moved
+        self._has_given_up_the_log = False
+        engine = create_engine(
+            "sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1, hide_parameters=True
+        )
+        super().__init__(str(path), engine, sqlite3.Error)
+
+    def require_unicode(self) -> None:
+        """SQLite knows no other text."""
+
+    def prepare_to_serve(self) -> None:
+        with self.naming_errors():
+            self._anchor = self._connect()
+            _switch_to_a_log(self._anchor)
+            if not _identity(self._anchor):
+                self._draw_an_identity()
+            self._anchor.execute(f"PRAGMA busy_timeout = {int(1000 * SCRUB_SECONDS)}")
+            self._file.follow(_identity(self._anchor))
+        self.holds_deleted_data = True  # the last server may have ended just after an erasure
+
+    def scrub(self, seconds: float = 0) -> None:
+        """The log holds what was deleted, and the file what was there before, until the log is emptied into it."""
+        self.holds_deleted_data, deadline = True, time.monotonic() + seconds
+        while True:
+            self._require_the_same_file()
+            with self._turn(), self.naming_errors():
+                is_empty = self._empty_the_log()
+                self.holds_deleted_data = not is_empty
+            if is_empty or time.monotonic() > deadline:
+                return
+            time.sleep(SCRUB_SECONDS)
+
+    def is_in_use(self) -> bool:
+        """Whoever has a file with a log open holds a lock on it."""
+        self.engine.dispose()
+        with self.naming_errors():
+            connection = sqlite3.connect(self._file.path, timeout=0, isolation_level=None)
+            try:
+                connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise
+                return True
+            finally:
+                connection.close()
+        return False
+
+    def load(self, connection: Connection, table: Table, names: list[str], rows: Iterator[Sequence[Any]]) -> None:
+        columns = ", ".join(map(connection.dialect.identifier_preparer.quote, names))
+        places = ", ".join("?" * len(names))
+        _driver(connection).executemany(f"INSERT INTO {table.name} ({columns}) VALUES ({places})", rows)
+
+    def close(self) -> None:
+        with suppress(DatabaseError):
+            self._require_the_same_file()
+        super().close()
+        if self._anchor:
+            self._anchor.close()
+        self._file.close()
+
+    @contextmanager
+    def _reading(self, patient: bool) -> Iterator[Connection]:
+        with self._transaction("BEGIN", patient) as connection:
+            yield connection
+
+    @contextmanager
+    def _writing(self, patient: bool) -> Iterator[Connection]:
+        with self._transaction("BEGIN IMMEDIATE", patient) as connection:
+            driver = _driver(connection)
+            changes_before = driver.total_changes
+            yield connection
+            if self._anchor and driver.total_changes > changes_before:
+                [stamp] = driver.execute("PRAGMA user_version").fetchone()
+                driver.execute(f"PRAGMA user_version = {(stamp + 1) % STAMPS}")
+                self._require_the_same_file()  # a commit may also write the log into the file
+        self._require_the_same_file()
+
+    @contextmanager
+    def _transaction(self, begin: str, patient: bool) -> Iterator[Connection]:
+        self._require_the_same_file()
+        with self.engine.connect() as connection, _patience(_driver(connection), patient), connection.begin():
+            _driver(connection).execute(begin)
+            yield connection
+
+    def _connect(self) -> sqlite3.Connection:
+        # With no isolation level the driver begins no transaction, so `_writing` can begin one that takes the lock.
+        connection = sqlite3.connect(
+            f"{self._file.path.as_uri()}?mode=rw", WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+        )
+        try:
+            for pragma in PRAGMAS:
+                connection.execute(f"PRAGMA {pragma}")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    def _draw_an_identity(self) -> None:
+        with self.writing(patient=True) as connection:
+            if not _identity(_driver(connection)):  # or another server has just done so
+                _driver(connection).execute(f"PRAGMA application_id = {1 + secrets.randbelow(STAMPS - 1)}")
+
+    def _require_the_same_file(self) -> None:
+        try:
+            self._file.require_unchanged()
+        except DatabaseError:
+            if not self._has_given_up_the_log:  # once only, since it may then be another server's
+                self._has_given_up_the_log = self._give_up_the_log()
+            raise
+        self._has_given_up_the_log = False
+
+    def _give_up_the_log(self) -> bool:
+        """It belongs to the old file. If it stayed as it is, SQLite would write it into the new one."""
+        with suppress(sqlite3.Error, OSError):
+            if self._file.was_overwritten:
+                self._file.discard_the_log()
+                return True
+            if self._file.is_moved():
+                return self._empty_the_log()
+        return False
+
+    def _empty_the_log(self) -> bool:
+        assert self._anchor, "only a database that serves has one"
+        is_busy, _, _ = self._anchor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        return not is_busy
+
+
+def _identity(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA application_id").fetchone()[0])
+
+
+def _switch_to_a_log(connection: sqlite3.Connection) -> None:
+    """Here SQLite does not wait for another server that is starting too."""
+    deadline = time.monotonic() + WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(SCRUB_SECONDS)
+        else:
+            return
+
+
+@contextmanager
+def _patience(driver: sqlite3.Connection, patient: bool) -> Iterator[None]:
+    if not patient:
+        yield
+        return
+    driver.executescript(f"PRAGMA busy_timeout = {1000 * PATIENT_SECONDS}; PRAGMA cache_size = -{PATIENT_CACHE_KIB}")
+    try:
+        yield
+    finally:
+        driver.executescript(f"PRAGMA busy_timeout = {1000 * WAIT_SECONDS}; PRAGMA cache_size = -{USUAL_CACHE_KIB}")
+
+
+def _driver(connection: Connection) -> sqlite3.Connection:
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, sqlite3.Connection)
+    return driver

@@ -1,0 +1,100 @@
+"""Notice when SQLite's file is moved, deleted or overwritten under a running server. SQLite itself would write on."""
+
+import os
+import struct
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from demur.errors import DatabaseError
+
+MAGIC = b"SQLite format 3\0"
+HEADER = struct.Struct(">16s2xB41xI4xI28x")  # https://www.sqlite.org/fileformat.html#the_database_header
+WITH_A_LOG = 2
+STAMPS = 2**31
+
+
+class Header(NamedTuple):
+    magic: bytes
+    journal: int
+    stamp: int  # SQLite's user_version, in which Demur counts its commits
+    identity: int  # SQLite's application_id, which Demur draws for each file
+
+
+class SqliteFile:
+    """It stays open, since closing any handle on a file drops all the locks that SQLite has on it in this process."""
+
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self.name, self.path = str(path), path.resolve()
+        self._log = Path(f"{self.path}-wal")
+        self._inodes: dict[Path, int | None] = {}
+        self._identity, self.was_overwritten = 0, False
+        self._last_seen: Header | None = None
+        self._lock = threading.Lock()
+        try:
+            if create and not self.path.exists():
+                self.path.touch(mode=0o600)  # it holds patient data
+            self._handle = self.path.open("rb", buffering=0)
+        except OSError as error:
+            raise DatabaseError(f"Cannot open the review database {path}: {error.strerror}.") from None
+        if fault := self._fault_at_the_start():
+            self.close()
+            raise DatabaseError(fault)
+
+    def follow(self, identity: int) -> None:
+        """From now on, `require_unchanged` holds the files to what they are now."""
+        self._identity, self._last_seen = identity, self._header()
+        self._inodes = {path: _inode(path) for path in (self.path, self._log, Path(f"{self.path}-shm"))}
+
+    def is_moved(self) -> bool:
+        """Or deleted, or replaced by another file. It may yet be moved back."""
+        return any(_inode(path) != inode for path, inode in self._inodes.items())
+
+    def require_unchanged(self) -> None:
+        if self._last_seen is None:
+            return
+        advice = "under this server. Stop the server, and see `demur restore --help`."
+        if self.is_moved():
+            raise DatabaseError(f"{self.name}, or its -wal or -shm file, has been moved, replaced or deleted {advice}")
+        with self._lock:
+            header = self._header()
+            if header and not self.was_overwritten:
+                self.was_overwritten = not self._can_follow(self._last_seen, header)
+                self._last_seen = header
+        if self.was_overwritten:
+            raise DatabaseError(f"{self.name} has been overwritten {advice}")
+        if header is None:
+            raise DatabaseError(f"{self.name} has been emptied {advice}")
+
+    def discard_the_log(self) -> None:
+        os.truncate(self._log, 0)
+
+    def close(self) -> None:
+        self._handle.close()
+
+    def _can_follow(self, before: Header, now: Header) -> bool:
+        """Writing the log into the file only ever takes it forward. A backup is older, or another file's."""
+        is_no_older = (now.stamp - before.stamp) % STAMPS < STAMPS // 2
+        return now.journal == WITH_A_LOG and now.identity in (before.identity, self._identity) and is_no_older
+
+    def _fault_at_the_start(self) -> str | None:
+        header = self._header()
+        is_empty = not self.path.stat().st_size
+        if not is_empty and (header is None or header.magic != MAGIC):
+            return f"{self.name} is not a review database, and is left as it is. Give a new file."
+        has_a_log = self._log.exists() and self._log.stat().st_size
+        if has_a_log and header and header.journal != WITH_A_LOG:
+            return f"{self._log} is left from another database, and would damage {self.name}. Move it away."
+        return None
+
+    def _header(self) -> Header | None:
+        self._handle.seek(0)
+        start = self._handle.read(HEADER.size)
+        return Header(*HEADER.unpack(start)) if len(start) == HEADER.size else None
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None

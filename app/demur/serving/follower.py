@@ -1,0 +1,67 @@
+"""A reload reaches one replica. The others learn of it from the database, and follow as soon as their folders do."""
+
+import logging
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from demur.errors import DemurError
+from demur.predictor import Predictor
+from demur.serving.oversight import Oversight
+from demur.serving.registry import Registry
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 60  # with a folder that looks the same
+
+
+class Attempt(NamedTuple):
+    folder: list[tuple[str, int, int]]
+    time: float
+    has_failed: bool
+
+
+class Follower:
+    def __init__(self, oversight: Oversight, registry: Registry) -> None:
+        self._oversight, self._registry = oversight, registry
+        self._attempts: dict[str, Attempt] = {}  # the latest, by model
+        oversight.reloads_done.update(oversight.standing.events)  # what came before this start is loaded already
+
+    def follow(self) -> None:
+        reloads = [event for event in self._oversight.standing.events if event.kind == "reloaded"]
+        asked_elsewhere = {event.model for event in reloads if event not in self._oversight.reloads_done}
+        self._oversight.reloads_done.update(reloads)
+        for predictor in self._registry:
+            if predictor.name in asked_elsewhere or self._is_worth_a_retry(predictor):
+                self._reload(predictor)
+
+    def _is_worth_a_retry(self, predictor: Predictor) -> bool:
+        last = self._attempts.get(predictor.name)
+        if not (self._oversight.is_behind(predictor.info) or (last and last.has_failed)):
+            return False
+        return last is None or last.folder != _listing(predictor.folder) or time.monotonic() > last.time + RETRY_SECONDS
+
+    def _reload(self, predictor: Predictor) -> None:
+        folder, has_failed = _listing(predictor.folder), False
+        try:
+            predictor = self._registry.reload(predictor.name)
+        except DemurError as error:
+            has_failed = True
+            log.error("Cannot follow another replica's reload of %s: %s", predictor.name, error)
+        self._attempts[predictor.name] = Attempt(folder, time.monotonic(), has_failed)
+        if self._oversight.is_behind(predictor.info):
+            log.warning(
+                "A reload has replaced version %s of %s, so this replica sends no guarantee until its folder has the "
+                "new one. If this version is the right one, reload it here.",
+                predictor.info.version,
+                predictor.name,
+            )
+
+
+def _listing(folder: Path | None) -> list[tuple[str, int, int]]:
+    """Empty for one that is missing, or is being replaced just now."""
+    try:
+        found = [(file.name, file.stat()) for file in folder.iterdir()] if folder else []
+    except OSError:
+        return []
+    return sorted((name, status.st_size, status.st_mtime_ns) for name, status in found)
