@@ -66,7 +66,33 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The review database is down, so every prediction is refused.
+          summary: The review database is down or full, so predictions are refused.
+
+      - alert: DemurImagesNearTheCap
+        expr: max(demur_waiting_image_bytes / demur_max_stored_image_bytes) > 0.7
+        labels: {severity: warning}
+        annotations:
+          summary: Images that wait take most of the room. Once it is full, every prediction is refused.
+
+      - alert: DemurRetentionPaused
+        expr: max(demur_retention_paused) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Images are long past their retention time. Check the clock, before they are deleted.
+
+      - alert: DemurErasurePending
+        expr: max(demur_erasure_pending) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A reader of the review database keeps erased data in its files.
+
+      - alert: DemurReplicaBehind
+        expr: max by (model) (demur_replica_behind) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A replica serves a replaced version of {{ $labels.model }}, with no guarantee. Check its folder."
 
       - alert: DemurErrors
         expr: |

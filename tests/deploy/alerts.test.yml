@@ -61,7 +61,7 @@ tests:
         alertname: DemurDatabaseDown
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "The review database is down, so every prediction is refused."}
+            exp_annotations: {summary: "The review database is down or full, so predictions are refused."}
 
   - name: an uncertified model
     interval: 1m
@@ -139,3 +139,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: demur}
             exp_annotations: {summary: Prometheus cannot reach Demur.}
+
+  - name: the alerts on the record are silent for an hour, and fire once their causes begin
+    interval: 1m
+    input_series:
+      - {series: 'demur_max_stored_image_bytes', values: 1000+0x200}
+      - {series: 'demur_waiting_image_bytes', values: 690+0x60 710+0x140}
+      - {series: 'demur_retention_paused', values: 0+0x60 1+0x140}
+      - {series: 'demur_erasure_pending', values: 1+0x50 0+0x9 1+0x140}
+      - {series: 'demur_replica_behind{model="cells"}', values: 0+0x57 1+0x143}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing", alertname!="DemurDown"}
+        eval_time: 1h
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing", alertname!="DemurDown"})
+        eval_time: 3h
+        exp_samples:
+          - {labels: '{alertname="DemurImagesNearTheCap"}', value: 1}
+          - {labels: '{alertname="DemurRetentionPaused"}', value: 1}
+          - {labels: '{alertname="DemurErasurePending"}', value: 1}
+          - {labels: '{alertname="DemurReplicaBehind"}', value: 1}

@@ -15,9 +15,8 @@ from release.freeze_second import CASE
 from release.readings import readings
 from release.surface import surface
 from support import assert_same_answer, run_cli
+from support.records import FOR_EVER, load_the_release
 from support.servers import serve_in_process, serve_in_thread
-
-FOR_EVER = 1e6  # days, since the stored images only get older
 
 
 @pytest.mark.parametrize("release", [FIRST, SECOND], ids=lambda folder: folder.name)
@@ -50,13 +49,7 @@ def test_each_kind_of_folder_gives_the_same_answers(name):
 
 
 def test_a_review_database_reads_as_it_did_and_takes_more(database):
-    kind = "postgresql" if "://" in database else "sqlite"
-    if kind == "sqlite":
-        shutil.copy(SECOND / "databases/sqlite.db", database)
-    else:
-        with psycopg.connect(database) as connection:
-            connection.execute((SECOND / "databases/postgresql.sql").read_text())
-    released = json.loads((SECOND / f"databases/{kind}.json").read_text())
+    released = load_the_release(database)
     models = [Predictor(SECOND / "models" / name) for name in ("plain", "onnx")]
 
     with serve_in_thread(models, database=database, audit_rate=1, image_retention_days=FOR_EVER) as server:

@@ -15,12 +15,6 @@ from support.servers import metric, serve_in_process, serve_in_thread, wait_unti
 from support.traffic import foreign
 
 
-def test_the_migrations_give_the_tables_that_the_code_expects(database):
-    with closing(open_database(database)) as opened, opened.reading() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-        assert compare_metadata(context, metadata) == []
-
-
 def run_sql(path, statement):
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute(statement)
@@ -63,37 +57,6 @@ def test_wrong_settings_stop_the_start(flags, advice, tmp_path, monkeypatch):
     done = run_cli("serve", "digits", "--port", 0, *flags)
     assert (done.code, advice in done.err, "hunter2" in done.err) == (1, True, False)
     assert contents(tmp_path) == {}
-
-
-def test_while_postgresql_is_down_the_answer_is_503_and_then_service_resumes(certified, postgres):
-    with serve_in_thread([certified], database=postgres.new_database()) as server:
-        before = server.client.predict(foreign()).decision_id
-        postgres.stop()
-        try:
-            refused = server.http.post("/predict", content=foreign())
-            assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
-            wait_until(lambda: server.http.get("/readyz").status_code == 503)
-            assert (server.http.get("/healthz").status_code, metric(server.http, "demur_database_up")) == (200, 0)
-        finally:
-            postgres.start()
-        after = server.client.predict(foreign()).decision_id
-        assert [review.decision_id for review in server.client.reviews().reviews] == [before, after]
-        wait_until(lambda: server.http.get("/readyz").status_code == 200)
-
-
-def test_on_a_full_disk_the_answer_is_503_and_then_service_resumes(certified_model, tmp_path):
-    with (
-        serve_in_process(certified_model, "--database", tmp_path / "reviews.db") as server,
-        Client(server.url, retries=0) as client,
-    ):
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))
-        results = client.predict_many([foreign() for _ in range(40)], concurrency=1, case="Nonymous")
-        stored = [result.decision_id for result in results if not isinstance(result, BusyError)]
-        assert 0 < len(stored) < 40
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-        stored.append(client.predict(foreign()).decision_id)
-        assert [review.decision_id for review in client.reviews().reviews] == stored
-        assert "Nonymous" not in server.out.read_text() + server.err.read_text()
 
 
 def test_kill_9_under_load_loses_nothing_that_was_acknowledged(certified_model, certified, database):

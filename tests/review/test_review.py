@@ -8,6 +8,8 @@ from PIL import Image
 
 from demur.client import AuthenticationError, BusyError, Client, NotFoundError, RequestRefusedError
 from support import encode, noise
+from support.databases import query
+from support.records import plain
 from support.servers import metric, serve_in_thread, wait_until
 from support.traffic import OTHER, foreign, shape
 
@@ -141,23 +143,63 @@ def test_a_case_is_counted_with_its_verdicts_and_can_be_erased(serve, database, 
     assert not any(trace in on_disk for trace in (b"Nonymous", images[0][-200:]))
 
 
-def test_at_the_size_cap_reviewed_images_go_and_waiting_ones_never(serve):
-    server = serve(max_stored_image_bytes=int(2.5 * len(foreign())))
-    client = server.client
-    first, second = (client.predict(foreign()).decision_id for _ in range(2))
-    with pytest.raises(BusyError, match="full"):
-        client.predict(foreign())
-    assert server.http.post("/predict/batch", files={"file": foreign()}).status_code == 503
+def test_an_image_that_is_sent_again_waits_once_and_each_id_finds_its_verdict(serve, database):
+    client, image = serve().client, foreign()
+    first, second, other_case = (client.predict(image, case=case).decision_id for case in "aab")
+    assert [review.decision_id for review in client.reviews().reviews] == [first, other_case]
+    assert query(database, "SELECT count(*) FROM contents") == [(2,)]
+    assert (client.decision(second).waiting, client.image(second)) == (True, client.image(first))
+
     client.give_verdict(second, "disc")
-    client.predict(foreign())
-    assert [client.decision(each).has_image for each in (first, second)] == [True, False]
+    third = client.predict(image, case="a").decision_id
+    assert [client.decision(each).verdict.label for each in (first, second, third)] == ["disc"] * 3
+    assert [review.decision_id for review in client.reviews().reviews] == [other_case]
+    client.withdraw_verdict(first)
+    assert (client.decision(third).waiting, client.reviews(case="a").waiting) == (True, 1)
 
 
-def test_images_are_deleted_after_their_retention_time(serve):
-    client = serve(image_retention_days=1e-7).client
-    decision = client.predict(foreign(), case="c").decision_id
-    wait_until(lambda: not client.decision(decision).has_image)
-    assert (client.case("c").expired, client.reviews().waiting) == (1, 0)
+def test_retries_that_reach_two_replicas_at_once_wait_once(serve):
+    clients, image = [serve().client, serve().client], foreign()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda number: clients[number % 2].predict(image, case=str(number // 8)), range(24)))
+    assert sorted(review.case for review in clients[0].reviews().reviews) == ["0", "1", "2"]
+
+
+def test_one_verdict_judges_every_model_that_has_the_same_labels(certified, tiny, database):
+    with serve_in_thread([certified, plain(), tiny], database=database, audit_rate=1) as server:
+        client, (image, label) = server.client, shape()
+        ours, theirs, unrelated = (client.predict(image, model=name, case="a") for name in ("shapes", "plain", "tiny"))
+        assert [review.model for review in client.reviews().reviews] == ["shapes", "tiny"]
+        assert [review.decision_id for review in client.reviews(model="plain").reviews] == [ours.decision_id]
+        client.give_verdict(ours.decision_id, label)
+        assert client.decision(theirs.decision_id).verdict.label == label
+        assert [client.watch(name).audit.verdicts for name in ("shapes", "plain")] == [1, 1]
+        assert (client.decision(unrelated.decision_id).verdict, client.reviews().waiting) == (None, 1)
+    assert query(database, "SELECT count(*) FROM contents") == [(1,)]
+
+
+def test_a_reading_keeps_its_comment_and_whether_it_was_blind(serve, database):
+    server, comment = serve(reviewer_keys="first:k1, second:k2", operator_keys="head:k3"), "<b>Smudged</b>,\n細胞"
+    with Client(server.url, api_key="k1") as first, Client(server.url, api_key="k2") as second:
+        decision = first.predict(foreign(), case="c").decision_id
+        assert first.give_verdict(decision, "disc", comment=comment).verdict.comment == comment
+        first.withdraw_verdict(decision)
+        first.give_verdict(decision, "square")
+        first.withdraw_verdict(decision)
+        second.give_verdict(decision, "disc")
+        assert query(database, "SELECT reader, blind FROM readings WHERE NOT withdrawn ORDER BY number") == [
+            ("first", True),
+            ("first", False),
+            ("second", True),
+        ]
+        for wrong in ("\0", "a" * 2001):
+            with pytest.raises(RequestRefusedError, match="comment"):
+                first.give_verdict(decision, "disc", comment=wrong)
+
+        server.http.delete("/cases/c", headers={"Authorization": "Bearer k3"}).raise_for_status()
+        assert {each.comment for each in first.decision(decision).verdicts} == {None}
+        with pytest.raises(RequestRefusedError, match="erased"):
+            first.give_verdict(decision, "disc", comment=comment)
 
 
 def test_a_cases_counts_do_not_give_an_audited_answer_away(serve):

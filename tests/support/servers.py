@@ -46,6 +46,13 @@ def metric(http, name, **labels):
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 
+def is_ready(http):
+    """The probe and the metric, once they agree."""
+    while (is_so := http.get("/readyz").is_success) != metric(http, "demur_database_up"):
+        assert http.get("/readyz").is_success != is_so, "the probe and the metric disagree"
+    return is_so
+
+
 @contextmanager
 def serve_in_thread(predictors, **settings):
     app = create_app(Settings(**settings), predictors)

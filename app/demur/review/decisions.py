@@ -6,14 +6,16 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, case, exists, sel
 
 from demur.decision import Decision
 from demur.errors import NotFoundError
-from demur.review import draws, files, identity
+from demur.review import direct, draws, files, identity
 from demur.review.tables import ERASED, AnyRow, cases, decisions, images, models, queue, readings, verdicts
 from demur.schema import ModelId, Prediction
 from demur.schema.review import DecisionRecord, Verdict
 
 # A request id is the client's text, and may name a patient.
 NOT_STORED = {"draws", "request_id"}
-INSERT = decisions.insert()
+IS_SEEN_TO = """
+    SELECT 1 FROM verdicts WHERE image = :image AND question = :question
+    UNION ALL SELECT 1 FROM queue WHERE image = :image AND question = :question"""
 
 
 def about_the_same(table: Table, other: Table = decisions) -> ColumnElement[bool]:
@@ -37,16 +39,15 @@ WAITING = queue.c.decision.is_not(None).label("waiting")
 def store(connection: Connection, decision: Decision, question: int) -> None:
     """If it needs a person, its image is kept, and waits unless it has a verdict or waits already."""
     image = identity.note(connection, decision.upload, decision.image_sha256)
-    row = _row(decision) | {"image": image.number, "question": question}
+    about = {"image": image.number, "question": question}
+    row = _row(decision) | about
     if not decision.needs_a_person:
-        connection.execute(INSERT, row)
+        direct.insert(connection, "decisions", row)
         return
-    number = connection.scalar(INSERT.returning(decisions.c.number), row)
+    number = direct.insert_numbered(connection, "decisions", row)
     files.keep(connection, image.number, decision.upload.content, row["time"])
-    entry = {"image": image.number, "question": question}
-    is_seen_to = exists(select(verdicts).filter_by(**entry)) | exists(select(queue).filter_by(**entry))
-    if not connection.scalar(select(is_seen_to)):
-        connection.execute(queue.insert(), entry | {"decision": number, "model": row["model"], "held_until": 0})
+    if not direct.run(connection, IS_SEEN_TO, **about):
+        direct.insert(connection, "queue", about | {"decision": number, "model": row["model"], "held_until": 0})
         files.note_need(connection, image.number)
     if decision.audited and decision.covered_by_certificate:
         draws.enter(connection, decision.prediction.model, number, image)

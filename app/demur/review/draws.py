@@ -1,15 +1,23 @@
 """The audit's random sample: which images are drawn, and their places in it."""
 
 import hmac
+from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from demur.review import totals
+from demur.review import direct, totals
 from demur.review.identity import Image
-from demur.review.tables import AnyRow, audits, decisions, draws, state
+from demur.review.tables import decisions, draws, state
+from demur.review.totals import AuditState
 from demur.schema import ModelId
 
 LOT_BYTES = 6
+
+
+class _Place(NamedTuple):
+    case: int | None
+    image_place: int
+    case_place: int
 
 
 def key(connection: Connection) -> bytes:
@@ -27,34 +35,36 @@ def lot(key: bytes, sha256: str, frame: int) -> float:
 
 def start_audit(connection: Connection, model: ModelId) -> None:
     empty = {"images": 0, "cases": 0, "changes": 0}
-    connection.execute(audits.insert(), {"model": model.name, "version": model.version} | empty)
+    direct.insert(connection, "audits", {"model": model.name, "version": model.version} | empty)
 
 
-def current_audit(connection: Connection, model: ModelId) -> AnyRow:
-    query = select(audits).filter_by(model=model.name, version=model.version).order_by(audits.c.number.desc())
-    return connection.execute(query.limit(1)).one()
+def current_audit(connection: Connection, model: ModelId) -> AuditState:
+    query = """
+        SELECT number, images, cases, changes FROM audits WHERE model = :model AND version = :version
+        ORDER BY number DESC LIMIT 1"""
+    return AuditState(*direct.run(connection, query, model=model.name, version=model.version))
 
 
 def enter(connection: Connection, model: ModelId, decision: int, image: Image) -> None:
     """The same content counts once, under whichever cases it comes."""
     audit = current_audit(connection, model)
 
-    def earlier(**alike: int) -> AnyRow | None:
-        return connection.execute(select(draws).filter_by(audit=audit.number, **alike).limit(1)).first()
+    def place_of_one_with(column: str, value: int | None) -> _Place | None:
+        query = f"""SELECT "case", image_place, case_place FROM draws WHERE audit = :audit AND "{column}" = :value"""
+        found = direct.run(connection, f"{query} LIMIT 1", audit=audit.number, value=value)
+        return _Place(*found) if found else None
 
-    if first_copy := earlier(original=image.original):
-        if earlier(image=image.number):
-            return
-        place = {name: first_copy._mapping[name] for name in ("case", "image_place", "case_place")}
-    else:
-        of_its_case = None if image.case is None else earlier(case=image.case)
-        case_place = of_its_case.case_place if of_its_case else audit.cases
-        place = {"case": image.case, "image_place": audit.images, "case_place": case_place}
-        counts = {"images": audit.images + 1, "cases": audit.cases + (of_its_case is None)}
-        connection.execute(audits.update().where(audits.c.number == audit.number).values(counts))
+    place = place_of_one_with("original", image.original)
+    if place and place_of_one_with("image", image.number):  # a retry
+        return
+    if place is None:
+        in_its_case = place_of_one_with("case", image.case)
+        place = _Place(image.case, audit.images, in_its_case.case_place if in_its_case else audit.cases)
+        count = "UPDATE audits SET images = images + 1, cases = cases + :new_cases WHERE number = :audit"
+        direct.run(connection, count, new_cases=0 if in_its_case else 1, audit=audit.number)
     draw = {"decision": decision, "audit": audit.number, "image": image.number, "original": image.original}
-    connection.execute(draws.insert(), draw | place)
-    _note_change(connection, audit.number, place["image_place"], place["case_place"])
+    direct.insert(connection, "draws", draw | place._asdict())
+    _note_change(connection, audit.number, place.image_place, place.case_place)
 
 
 def note_verdict(connection: Connection, image: int) -> None:
@@ -70,5 +80,6 @@ def contradicted(connection: Connection, image: int, label: str | None) -> set[s
 
 
 def _note_change(connection: Connection, audit: int, image_place: int, case_place: int) -> None:
-    connection.execute(audits.update().where(audits.c.number == audit).values(changes=audits.c.changes + 1))
-    totals.forget(connection, audit, image_place, case_place)
+    direct.run(connection, "UPDATE audits SET changes = changes + 1 WHERE number = :audit", audit=audit)
+    totals.forget(connection, audit, by_case=False, place=image_place)
+    totals.forget(connection, audit, by_case=True, place=case_place)

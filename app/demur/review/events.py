@@ -2,12 +2,10 @@
 
 from sqlalchemy import Connection, func, select
 
-from demur.review import draws, models
+from demur.review import direct, draws, models
 from demur.review.tables import decisions, events
 from demur.schema import ModelId
 from demur.schema.watch import Event
-
-LATEST = select(func.coalesce(func.max(events.c.number), 0))
 
 
 def add(connection: Connection, event: Event) -> None:
@@ -22,7 +20,8 @@ def add(connection: Connection, event: Event) -> None:
 
 
 def latest_number(connection: Connection) -> int:
-    return int(connection.execute(LATEST).scalar_one())
+    [number] = direct.run(connection, "SELECT coalesce(max(number), 0) FROM events")
+    return int(number)
 
 
 def every(connection: Connection) -> list[Event]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, exists, func, select
 
 from demur.errors import NotFoundError
-from demur.review.tables import contents, files, headers, queue, state
+from demur.review import direct
+from demur.review.tables import contents, files, headers, queue
 
 AT_ONCE = 50  # so that no deletion holds the database for long
 
@@ -23,11 +24,8 @@ class Deleted(NamedTuple):
     waiting: int  # of those, the ones that no one had looked at
 
 
-USAGE = select(state.c.stored_bytes, state.c.needed_bytes)
-
-
 def usage(connection: Connection) -> Usage:
-    return Usage(*connection.execute(USAGE).one())
+    return Usage(*direct.run(connection, "SELECT stored_bytes, needed_bytes FROM state"))
 
 
 def is_stored(connection: Connection, image: int) -> bool:
@@ -43,26 +41,27 @@ def content_of(connection: Connection, image: int) -> bytes:
 
 def keep(connection: Connection, image: int, content: bytes, time: float) -> None:
     """Once, however often it is sent. Its retention time runs from the last."""
-    if connection.execute(files.update().where(files.c.image == image).values(time=time)).rowcount:
+    if direct.run(connection, "UPDATE files SET time = :time WHERE image = :image RETURNING 1", time=time, image=image):
         return
-    connection.execute(files.insert(), {"image": image, "time": time, "size": len(content), "needed": False})
-    connection.execute(contents.insert(), {"image": image, "content": content})
+    direct.insert(connection, "files", {"image": image, "time": time, "size": len(content), "needed": False})
+    direct.insert(connection, "contents", {"image": image, "content": content})
     _count(connection, stored=len(content))
 
 
 def note_need(connection: Connection, image: int) -> None:
     """Call it when the image has joined the queue, or left it."""
-    is_needed = bool(connection.scalar(select(exists().where(queue.c.image == image))))
-    change = files.update().where(files.c.image == image, files.c.needed != is_needed).values(needed=is_needed)
-    if size := connection.scalar(change.returning(files.c.size)):
+    waits = "EXISTS (SELECT 1 FROM queue WHERE image = :image)"
+    change = f"UPDATE files SET needed = NOT needed WHERE image = :image AND needed != {waits} RETURNING size, needed"
+    if changed := direct.run(connection, change, image=image):
+        size, is_needed = changed
         _count(connection, needed=size if is_needed else -size)
 
 
 def make_room(connection: Connection, cap: int) -> None:
     """Delete the oldest files that no one needs, until the rest are within the cap."""
-    oldest = select(files.c.image).filter_by(needed=False).order_by(files.c.image).limit(1)
-    while usage(connection).stored > cap and (image := connection.scalar(oldest)) is not None:
-        delete(connection, [image])
+    oldest = "SELECT image FROM files WHERE needed = false ORDER BY image LIMIT 1"
+    while usage(connection).stored > cap and (found := direct.run(connection, oldest)):
+        delete(connection, found)
 
 
 def oldest_time(connection: Connection) -> float | None:
@@ -92,5 +91,5 @@ def delete(connection: Connection, images: Sequence[int]) -> Deleted:
 
 
 def _count(connection: Connection, stored: int = 0, needed: int = 0) -> None:
-    totals = {"stored_bytes": state.c.stored_bytes + stored, "needed_bytes": state.c.needed_bytes + needed}
-    connection.execute(state.update().values(totals))
+    change = "UPDATE state SET stored_bytes = stored_bytes + :stored, needed_bytes = needed_bytes + :needed"
+    direct.run(connection, change, stored=stored, needed=needed)

@@ -105,7 +105,7 @@ class PostgreSQL(Database):
                 )
                 yield connection
         except Exception as error:
-            if isinstance(getattr(error, "orig", None), psycopg.errors.ReadOnlySqlTransaction):
+            if isinstance(getattr(error, "orig", error), psycopg.errors.ReadOnlySqlTransaction):
                 self.engine.dispose()  # it is a standby now, and new connections will look for the primary
             raise
 

@@ -14,15 +14,17 @@ from demur.errors import DatabaseError
 from demur.review.database import WAIT_SECONDS, Database
 from demur.review.sqlite_file import STAMPS, SqliteFile
 
+LOG_BYTES = 8 * 2**20  # beyond which the log is written into the file
 PRAGMAS = (
     "synchronous = FULL",  # a commit survives a power cut
     "secure_delete = ON",  # what is deleted is overwritten
     "foreign_keys = ON",
     "temp_store = MEMORY",  # no patient data in a temporary file
-    f"journal_size_limit = {64 * 2**20}",  # the log shrinks again after a long backup
+    "wal_autocheckpoint = 0",  # only `_checkpoint` writes into the file, once it has seen that it is still ours
+    f"journal_size_limit = {LOG_BYTES}",
 )
 PATIENT_SECONDS = 86_400
-PATIENT_CACHE_KIB, USUAL_CACHE_KIB = 32_000, 2000
+PATIENT_CACHE_KIB, USUAL_CACHE_KIB = 24_000, 2000
 SCRUB_SECONDS = 0.05  # nothing is written while it waits for readers
 
 
@@ -33,6 +35,7 @@ class SQLite(Database):
         self._file = SqliteFile(path, create=create)
         self._anchor: sqlite3.Connection | None = None  # keeps the log open, and reaches the file even once it is moved
         self._has_given_up_the_log = False
+        self._next_checkpoint_bytes = LOG_BYTES
         engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1, hide_parameters=True
         )
@@ -55,9 +58,8 @@ class SQLite(Database):
         """The log holds what was deleted, and the file what was there before, until the log is emptied into it."""
         self.holds_deleted_data, deadline = True, time.monotonic() + seconds
         while True:
-            self._require_the_same_file()
             with self._turn(), self.naming_errors():
-                is_empty = self._empty_the_log()
+                is_empty = self._checkpoint("TRUNCATE")
                 self.holds_deleted_data = not is_empty
             if is_empty or time.monotonic() > deadline:
                 return
@@ -93,29 +95,50 @@ class SQLite(Database):
 
     @contextmanager
     def _reading(self, patient: bool) -> Iterator[Connection]:
+        self._require_the_same_file()
         with self._transaction("BEGIN", patient) as connection:
             yield connection
 
     @contextmanager
     def _writing(self, patient: bool) -> Iterator[Connection]:
+        """The file is checked after the commit, which is what counts, and before it only if it was wrong last time."""
+        if self._has_given_up_the_log:
+            self._require_the_same_file()
         with self._transaction("BEGIN IMMEDIATE", patient) as connection:
-            driver = _driver(connection)
-            changes_before = driver.total_changes
             yield connection
-            if self._anchor and driver.total_changes > changes_before:
-                [stamp] = driver.execute("PRAGMA user_version").fetchone()
-                driver.execute(f"PRAGMA user_version = {(stamp + 1) % STAMPS}")
-                self._require_the_same_file()  # a commit may also write the log into the file
         self._require_the_same_file()
+        self._keep_the_log_short()
 
     @contextmanager
     def _transaction(self, begin: str, patient: bool) -> Iterator[Connection]:
-        self._require_the_same_file()
         with self.engine.connect() as connection, _patience(_driver(connection), patient), connection.begin():
             _driver(connection).execute(begin)
             yield connection
 
+    def _keep_the_log_short(self) -> None:
+        """A long reader keeps it from being reused, so the next try waits until it has grown again."""
+        size = self._file.log_bytes
+        if size <= LOG_BYTES:
+            self._next_checkpoint_bytes = LOG_BYTES
+        elif size > self._next_checkpoint_bytes:
+            self._next_checkpoint_bytes = size + LOG_BYTES
+            with suppress(sqlite3.Error):  # the commit is safe in the log
+                self._checkpoint("PASSIVE")
+
+    def _checkpoint(self, mode: str) -> bool:
+        """Write the log into the file, and say whether all of it went. A new stamp tells the file from its backups."""
+        self._require_the_same_file()
+        assert self._anchor, "only a database that serves has one"
+        with suppress(sqlite3.OperationalError), self._anchor:  # on a full disk, emptying the log matters more
+            self._anchor.execute("BEGIN IMMEDIATE")
+            [stamp] = self._anchor.execute("PRAGMA user_version").fetchone()
+            self._anchor.execute(f"PRAGMA user_version = {(stamp + 1) % STAMPS}")
+        is_whole = self._write_the_log_into_the_file(mode)
+        self._require_the_same_file()  # which takes note of the stamp
+        return is_whole
+
     def _connect(self) -> sqlite3.Connection:
+        self._require_the_same_file()
         # With no isolation level the driver begins no transaction, so `_writing` can begin one that takes the lock.
         connection = sqlite3.connect(
             f"{self._file.path.as_uri()}?mode=rw", WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
@@ -148,13 +171,13 @@ class SQLite(Database):
             if self._file.was_overwritten:
                 self._file.discard_the_log()
                 return True
-            if self._file.is_moved():
-                return self._empty_the_log()
+            if self._file.is_moved:
+                return self._write_the_log_into_the_file("TRUNCATE")
         return False
 
-    def _empty_the_log(self) -> bool:
+    def _write_the_log_into_the_file(self, mode: str) -> bool:
         assert self._anchor, "only a database that serves has one"
-        is_busy, _, _ = self._anchor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        is_busy, _, _ = self._anchor.execute(f"PRAGMA wal_checkpoint({mode})").fetchone()
         return not is_busy
 
 

@@ -12,12 +12,13 @@ MAGIC = b"SQLite format 3\0"
 HEADER = struct.Struct(">16s2xB41xI4xI28x")  # https://www.sqlite.org/fileformat.html#the_database_header
 WITH_A_LOG = 2
 STAMPS = 2**31
+ADVICE = "under this server. Stop the server, and see `demur restore --help`."
 
 
 class Header(NamedTuple):
     magic: bytes
     journal: int
-    stamp: int  # SQLite's user_version, in which Demur counts its commits
+    stamp: int  # SQLite's user_version, in which Demur counts its checkpoints
     identity: int  # SQLite's application_id, which Demur draws for each file
 
 
@@ -27,8 +28,10 @@ class SqliteFile:
     def __init__(self, path: Path, *, create: bool) -> None:
         self.name, self.path = str(path), path.resolve()
         self._log = Path(f"{self.path}-wal")
-        self._inodes: dict[Path, int | None] = {}
-        self._identity, self.was_overwritten = 0, False
+        self.log_bytes = 0
+        self.is_moved = False  # or deleted, or replaced by another file. It may yet be moved back.
+        self.was_overwritten = False
+        self._identity, self._inodes, self._last_change = 0, (0, 0), (0, 0)
         self._last_seen: Header | None = None
         self._lock = threading.Lock()
         try:
@@ -42,35 +45,43 @@ class SqliteFile:
             raise DatabaseError(fault)
 
     def follow(self, identity: int) -> None:
-        """From now on, `require_unchanged` holds the files to what they are now."""
+        """From now on, `require_unchanged` holds the file and its log to what they are now."""
         self._identity, self._last_seen = identity, self._header()
-        self._inodes = {path: _inode(path) for path in (self.path, self._log, Path(f"{self.path}-shm"))}
-
-    def is_moved(self) -> bool:
-        """Or deleted, or replaced by another file. It may yet be moved back."""
-        return any(_inode(path) != inode for path, inode in self._inodes.items())
+        self._inodes = self.path.stat().st_ino, self._log.stat().st_ino
 
     def require_unchanged(self) -> None:
+        """Every commit pays for this, so the header is read only once the file has been written to."""
         if self._last_seen is None:
             return
-        advice = "under this server. Stop the server, and see `demur restore --help`."
-        if self.is_moved():
-            raise DatabaseError(f"{self.name}, or its -wal or -shm file, has been moved, replaced or deleted {advice}")
         with self._lock:
-            header = self._header()
-            if header and not self.was_overwritten:
+            statuses = self._statuses()
+            self.is_moved = statuses is None
+            if statuses is None:
+                raise DatabaseError(f"{self.name} or its -wal file has been moved, replaced or deleted {ADVICE}")
+            file, log = statuses
+            self.log_bytes = log.st_size
+            if (file.st_ctime_ns, file.st_size) != self._last_change and not self.was_overwritten:
+                header = self._header()
+                if header is None:  # `cp` has only just begun
+                    raise DatabaseError(f"{self.name} has been emptied {ADVICE}")
                 self.was_overwritten = not self._can_follow(self._last_seen, header)
-                self._last_seen = header
+                self._last_seen, self._last_change = header, (file.st_ctime_ns, file.st_size)
         if self.was_overwritten:
-            raise DatabaseError(f"{self.name} has been overwritten {advice}")
-        if header is None:
-            raise DatabaseError(f"{self.name} has been emptied {advice}")
+            raise DatabaseError(f"{self.name} has been overwritten {ADVICE}")
 
     def discard_the_log(self) -> None:
         os.truncate(self._log, 0)
 
     def close(self) -> None:
         self._handle.close()
+
+    def _statuses(self) -> tuple[os.stat_result, os.stat_result] | None:
+        """Of the file and its log, if those are still the ones that SQLite has open."""
+        try:
+            file, log = self.path.stat(), self._log.stat()
+        except OSError:
+            return None
+        return (file, log) if (file.st_ino, log.st_ino) == self._inodes else None
 
     def _can_follow(self, before: Header, now: Header) -> bool:
         """Writing the log into the file only ever takes it forward. A backup is older, or another file's."""
@@ -91,10 +102,3 @@ class SqliteFile:
         self._handle.seek(0)
         start = self._handle.read(HEADER.size)
         return Header(*HEADER.unpack(start)) if len(start) == HEADER.size else None
-
-
-def _inode(path: Path) -> int | None:
-    try:
-        return path.stat().st_ino
-    except OSError:
-        return None

@@ -6,10 +6,12 @@ of those and a short rest. A change deletes the stretches that hold it, and the 
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sqlalchemy import Connection, and_, bindparam, select
 
-from demur.review.tables import AnyRow, decisions, draws, totals, verdicts
+from demur.review import direct
+from demur.review.tables import decisions, draws, totals, verdicts
 from demur.values import digest
 from demur.watch.audit import Terms
 from demur.watch.tally import TALLY_FORMAT, Drawn, Tally
@@ -17,25 +19,28 @@ from demur.watch.tally import TALLY_FORMAT, Drawn, Tally
 SHORTEST = 64
 SIZES = [SHORTEST * 2**power for power in range(26)]
 
-FORGET = totals.delete().where(
-    totals.c.audit == bindparam("of_audit"),
-    totals.c.by_case == bindparam("of_cases"),
-    totals.c.first.in_(bindparam("firsts", expanding=True)),
-    totals.c.first + totals.c.size > bindparam("place"),
-)
 STORED = select(totals.c.tally).filter_by(**{column.name: bindparam(column.name) for column in totals.primary_key})
 
 
-def forget(connection: Connection, audit: int, image_place: int, case_place: int) -> None:
-    for by_case, place in ((False, image_place), (True, case_place)):
-        firsts = list({place - place % size for size in SIZES})
-        connection.execute(FORGET, {"of_audit": audit, "of_cases": by_case, "firsts": firsts, "place": place})
+class AuditState(NamedTuple):
+    number: int
+    images: int
+    cases: int
+    changes: int  # while this stays, so does the audit's report
+
+
+def forget(connection: Connection, audit: int, *, by_case: bool, place: int) -> None:
+    """Delete every stretch that holds the place."""
+    firsts = ", ".join(f":place / {size} * {size}" for size in SIZES)  # rounded down to each
+    holds_it = f"first IN ({firsts}) AND first + size > :place"
+    deletion = f"DELETE FROM totals WHERE audit = :audit AND by_case = :by_case AND {holds_it}"
+    direct.run(connection, deletion, audit=audit, by_case=by_case, place=place)
 
 
 class Totals:
     """Of one audit, within one transaction that may write."""
 
-    def __init__(self, connection: Connection, audit: AnyRow, terms: Terms) -> None:
+    def __init__(self, connection: Connection, audit: AuditState, terms: Terms) -> None:
         self.units: int = audit.cases if terms.by_case else audit.images
         self._connection, self._terms = connection, terms
         counted = digest([TALLY_FORMAT, terms.guarantee.model_dump(mode="json"), terms.labels])

@@ -64,7 +64,7 @@ class Core:
             self.recorder = Recorder(self.oversight, self.metrics, self.health, decision_log)
             stack.callback(self.recorder.batcher.close)
             if settings.database is not None:
-                self.metrics.offer("database_up", "1 while decisions can be stored.", lambda: not self.database_fault)
+                self.metrics.offer("database_up", "Whether decisions can be stored.", lambda: not self.database_fault)
             self.close = stack.pop_all().close
 
     async def submit(self, upload: Upload) -> Decision:

@@ -7,7 +7,7 @@ import time
 from demur.errors import DatabaseError
 from demur.review import files, queue
 from demur.serving.follower import Follower
-from demur.serving.health import Health
+from demur.serving.health import Health, Refusal
 from demur.serving.metrics import Metrics
 from demur.serving.registry import Registry
 from demur.serving.retention import Retention
@@ -31,7 +31,7 @@ class Keeper:
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="keeper", daemon=True)
         self._offer_metrics()
-        self._do_the_chores()
+        self._tick()
         self._thread.start()
 
     def close(self) -> None:
@@ -40,21 +40,24 @@ class Keeper:
 
     def _work(self) -> None:
         while not self._closing.wait(TICK_SECONDS):
-            try:
-                self._tick()
-            except DatabaseError as error:
-                self.health.fail(error)
-            except Exception:
-                log.exception("A chore of the review database failed.")
+            self._tick()
 
     def _tick(self) -> None:
-        error, refusal = self.health.error, self.health.refusal
-        self._do_the_chores()
-        if refusal:
-            if time.monotonic() - refusal.time < CALM_SECONDS:
-                return
-            self.reviewed.rehearse(refusal.opinion.prediction, refusal.size)
-        self.health.recover(error)
+        earlier_error, refusal = self.health.error, self.health.refusal
+        try:
+            self._do_the_chores()
+            if refusal is None or self._has_ended(refusal):
+                self.health.recover(earlier_error)
+        except DatabaseError as error:
+            self.health.fail(error)
+        except Exception:
+            log.exception("A chore of the review database failed.")
+
+    def _has_ended(self, refusal: Refusal) -> bool:
+        if time.monotonic() - refusal.time < CALM_SECONDS:
+            return False
+        self.reviewed.rehearse(refusal.opinion.prediction, refusal.size)
+        return True
 
     def _do_the_chores(self) -> None:
         self.reviewed.refresh()

@@ -14,7 +14,7 @@ from demur.predictor import Predictor
 from demur.review import decisions, draws, events, files, identity, models
 from demur.review.database import Database
 from demur.review.tables import probes
-from demur.review.totals import Totals
+from demur.review.totals import AuditState, Totals
 from demur.schema import ModelId, Prediction
 from demur.schema.watch import Event
 from demur.serving.oversight import Draft, Oversight, event_for
@@ -35,7 +35,7 @@ class Reviewed(Oversight):
         self.database = database
         self._latest_event: int | None = None
         self._questions: dict[tuple[str, str], int] = {}  # by model and version
-        self._audited: dict[str, tuple[object, Audit]] = {}  # by model: the audit's row at the time, and the result
+        self._audited: dict[str, tuple[AuditState, Audit]] = {}  # the latest, by model
         with database.reading() as connection:
             self._audit_key = draws.key(connection)
 
