@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import psycopg
 import pytest
 import torch
 

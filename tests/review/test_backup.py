@@ -45,7 +45,8 @@ def test_a_released_database_is_migrated_backed_up_under_load_and_moved_to_postg
 
     def work(client):
         while not stop.is_set():
-            acknowledged.append(client.give_verdict(client.predict(foreign()).decision_id, "disc", comment="naïve"))
+            decision = client.predict(foreign(), case="under load").decision_id
+            acknowledged.append(client.give_verdict(decision, "disc", comment="naïve"))
 
     with serve_in_thread(models, database=tmp_path / "reviews.db", **settings) as server, Client(server.url) as client:
         threads = [threading.Thread(target=work, args=(client,)) for _ in range(3)]

@@ -1,17 +1,14 @@
-import resource
 import sqlite3
 import threading
 from contextlib import closing, suppress
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 
-from demur.client import BusyError, Client, ClientError
+from demur.client import Client, ClientError
 from demur.review.opening import open_database
-from demur.review.tables import VERSION_TABLE, metadata
+from demur.review.tables import VERSION_TABLE
 from support import contents, run_cli
-from support.servers import metric, serve_in_process, serve_in_thread, wait_until
+from support.servers import serve_in_process, serve_in_thread, wait_until
 from support.traffic import foreign
 
 

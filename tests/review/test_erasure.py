@@ -1,9 +1,9 @@
 import hashlib
 import random
+import re
 import signal
 import sqlite3
 import subprocess
-
 from contextlib import ExitStack, closing
 
 import pytest
@@ -25,6 +25,11 @@ def on_disk(folder):
     return subprocess.check_output(["cat", *folder.glob("reviews.db*")])
 
 
+def found_in(raw, traces):
+    squeezed = re.sub(b"\0{32,}", bytes(32), raw)  # most of it is wiped, and slow to search
+    return [trace for trace in traces if trace in squeezed]
+
+
 def traces_of(content):
     digest = hashlib.sha256(content)
     return [content[:PIECE], content[-PIECE:], digest.hexdigest()[:PIECE].encode(), digest.digest()]
@@ -36,7 +41,9 @@ def test_after_many_mixed_operations_nothing_erased_is_in_the_raw_bytes(tmp_path
 
     def send(connection):
         is_new = not traces or chance.random() < 0.4
-        case = f"MRN-{chance.randbytes(6).hex()}-{'ü' * chance.randrange(30)}" if is_new else chance.choice(list(traces))
+        case = (
+            f"MRN-{chance.randbytes(6).hex()}-{'ü' * chance.randrange(30)}" if is_new else chance.choice(list(traces))
+        )
         content = chance.randbytes(chance.choice([60, 300, 1500, 4000, 9000]))
         for _ in range(chance.choice([1, 1, 2])):
             sent.append((store(connection, content, case=case, abstain=chance.random() < 0.7), case))
@@ -65,8 +72,8 @@ def test_after_many_mixed_operations_nothing_erased_is_in_the_raw_bytes(tmp_path
                 files.make_room(connection, cap=500_000)
             database.scrub()
             raw = on_disk(tmp_path)
-            assert [trace for trace in erased if trace in raw] == []
-            assert all(its_traces[0] in raw for its_traces in traces.values())
+            assert found_in(raw, erased) == []
+            assert len(found_in(raw, [its_traces[0] for its_traces in traces.values()])) == len(traces)
     assert len(erased) > 2000
 
 
@@ -81,7 +88,7 @@ def test_nor_is_anything_left_from_before_a_migration(tmp_path):
         database.scrub()
         raw = on_disk(tmp_path)
     assert not any(f"case {digit}".encode() in raw for digit in range(10))
-    assert [each for each in hashes if each[:PIECE].encode() in raw] == []
+    assert found_in(raw, [each[:PIECE].encode() for each in hashes]) == []
 
 
 def test_nothing_erased_is_in_any_table(database):
@@ -89,7 +96,9 @@ def test_nothing_erased_is_in_any_table(database):
         decision = store(connection, b"Nonymous' cells", case="Nonymous", audited=True)
         verdicts.give(connection, decision, NewVerdict(label="disc", comment="Ask Nonymous"), "first")
     query(database, "INSERT INTO headers (image, time, content) VALUES (1, 0, :name)", name=b"Nonymous")
-    query(database, """INSERT INTO outbox (id, time, destination, kind, "case", attempts) VALUES ('', 0, '', '', 1, 0)""")
+    query(
+        database, """INSERT INTO outbox (id, time, destination, kind, "case", attempts) VALUES ('', 0, '', '', 1, 0)"""
+    )
     with closing(open_database(database)) as opened, opened.writing() as connection:
         cases.erase(connection, "Nonymous")
     left = everything_in(database)

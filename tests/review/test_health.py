@@ -8,7 +8,6 @@ import sys
 import time
 from contextlib import closing
 
-
 import pytest
 
 from demur import Predictor
@@ -81,7 +80,9 @@ def test_a_database_that_hangs_gives_503_and_is_no_reason_for_a_restart(certifie
 
 def test_an_idle_server_writes_nothing_even_with_its_pages_open(certified_model, tmp_path):
     def files():
-        return [(file.stat().st_mtime_ns, file.stat().st_size) for file in tmp_path.glob("*") if file.suffix != ".db-shm"]
+        return [
+            (file.stat().st_mtime_ns, file.stat().st_size) for file in tmp_path.glob("*") if file.suffix != ".db-shm"
+        ]
 
     with serve_in_process(certified_model, "--database", tmp_path / "reviews.db", "--audit-rate", 1) as server:
         decision = server.http.post("/predict", content=foreign()).json()["decision_id"]

@@ -20,7 +20,9 @@ DAY = 86_400
 
 def test_at_the_size_cap_reviewed_images_go_and_waiting_ones_never(certified, database, caplog):
     size = len(foreign())
-    with serve_in_thread([certified], database=database, audit_rate=0, max_stored_image_bytes=int(2.5 * size)) as server:
+    with serve_in_thread(
+        [certified], database=database, audit_rate=0, max_stored_image_bytes=int(2.5 * size)
+    ) as server:
         client, image = server.client, foreign()
         first, second = (client.predict(each).decision_id for each in (image, foreign()))
         wait_until(lambda: "take 80% of the room" in caplog.text)

@@ -45,7 +45,9 @@ def test_the_migrations_give_the_tables_that_the_code_expects(database, is_new):
 def test_the_audit_and_the_queue_come_through_whole(database, monkeypatch):
     monkeypatch.setattr(from_format_1, "AT_ONCE", 130)  # so that cases and retries reach across batches
     rows, resumed = write_format_1(database, 1200)
-    waiting = [row[0] for row in query(database, "SELECT id FROM decisions JOIN queue ON number = decision ORDER BY number")]
+    waiting = [
+        row[0] for row in query(database, "SELECT id FROM decisions JOIN queue ON number = decision ORDER BY number")
+    ]
     drawn = [
         row | {"case": row["case_id"] or row["erased_case"]}
         for row in rows

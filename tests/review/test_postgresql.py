@@ -35,7 +35,10 @@ USUAL = {"host": "db", "dbname": "demur", "user": "me"}
         ("postgresql://me:a/b?c#d:%zz@db/demur", USUAL | {"password": "a/b?c#d:%zz"}),
         ("postgresql://db?dbname=demur&user=me&password=p@ss", USUAL | {"password": "p@ss"}),
         ("postgresql://me@cloud:p@db/demur", USUAL | {"user": "me@cloud", "password": "p"}),
-        ("postgresql://a:1,[::1]:2/x?sslmode=require", {"host": "a,::1", "port": "1,2", "dbname": "x", "sslmode": "require"}),
+        (
+            "postgresql://a:1,[::1]:2/x?sslmode=require",
+            {"host": "a,::1", "port": "1,2", "dbname": "x", "sslmode": "require"},
+        ),
         ("postgresql://%2Frun%2Fpostgresql/demur", {"host": "/run/postgresql", "dbname": "demur"}),
         ("service=demur", {"service": "demur"}),
         ("postgresql://", {}),
@@ -120,7 +123,9 @@ def test_all_of_it_works_behind_pgbouncer(postgres, tmp_path):
     direct, other = postgres.new_database(), postgres.new_database()
     load_the_release(direct)
     with running_pgbouncer(postgres) as port:
-        pooled, pooled_other = (f"host=127.0.0.1 port={port} user=demur dbname={url.split('/')[-1]}" for url in (direct, other))
+        pooled, pooled_other = (
+            f"host=127.0.0.1 port={port} user=demur dbname={url.split('/')[-1]}" for url in (direct, other)
+        )
         with serve_in_thread([plain()], database=pooled, image_retention_days=FOR_EVER) as server:
             for answer in server.client.predict_many([foreign() for _ in range(30)], case="pooled"):
                 server.client.give_verdict(answer.decision_id, "disc")
@@ -135,7 +140,9 @@ def test_all_of_it_works_behind_pgbouncer(postgres, tmp_path):
 def test_it_follows_a_failover(fate, monkeypatch):
     monkeypatch.setattr(postgresql, "WAIT_SECONDS", 3)
     with running_postgres() as primary, running_postgres(standby_of=primary) as standby, ExitStack() as failure:
-        location = f"host=127.0.0.1,127.0.0.1 port={standby.port},{primary.port} user=demur dbname=postgres connect_timeout=2"
+        location = (
+            f"host=127.0.0.1,127.0.0.1 port={standby.port},{primary.port} user=demur dbname=postgres connect_timeout=2"
+        )
         with serve_in_thread([plain()], database=location) as server:
             before = server.client.predict(foreign()).decision_id
             wait_until(lambda: has_decisions(standby))

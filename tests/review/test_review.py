@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from demur.client import AuthenticationError, BusyError, Client, NotFoundError, RequestRefusedError
+from demur.client import AuthenticationError, Client, NotFoundError, RequestRefusedError
 from support import encode, noise
 from support.databases import query
 from support.records import plain

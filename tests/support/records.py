@@ -76,8 +76,15 @@ def write_format_1(location, size, seed=0):
         rows.append(
             model
             | {"number": number, "id": uuid.uuid4().hex, "time": now, "source": f"device {case % 3}", "frame": 0}
-            | {"case_id": None if case % 10 < 2 else f"case {case}", "erased_case": f"{case:064}" if is_erased else None}
-            | {"image": hashlib.sha256(content).hexdigest(), "label": label, "prediction": _prediction().model_dump_json()}
+            | {
+                "case_id": None if case % 10 < 2 else f"case {case}",
+                "erased_case": f"{case:064}" if is_erased else None,
+            }
+            | {
+                "image": hashlib.sha256(content).hexdigest(),
+                "label": label,
+                "prediction": _prediction().model_dump_json(),
+            }
             | {"abstained": image % 9 == 0, "confident": image % 9 != 0, "certified": chance.random() < 0.95}
             | {"audited": chance.random() < 0.7, "reviewed": is_reviewed, "verdict": verdict}
         )

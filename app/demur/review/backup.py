@@ -54,6 +54,8 @@ def restore(file: Path, location: str) -> Copied:
     _require_seal(file)
     with ExitStack() as stack, ExitStack() as on_failure:
         if isinstance(place, Path) and not place.exists():
+            if (log := Path(f"{place}-wal")).exists():  # SQLite would delete it
+                raise DatabaseError(f"{log} is left from another database. Stop its server, and move it with that.")
             on_failure.callback(place.unlink, missing_ok=True)
         source = stack.enter_context(closing(connect(file, for_writing=False)))
         with closing(connect(location, for_writing=True)) as target:

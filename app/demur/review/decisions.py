@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, case, exists, select
+from sqlalchemy import ColumnElement, Connection, Table, and_, case, select
 
 from demur.decision import Decision
 from demur.errors import NotFoundError

@@ -1,4 +1,4 @@
-"""Plain SQL, straight on the driver. It is for storing decisions, where SQLAlchemy would cost more than the database."""
+"""Plain SQL, straight on the driver. In storing a decision, SQLAlchemy would cost more than the database does."""
 
 import re
 from collections.abc import Mapping

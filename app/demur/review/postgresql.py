@@ -23,7 +23,7 @@ ENCODINGS = ("UTF8", "SQL_ASCII")  # the second stores UTF-8 as it comes
 OTHERS_AT_WORK = text(
     "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid() "
     "AND usename IS NOT NULL AND coalesce(backend_type, 'client backend') = 'client backend' "
-    "AND (state IS DISTINCT FROM 'idle' OR state_change > :since)"
+    "AND (state IS DISTINCT FROM 'idle' OR query_start > :since)"
 )
 
 Result = TypeVar("Result")

@@ -23,8 +23,9 @@ PRAGMAS = (
     "wal_autocheckpoint = 0",  # only `_checkpoint` writes into the file, once it has seen that it is still ours
     f"journal_size_limit = {LOG_BYTES}",
 )
-PATIENT_SECONDS = 86_400
-PATIENT_CACHE_KIB, USUAL_CACHE_KIB = 24_000, 2000
+# In milliseconds, and in KiB.
+FOR_USUAL_WORK = f"PRAGMA busy_timeout = {1000 * WAIT_SECONDS}; PRAGMA cache_size = -2000"
+FOR_PATIENT_WORK = f"PRAGMA busy_timeout = {1000 * 86_400}; PRAGMA cache_size = -24000"
 SCRUB_SECONDS = 0.05  # nothing is written while it waits for readers
 
 
@@ -34,6 +35,7 @@ class SQLite(Database):
     def __init__(self, path: Path, *, create: bool) -> None:
         self._file = SqliteFile(path, create=create)
         self._anchor: sqlite3.Connection | None = None  # keeps the log open, and reaches the file even once it is moved
+        self._writer: Connection | None = None  # always the same, as any other would first have to refill its cache
         self._has_given_up_the_log = False
         self._next_checkpoint_bytes = LOG_BYTES
         engine = create_engine(
@@ -66,8 +68,7 @@ class SQLite(Database):
             time.sleep(SCRUB_SECONDS)
 
     def is_in_use(self) -> bool:
-        """Whoever has a file with a log open holds a lock on it."""
-        self.engine.dispose()
+        """Whoever has a file with a log open holds a lock on it. So ask this before any transaction."""
         with self.naming_errors():
             connection = sqlite3.connect(self._file.path, timeout=0, isolation_level=None)
             try:
@@ -88,6 +89,8 @@ class SQLite(Database):
     def close(self) -> None:
         with suppress(DatabaseError):
             self._require_the_same_file()
+        if self._writer:
+            self._writer.close()
         super().close()
         if self._anchor:
             self._anchor.close()
@@ -96,7 +99,7 @@ class SQLite(Database):
     @contextmanager
     def _reading(self, patient: bool) -> Iterator[Connection]:
         self._require_the_same_file()
-        with self._transaction("BEGIN", patient) as connection:
+        with self.engine.connect() as connection, _transaction(connection, "BEGIN", patient):
             yield connection
 
     @contextmanager
@@ -104,16 +107,11 @@ class SQLite(Database):
         """The file is checked after the commit, which is what counts, and before it only if it was wrong last time."""
         if self._has_given_up_the_log:
             self._require_the_same_file()
-        with self._transaction("BEGIN IMMEDIATE", patient) as connection:
-            yield connection
+        self._writer = self._writer or self.engine.connect()
+        with _transaction(self._writer, "BEGIN IMMEDIATE", patient):
+            yield self._writer
         self._require_the_same_file()
         self._keep_the_log_short()
-
-    @contextmanager
-    def _transaction(self, begin: str, patient: bool) -> Iterator[Connection]:
-        with self.engine.connect() as connection, _patience(_driver(connection), patient), connection.begin():
-            _driver(connection).execute(begin)
-            yield connection
 
     def _keep_the_log_short(self) -> None:
         """A long reader keeps it from being reused, so the next try waits until it has grown again."""
@@ -200,15 +198,17 @@ def _switch_to_a_log(connection: sqlite3.Connection) -> None:
 
 
 @contextmanager
-def _patience(driver: sqlite3.Connection, patient: bool) -> Iterator[None]:
-    if not patient:
-        yield
-        return
-    driver.executescript(f"PRAGMA busy_timeout = {1000 * PATIENT_SECONDS}; PRAGMA cache_size = -{PATIENT_CACHE_KIB}")
+def _transaction(connection: Connection, begin: str, patient: bool) -> Iterator[None]:
+    driver = _driver(connection)
+    if patient:
+        driver.executescript(FOR_PATIENT_WORK)
     try:
-        yield
+        with connection.begin():
+            driver.execute(begin)
+            yield
     finally:
-        driver.executescript(f"PRAGMA busy_timeout = {1000 * WAIT_SECONDS}; PRAGMA cache_size = -{USUAL_CACHE_KIB}")
+        if patient:
+            driver.executescript(FOR_USUAL_WORK)
 
 
 def _driver(connection: Connection) -> sqlite3.Connection:
