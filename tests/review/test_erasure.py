@@ -8,7 +8,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from demur.review import cases, export, files, verdicts
+from demur.decision import Upload
+from demur.review import cases, export, files, identity, verdicts
 from demur.review.opening import open_database
 from demur.schema.review import NewVerdict
 from support import run_cli
@@ -36,7 +37,6 @@ def traces_of(content):
 
 
 def test_after_many_mixed_operations_nothing_erased_is_in_the_raw_bytes(tmp_path):
-    """Small images and many short ids make SQLite move rows between pages, which is what leaves copies behind."""
     chance, traces, sent, erased = random.Random(0), {}, [], []
 
     def send(connection):
@@ -75,6 +75,22 @@ def test_after_many_mixed_operations_nothing_erased_is_in_the_raw_bytes(tmp_path
             assert found_in(raw, erased) == []
             assert len(found_in(raw, [its_traces[0] for its_traces in traces.values()])) == len(traces)
     assert len(erased) > 2000
+
+
+def test_nor_is_a_small_file_whose_page_sqlite_has_merged_with_others(tmp_path):
+    """Without the padding, about one in a thousand leaves a copy behind."""
+    chance, kept = random.Random(0), {}
+    with closing(open_database(tmp_path / "reviews.db")) as database:
+        with database.writing() as connection:
+            for _ in range(6000):
+                content = chance.randbytes(chance.choice([60, 100, 200, 400, 700, 1500]))
+                image = identity.note(connection, Upload(content), content[:32].hex()).number
+                files.keep(connection, image, content, time=0)
+                kept[image] = content
+            files.delete(connection, gone := chance.sample(list(kept), 4000))
+        database.scrub()
+        traces = [piece for image in gone for piece in (kept[image][:PIECE], kept[image][-PIECE:])]
+        assert found_in(on_disk(tmp_path), traces) == []
 
 
 def test_nor_is_anything_left_from_before_a_migration(tmp_path):
