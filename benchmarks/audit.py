@@ -5,7 +5,7 @@ import bisect
 import numpy as np
 
 from benchmarks.timing import print_table
-from demur.watch.sequential import evidence_of_a_break
+from demur.watch.sequential import Cusum
 
 PROMISE, CLEAN_RATE, CLEAN_VERDICTS = 0.01, 0.005, 2000
 RUNS, MOST_VERDICTS = 200, 20_000
@@ -17,7 +17,7 @@ def verdicts_until_alarm(rate: float, seed: int) -> float:
 
     def has_alarmed(count: int) -> bool:
         seen = failures[: CLEAN_VERDICTS + count]
-        return evidence_of_a_break(np.ones(len(seen)), seen, PROMISE) >= 1
+        return Cusum.of(np.ones(len(seen)), seen, PROMISE).evidence >= 1
 
     return bisect.bisect_left(range(MOST_VERDICTS), True, key=has_alarmed) if has_alarmed(MOST_VERDICTS) else np.inf
 

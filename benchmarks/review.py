@@ -92,7 +92,7 @@ def write_format_1(path: Path, size: int, cell: bytes) -> None:
         INSERT INTO queue (decision, model, held_until) SELECT number, model, 0 FROM decisions WHERE abstained;
         INSERT INTO images (decision, time, size, content) SELECT decision, :now, length(:cell), :cell FROM queue;
         UPDATE usage SET image_bytes = (SELECT sum(size) FROM images)"""
-    with closing(connect(path, for_writing=True)) as database, database.writing(patient=True) as connection:
+    with closing(connect(path, for_writing=True)) as database, database.writing(unhurried=True) as connection:
         migrate(connection, "1")
         for statement in statements.split(";"):
             connection.execute(text(statement), values)

@@ -112,6 +112,7 @@ def test_nothing_erased_is_in_any_table(database):
         decision = store(connection, b"Nonymous' cells", case="Nonymous", audited=True)
         verdicts.give(connection, decision, NewVerdict(label="disc", comment="Ask Nonymous"), "first")
     query(database, "INSERT INTO headers (image, time, content) VALUES (1, 0, :name)", name=b"Nonymous")
+    query(database, "INSERT INTO outputs (decision, image, time, content) VALUES (1, 1, 0, :name)", name=b"Nonymous")
     query(
         database, """INSERT INTO outbox (id, time, destination, kind, "case", attempts) VALUES ('', 0, '', '', 1, 0)"""
     )

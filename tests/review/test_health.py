@@ -13,7 +13,8 @@ import pytest
 from demur import Predictor
 from demur.client import BusyError, Client
 from demur.review.opening import connect
-from demur.serving import core
+from demur.serving import core, keeper
+from release import SECOND
 from support import edit, run_cli
 from support.databases import query
 from support.servers import is_ready, metric, serve_in_process, serve_in_thread, wait_until
@@ -72,19 +73,21 @@ def test_a_database_that_takes_all_but_decisions_is_not_up(certified, postgres):
 def test_a_database_that_hangs_gives_503_and_is_no_reason_for_a_restart(certified, database, monkeypatch):
     monkeypatch.setattr(core, "STUCK_SECONDS", 0)
     with serve_in_thread([certified], database=database, request_timeout_seconds=2) as server:
-        with closing(connect(database, for_writing=True)) as other, other.writing(patient=True):
+        with closing(connect(database, for_writing=True)) as other, other.writing(unhurried=True):
             assert [server.http.post("/predict", content=foreign()).status_code for _ in range(2)] == [503, 503]
             assert (is_ready(server.http), server.http.get("/healthz").status_code) == (False, 200)
         wait_until(lambda: is_ready(server.http))
 
 
-def test_an_idle_server_writes_nothing_even_with_its_pages_open(certified_model, tmp_path):
+def test_an_idle_server_writes_nothing_even_with_its_pages_open(certified, tmp_path, monkeypatch):
+    monkeypatch.setattr(keeper, "AUDIT_SECONDS", 0)
+
     def files():
         return [
             (file.stat().st_mtime_ns, file.stat().st_size) for file in tmp_path.glob("*") if file.suffix != ".db-shm"
         ]
 
-    with serve_in_process(certified_model, "--database", tmp_path / "reviews.db", "--audit-rate", 1) as server:
+    with serve_in_thread([certified], database=tmp_path / "reviews.db", audit_rate=1) as server:
         decision = server.http.post("/predict", content=foreign()).json()["decision_id"]
         server.http.put(f"/decisions/{decision}/verdict", json={"label": None}).raise_for_status()
         before = files()
@@ -126,6 +129,18 @@ def test_a_file_that_is_moved_away_keeps_every_decision_and_serves_again_once_it
         away.rename(path)
         wait_until(lambda: is_ready(server.http))
         assert server.client.decision(kept).has_image
+
+
+def test_the_log_of_an_overwritten_file_is_kept_and_makes_a_copy_of_that_file_whole(certified, tmp_path):
+    path = tmp_path / "reviews.db"
+    with serve_in_thread([certified], database=path) as server:
+        kept = server.client.predict(foreign()).decision_id
+        subprocess.run(["cp", path, tmp_path / "aside.db"], check=True)
+        subprocess.run(["cp", SECOND / "databases/sqlite.db", path], check=True)
+        wait_until(lambda: not is_ready(server.http))
+    [log] = tmp_path.glob("reviews.db-wal.overwritten-*")
+    log.rename(tmp_path / "aside.db-wal")
+    assert query(tmp_path / "aside.db", "SELECT id FROM decisions") == [(kept,)]
 
 
 def test_a_deleted_log_loses_nothing(certified, tmp_path):

@@ -10,6 +10,7 @@ from demur.client import BusyError
 from demur.review import files, queue
 from demur.review.opening import open_database
 from demur.serving import retention
+from support import encode, noise
 from support.databases import query
 from support.records import store
 from support.servers import is_ready, metric, serve_in_thread, wait_until
@@ -28,7 +29,7 @@ def test_at_the_size_cap_reviewed_images_go_and_waiting_ones_never(certified, da
         wait_until(lambda: "take 80% of the room" in caplog.text)
         assert metric(server.http, "demur_waiting_image_bytes") == pytest.approx(2 * size, rel=0.01)
         assert client.predict(image).abstain  # a retry needs no room
-        with pytest.raises(BusyError, match="full of images that wait"):
+        with pytest.raises(BusyError, match="too full"):
             client.predict(foreign())
         assert server.http.post("/predict/batch", files={"file": foreign()}).status_code == 503
         assert not is_ready(server.http)
@@ -43,6 +44,13 @@ def test_at_the_cap_no_answer_goes_out_that_could_not_have_been_audited(certifie
     with serve_in_thread([certified], database=tmp_path / "reviews.db", **settings) as server:
         server.client.predict_many([foreign(), foreign()])
         assert {server.http.post("/predict", content=shape()[0]).status_code for _ in range(20)} == {503}
+
+
+def test_one_image_that_is_larger_than_the_cap_does_not_keep_the_server_out_of_service(certified, tmp_path):
+    with serve_in_thread([certified], database=tmp_path / "reviews.db", max_stored_image_bytes=5000) as server:
+        server.client.predict(foreign())
+        assert server.http.post("/predict", content=encode(noise(64, 64, 3))).status_code == 503
+        wait_until(lambda: is_ready(server.http))
 
 
 def test_an_image_is_drawn_once_for_all_retries_replicas_and_cases(certified, database):

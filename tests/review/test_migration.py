@@ -3,15 +3,17 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from demur.review import queue
+from demur.review import decisions, queue
 from demur.review.migrations import from_format_1
 from demur.review.opening import open_database
 from demur.review.tables import VERSION_TABLE, metadata
+from release.freeze_second import CASE
 from support import run_cli
 from support.databases import everything_in, query
 from support.plain_audit import assert_audit_of, sample_of
@@ -24,9 +26,9 @@ from demur.review.opening import open_database
 
 @event.listens_for(Engine, "after_cursor_execute")
 def kill(connection, cursor, statement, *_):
+    if connection.dialect.name == "sqlite":  # so that it writes as it goes, as a large migration must
+        connection.connection.execute("PRAGMA cache_size = 1")
     if statement.strip().startswith(sys.argv[2]):
-        if connection.dialect.name == "sqlite":  # as a large migration would, it has written part of its work
-            connection.connection.execute("PRAGMA cache_size = 1").execute("PRAGMA shrink_memory")
         os.kill(os.getpid(), signal.SIGKILL)
 
 open_database(sys.argv[1])
@@ -74,11 +76,21 @@ def test_only_a_readers_first_look_at_a_waiting_image_was_blind(database):
     assert query(database, "SELECT DISTINCT chance FROM decisions") == [(None,)]  # it was never recorded
 
 
+def test_a_retry_finds_the_verdict_on_any_copy_that_format_1_stored(database):
+    load_the_release(database)
+    [(content,)] = query(database, "SELECT content FROM images WHERE decision = 2")  # a retry of the first
+    query(database, "UPDATE decisions SET reviewed = true, verdict = 'disc' WHERE number = 2")
+    with closing(open_database(database)) as opened, opened.writing() as connection:
+        retry = store(connection, bytes(content), case=CASE, abstain=True)
+        assert decisions.find(connection, retry).verdict == "disc"
+
+
 def test_killed_at_any_point_it_is_wholly_old(database):
     load_the_release(database)
     old = everything_in(database)
     for statement in ("INSERT INTO contents", "DROP TABLE old_decisions", f"UPDATE {VERSION_TABLE}"):
         assert subprocess.run([sys.executable, "-c", KILLED_AT_A_STATEMENT, database, statement]).returncode == -9
+        assert "://" in database or Path(f"{database}-wal").stat().st_size > 100_000
         assert everything_in(database) == old
     open_database(database).close()
     assert len(everything_in(database)["decisions"]) == len(old["decisions"])

@@ -72,6 +72,10 @@ def test_a_location_is_read_as_it_was_meant(location, meant):
         "'postgresql://me:hunter2@127.0.0.1:PORT/x'",
         "jdbc:postgresql://127.0.0.1:PORT/x?password=hunter2",
         "me:hunter2@127.0.0.1:PORT/x",
+        "host=127.0.0.1 port=PORT sslmode= password=hunter2",
+        "postgresql:///me:hunter2@127.0.0.1:PORT/x",
+        "postgresql//me:hunter2@127.0.0.1:PORT/x",
+        "//me:hunter2@127.0.0.1:PORT/x",
         "mysql://me:hunter2@127.0.0.1:PORT/x",
     ],
 )
@@ -157,6 +161,16 @@ def test_it_follows_a_failover(fate, monkeypatch):
             wait_until(lambda: is_ready(server.http))
             after = server.client.predict(foreign()).decision_id
             assert {before, after} <= {review.decision_id for review in server.client.reviews().reviews}
+
+
+def test_a_database_that_has_gone_back_to_before_the_model_was_loaded_takes_no_decision_that_it_cannot_show(postgres):
+    database = postgres.new_database()
+    with serve_in_thread([plain()], database=database, audit_rate=0) as server:
+        query(database, "TRUNCATE models, audits, questions CASCADE")
+        reply = server.http.post("/predict", content=foreign())
+        assert (reply.status_code, is_ready(server.http)) == (503, False)
+        wait_until(lambda: is_ready(server.http))
+        assert server.client.decision(server.client.predict(foreign()).decision_id).waiting
 
 
 def has_decisions(standby):

@@ -170,7 +170,7 @@ def test_one_verdict_judges_every_model_that_has_the_same_labels(certified, tiny
         client, (image, label) = server.client, shape()
         ours, theirs, unrelated = (client.predict(image, model=name, case="a") for name in ("shapes", "plain", "tiny"))
         assert [review.model for review in client.reviews().reviews] == ["shapes", "tiny"]
-        assert [review.decision_id for review in client.reviews(model="plain").reviews] == [ours.decision_id]
+        assert [review.decision_id for review in client.reviews(model="plain", case="a").reviews] == [ours.decision_id]
         client.give_verdict(ours.decision_id, label)
         assert client.decision(theirs.decision_id).verdict.label == label
         assert [client.watch(name).audit.verdicts for name in ("shapes", "plain")] == [1, 1]

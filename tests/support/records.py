@@ -102,7 +102,7 @@ def write_format_1(location, size, seed=0):
         ],
         "events": [model | {"time": now, "kind": "resumed", "reason": "", "last_decision": resumed}],
     }
-    with closing(connect(location, for_writing=True)) as database, database.writing(patient=True) as connection:
+    with closing(connect(location, for_writing=True)) as database, database.writing(unhurried=True) as connection:
         migrate(connection, "1")
         old = MetaData()
         old.reflect(connection)

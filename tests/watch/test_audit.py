@@ -7,14 +7,14 @@ from scipy.stats import betabinom, binom
 
 from demur.schema import Guarantee
 from demur.watch import audit as auditing
-from demur.watch.sequential import ODDS_RATIOS, RUN_LENGTH, bounds, evidence_of_a_break
+from demur.watch.sequential import ODDS_RATIOS, RUN_LENGTH, Cusum, bounds
 from demur.watch.tally import Drawn
 
 ONE_PERCENT = Guarantee(max_error=0.01, confidence=0.95)
 
 
 def alarm(failures):
-    return evidence_of_a_break(np.ones(len(failures)), failures, 0.01) >= 1
+    return Cusum.of(np.ones(len(failures)), failures, 0.01).evidence >= 1
 
 
 def audit(sample, guarantee, labels, rate):
@@ -62,7 +62,7 @@ def test_the_mathematics_match_plain_versions():
         for failed in failures:
             wealth = max(1, wealth * (worse / 0.01 if failed else (1 - worse) / 0.99))
             best = max(best, wealth)
-    assert evidence_of_a_break(np.ones(8), np.array(failures), 0.01) == pytest.approx(math.log(best, 4 * RUN_LENGTH))
+    assert Cusum.of(np.ones(8), np.array(failures), 0.01).evidence == pytest.approx(math.log(best, 4 * RUN_LENGTH))
 
 
 @pytest.mark.parametrize("unresolved", [drawn(None), drawn(None, reviewed=False)], ids=["cannot tell", "never"])

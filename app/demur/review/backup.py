@@ -33,8 +33,7 @@ class Copied(NamedTuple):
 
 def back_up(location: str, file: Path) -> Copied:
     """One snapshot, so a server may run on. The file appears only once it is whole and checked."""
-    if file.exists():
-        raise DatabaseError(f"{file} exists, and is left as it is. Choose another --out.")
+    _require_a_new_name(file)
     with closing(connect(location, for_writing=False)) as source:
         file.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=f"{file.name}.unfinished-", dir=file.parent) as folder:
@@ -43,6 +42,7 @@ def back_up(location: str, file: Path) -> Copied:
             _check_pages(draft)
             _seal(draft)
             _require_seal(draft)
+            _require_a_new_name(file)  # another backup may have taken it meanwhile
             draft.rename(file)
     _sync(file.parent)
     return copied
@@ -62,7 +62,7 @@ def restore(file: Path, location: str) -> Copied:
             if target.is_in_use():
                 raise DatabaseError(f"{target.name} is in use, and is left as it is. Stop what uses it first.")
             target.require_unicode()
-            with target.writing(patient=True) as connection:
+            with target.writing(unhurried=True) as connection:
                 _drop_empty_tables(target, connection)
                 copied = _copy(source, target, connection)
         on_failure.pop_all()
@@ -80,18 +80,18 @@ def in_todays_format(location: str, scratch: Path) -> Iterator[Connection]:
             copy = Path(stack.enter_context(TemporaryDirectory(dir=scratch)), "copy.db")
             _copy_to_a_file(database, copy)
             database = stack.enter_context(closing(open_database(copy)))
-        yield stack.enter_context(database.reading(patient=True))
+        yield stack.enter_context(database.reading(unhurried=True))
 
 
 def _copy_to_a_file(source: Database, file: Path) -> Copied:
-    with closing(connect(file, for_writing=True)) as target, target.writing(patient=True) as connection:
+    with closing(connect(file, for_writing=True)) as target, target.writing(unhurried=True) as connection:
         return _copy(source, target, connection)
 
 
 def _copy(source: Database, target: Database, writer: Connection) -> Copied:
     """The target checks each key and reference as the rows come in."""
     with ExitStack() as stack:
-        reader = stack.enter_context(source.reading(patient=True))
+        reader = stack.enter_context(source.reading(unhurried=True))
         revision = require_revision(source, reader)
         with target.naming_errors():
             migrate(writer, revision)
@@ -138,8 +138,13 @@ def _drop_empty_tables(target: Database, connection: Connection) -> None:
             table.drop(connection)
 
 
+def _require_a_new_name(file: Path) -> None:
+    if file.exists():
+        raise DatabaseError(f"{file} exists, and is left as it is. Choose another --out.")
+
+
 def _check_pages(file: Path) -> None:
-    with closing(connect(file, for_writing=False)) as written, written.reading(patient=True) as connection:
+    with closing(connect(file, for_writing=False)) as written, written.reading(unhurried=True) as connection:
         if connection.exec_driver_sql("PRAGMA quick_check(1)").scalar() != "ok":
             raise DatabaseError(f"The backup reads back damaged. Check the disk of {file.parent}.")
 

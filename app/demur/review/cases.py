@@ -55,7 +55,8 @@ def erase(connection: Connection, case: str) -> Erasure:
     commented = select(readings.c.number).where(readings.c.image.in_(its_images), readings.c.comment.is_not(None))
     for reading in connection.scalars(commented).all():
         _overwrite(connection, readings, reading, "comment")
-    connection.execute(outbox.delete().where(outbox.c.case == number))
+    for about_it in (outbox.c.case == number, outbox.c.decision.in_(its_decisions)):
+        connection.execute(outbox.delete().where(about_it))
     deleted = files.delete(connection, connection.scalars(its_images).all())
     count = connection.execute(select(func.count()).select_from(its_decisions.subquery())).scalar_one()
     return Erasure(decisions=count, images=deleted.files)

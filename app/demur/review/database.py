@@ -15,7 +15,7 @@ WAIT_SECONDS = 8  # for a lock or an answer
 
 
 class Database(ABC):
-    """A `patient` transaction has no time limit, as a migration or a backup needs."""
+    """An `unhurried` transaction has no time limit, as a migration or a backup needs."""
 
     is_for_replicas: bool
     holds_deleted_data = False  # until `scrub` succeeds
@@ -26,15 +26,15 @@ class Database(ABC):
         self._one_writer = threading.Lock()  # the engines' own waiting is slow to notice its turn
 
     @contextmanager
-    def reading(self, *, patient: bool = False) -> Iterator[Connection]:
+    def reading(self, *, unhurried: bool = False) -> Iterator[Connection]:
         """One snapshot, whatever is written meanwhile."""
-        with self.naming_errors(), self._reading(patient) as connection:
+        with self.naming_errors(), self._reading(unhurried) as connection:
             yield connection
 
     @contextmanager
-    def writing(self, *, patient: bool = False) -> Iterator[Connection]:
+    def writing(self, *, unhurried: bool = False) -> Iterator[Connection]:
         """One transaction, beside which no replica writes. Once this returns, it is on disk."""
-        with self._turn(), self.naming_errors(), self._writing(patient) as connection:
+        with self._turn(), self.naming_errors(), self._writing(unhurried) as connection:
             yield connection
 
     @contextmanager
@@ -71,11 +71,11 @@ class Database(ABC):
 
     @abstractmethod
     @contextmanager
-    def _reading(self, patient: bool) -> Iterator[Connection]: ...
+    def _reading(self, unhurried: bool) -> Iterator[Connection]: ...
 
     @abstractmethod
     @contextmanager
-    def _writing(self, patient: bool) -> Iterator[Connection]: ...
+    def _writing(self, unhurried: bool) -> Iterator[Connection]: ...
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
+from demur.errors import DatabaseError
 from demur.review import direct, totals
 from demur.review.identity import Image
 from demur.review.tables import decisions, draws, state
@@ -41,8 +42,10 @@ def start_audit(connection: Connection, model: ModelId) -> None:
 def current_audit(connection: Connection, model: ModelId) -> AuditState:
     query = """
         SELECT number, images, cases, changes FROM audits WHERE model = :model AND version = :version
-        ORDER BY number DESC LIMIT 1"""
-    return AuditState(*direct.run(connection, query, model=model.name, version=model.version))
+        AND scope IS NULL ORDER BY number DESC LIMIT 1"""
+    if found := direct.run(connection, query, model=model.name, version=model.version):
+        return AuditState(*found)
+    raise DatabaseError(f"The review database no longer knows {model.name}, so it has gone back in time.")
 
 
 def enter(connection: Connection, model: ModelId, decision: int, image: Image) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, exists, func, select
 
 from demur.errors import NotFoundError
 from demur.review import direct
-from demur.review.tables import contents, files, headers, queue
+from demur.review.tables import contents, files, headers, outputs, queue
 
 AT_ONCE = 50  # so that no deletion holds the database for long
 
@@ -80,7 +80,7 @@ def delete(connection: Connection, images: Sequence[int]) -> Deleted:
     count = waiting = 0
     for start in range(0, len(images), AT_ONCE):
         some = images[start : start + AT_ONCE]
-        for table in (queue, contents, headers):
+        for table in (queue, contents, headers, outputs):
             connection.execute(table.delete().where(table.c.image.in_(some)))
         gone = connection.execute(files.delete().where(files.c.image.in_(some)).returning(files)).all()
         if gone:

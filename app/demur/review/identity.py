@@ -11,6 +11,7 @@ from demur.review import direct
 
 # An index keeps traces of what was erased. So it holds a few digits of a hash, which very many ids and images share.
 CASE_BUCKET_DIGITS, IMAGE_BUCKET_DIGITS = 4, 5
+COPIES_COMPARED = 50
 
 FIND_CASE = "SELECT number FROM cases WHERE bucket = :bucket AND name = :name AND NOT erased"
 SAME_CONTENT = "FROM images WHERE bucket = :bucket AND sha256 = :sha256 AND frame = :frame"
@@ -64,7 +65,15 @@ def _look_up(connection: Connection, source: str, image: dict[str, Any]) -> _Kno
         SELECT (SELECT number {SAME_CONTENT} AND {in_its_case} LIMIT 1),
                (SELECT coalesce(copy_of, number) {SAME_CONTENT} LIMIT 1),
                EXISTS (SELECT 1 FROM sources WHERE name = :source)"""
-    return _Known(*direct.run(connection, query, source=source, **image))
+    known = _Known(*direct.run(connection, query, source=source, **image))
+    if known.image is None:
+        return known
+    # Format 1 stored each retry as an image of its own. Of those, the one counts that a person has seen, or will.
+    preferred = f"""
+        SELECT number FROM (SELECT number {SAME_CONTENT} AND {in_its_case} LIMIT {COPIES_COMPARED}) AS copies
+        ORDER BY EXISTS (SELECT 1 FROM verdicts WHERE image = copies.number) DESC,
+                 EXISTS (SELECT 1 FROM queue WHERE image = copies.number) DESC, number LIMIT 1"""
+    return known._replace(image=direct.run(connection, preferred, **image)[0])
 
 
 def _case_row(name: str) -> dict[str, Any]:

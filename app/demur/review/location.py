@@ -14,8 +14,9 @@ QUERY = re.compile(r"\?(?=\w+=)")
 LIKE_A_CONNECTION_STRING = re.compile(
     r"""
     ://
-    | ^\W*(jdbc:)?postgres(ql)?:
+    | ^\W*(jdbc:)?postgres(ql)?(:|//)
     | ^[^/\\]+:(?![/\\]).*@
+    | :[^/\\]*@
     | (^|[\s;,'"?&])
       (host|hostaddr|port|dbname|user|service|passfile|options|ssl\w+|connect_timeout|application_name
        |target_session_attrs|server|database|uid)\s*=
@@ -23,9 +24,9 @@ LIKE_A_CONNECTION_STRING = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-# The settings that our messages and libpq's show. If one holds another's text, that may be the password.
-SHOWN = ("host", "hostaddr", "port", "dbname", "user", "service")
-MISREAD = re.compile(r"://|(password|pwd)\s*=", re.IGNORECASE)
+# Our messages and libpq's may show any other setting. So none may hold what reads as a password.
+SECRETS = ("password", "sslpassword", "oauth_client_secret")
+MISREAD = re.compile(r"://|:.*@|(password|pwd)\s*=", re.IGNORECASE)
 ADVICE = (
     "The database must be a file, a URL such as postgresql://USER:PASSWORD@HOST/NAME, or settings such as "
     "\"host=HOST dbname=NAME password='TWO WORDS'\". In a URL, percent-encode any @, /, ? or % of a name or password."
@@ -79,4 +80,5 @@ def _without_credentials(url: str) -> tuple[str, dict[str, str]]:
 
 def _is_read_as_meant(settings: dict[str, str]) -> bool:
     has_numbers_for_ports = re.fullmatch(r"[\d,]*", settings.get("port", ""))
-    return bool(has_numbers_for_ports) and not any(MISREAD.search(settings.get(name, "")) for name in SHOWN)
+    shown = [value for name, value in settings.items() if name not in SECRETS]
+    return bool(has_numbers_for_ports) and not any(map(MISREAD.search, shown))

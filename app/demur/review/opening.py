@@ -30,7 +30,7 @@ def open_database(location: str | Path) -> Database:
     database = connect(location, for_writing=True)
     with ExitStack() as on_failure:
         on_failure.callback(database.close)
-        with database.reading(patient=True) as connection:
+        with database.reading(unhurried=True) as connection:
             revision = revision_of(database, connection)
         database.prepare_to_serve()
         if revision != REVISION:
@@ -75,7 +75,7 @@ def _bring_up_to_date(database: Database, revision: str | None) -> None:
         log.info(
             "%s has format %s. Waiting for the turn to migrate it to format %s.", database.name, revision, REVISION
         )
-    with database.writing(patient=True) as connection:
+    with database.writing(unhurried=True) as connection:
         is_still_old = revision_of(database, connection) != REVISION  # or another replica's turn came first
         if is_still_old:
             migrate(connection, REVISION)

@@ -84,21 +84,21 @@ class PostgreSQL(Database):
         connection.exec_driver_sql(f"ANALYZE {table.name}")
 
     @contextmanager
-    def _reading(self, patient: bool) -> Iterator[Connection]:
-        with self._transaction("ISOLATION LEVEL REPEATABLE READ, READ ONLY", patient) as connection:
+    def _reading(self, unhurried: bool) -> Iterator[Connection]:
+        with self._transaction("ISOLATION LEVEL REPEATABLE READ, READ ONLY", unhurried) as connection:
             yield connection
 
     @contextmanager
-    def _writing(self, patient: bool) -> Iterator[Connection]:
-        with self._transaction("ISOLATION LEVEL READ COMMITTED", patient) as connection:
+    def _writing(self, unhurried: bool) -> Iterator[Connection]:
+        with self._transaction("ISOLATION LEVEL READ COMMITTED", unhurried) as connection:
             connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({WRITERS_LOCK})")
             yield connection
 
     @contextmanager
-    def _transaction(self, mode: str, patient: bool) -> Iterator[Connection]:
-        limit = 0 if patient else 1000 * (WAIT_SECONDS - 1)  # PostgreSQL's own error comes first, and says more
+    def _transaction(self, mode: str, unhurried: bool) -> Iterator[Connection]:
+        limit = 0 if unhurried else 1000 * (WAIT_SECONDS - 1)  # PostgreSQL's own error comes first, and says more
         try:
-            with self.engine.connect() as connection, _driver(connection).waiting(patient), connection.begin():
+            with self.engine.connect() as connection, _driver(connection).waiting(unhurried), connection.begin():
                 connection.exec_driver_sql(
                     f"SET TRANSACTION {mode}; SET LOCAL statement_timeout = {limit}; SET LOCAL lock_timeout = {limit};"
                     f"SET LOCAL idle_in_transaction_session_timeout = {limit}"  # or a frozen replica would block all
@@ -113,19 +113,19 @@ class PostgreSQL(Database):
 class _Connection(psycopg.Connection[Any]):
     """A frozen server keeps its socket open and enforces no timeout, so the client must give up by itself."""
 
-    is_patient = False
+    is_unhurried = False
 
     @contextmanager
-    def waiting(self, patient: bool) -> Iterator[None]:
-        self.is_patient = patient
+    def waiting(self, unhurried: bool) -> Iterator[None]:
+        self.is_unhurried = unhurried
         try:
             yield
         finally:
-            self.is_patient = False
+            self.is_unhurried = False
 
     def wait(self, gen: PQGen[Result], interval: float = 0.1, timeout: float | None = None) -> Result:
         try:
-            return super().wait(gen, interval, timeout if self.is_patient else timeout or WAIT_SECONDS)
+            return super().wait(gen, interval, timeout if self.is_unhurried else timeout or WAIT_SECONDS)
         except psycopg.OperationalError:
             if self.info.transaction_status != psycopg.pq.TransactionStatus.ACTIVE:
                 raise

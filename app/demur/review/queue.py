@@ -23,16 +23,13 @@ class Wanted:
 
     def waiting(self, connection: Connection) -> Select[Any]:
         query = select(queue.c.decision)
-        if self.model is not None:  # whichever model it waits under
-            query = query.where(exists().where(about_the_same(queue), decisions.c.model == self.model))
-        if self.case is not None:
-            case = identity.find_case(connection, self.case)
-            its_images = select(images.c.number).where(false() if case is None else images.c.case == case)
-            return query.where(queue.c.image.in_(its_images))
-        if self.model is not None:  # to pass over the queues of unrelated models
-            questions = connection.scalars(select(models.c.question).where(models.c.name == self.model).distinct())
-            return query.where(queue.c.question.in_(questions.all()))
-        return query
+        if self.case is None:
+            return query if self.model is None else query.where(queue.c.model == self.model)
+        case = identity.find_case(connection, self.case)
+        its_images = select(images.c.number).where(false() if case is None else images.c.case == case)
+        query = query.where(queue.c.image.in_(its_images))
+        went_to_the_model = exists().where(about_the_same(queue), decisions.c.model == self.model)
+        return query if self.model is None else query.where(went_to_the_model)
 
 
 def page(connection: Connection, wanted: Wanted, after: int, limit: int) -> ReviewPage:

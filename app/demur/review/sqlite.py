@@ -2,6 +2,7 @@
 
 import secrets
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,7 +26,7 @@ PRAGMAS = (
 )
 # In milliseconds, and in KiB.
 FOR_USUAL_WORK = f"PRAGMA busy_timeout = {1000 * WAIT_SECONDS}; PRAGMA cache_size = -2000"
-FOR_PATIENT_WORK = f"PRAGMA busy_timeout = {1000 * 86_400}; PRAGMA cache_size = -24000"
+FOR_UNHURRIED_WORK = f"PRAGMA busy_timeout = {1000 * 86_400}; PRAGMA cache_size = -24000"
 SCRUB_SECONDS = 0.05  # nothing is written while it waits for readers
 
 
@@ -36,7 +37,8 @@ class SQLite(Database):
         self._file = SqliteFile(path, create=create)
         self._anchor: sqlite3.Connection | None = None  # keeps the log open, and reaches the file even once it is moved
         self._writer: Connection | None = None  # always the same, as any other would first have to refill its cache
-        self._has_given_up_the_log = False
+        self._giving_up, self._has_given_up_the_log = threading.Lock(), False
+        self._stamped_after: int | None = None  # so many changes by the writer
         self._next_checkpoint_bytes = LOG_BYTES
         engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=QueuePool, max_overflow=-1, hide_parameters=True
@@ -97,18 +99,18 @@ class SQLite(Database):
         self._file.close()
 
     @contextmanager
-    def _reading(self, patient: bool) -> Iterator[Connection]:
+    def _reading(self, unhurried: bool) -> Iterator[Connection]:
         self._require_the_same_file()
-        with self.engine.connect() as connection, _transaction(connection, "BEGIN", patient):
+        with self.engine.connect() as connection, _transaction(connection, "BEGIN", unhurried):
             yield connection
 
     @contextmanager
-    def _writing(self, patient: bool) -> Iterator[Connection]:
+    def _writing(self, unhurried: bool) -> Iterator[Connection]:
         """The file is checked after the commit, which is what counts, and before it only if it was wrong last time."""
         if self._has_given_up_the_log:
             self._require_the_same_file()
         self._writer = self._writer or self.engine.connect()
-        with _transaction(self._writer, "BEGIN IMMEDIATE", patient):
+        with _transaction(self._writer, "BEGIN IMMEDIATE", unhurried):
             yield self._writer
         self._require_the_same_file()
         self._keep_the_log_short()
@@ -124,16 +126,24 @@ class SQLite(Database):
                 self._checkpoint("PASSIVE")
 
     def _checkpoint(self, mode: str) -> bool:
-        """Write the log into the file, and say whether all of it went. A new stamp tells the file from its backups."""
+        """Write the log into the file, and say whether all of it went."""
         self._require_the_same_file()
-        assert self._anchor, "only a database that serves has one"
-        with suppress(sqlite3.OperationalError), self._anchor:  # on a full disk, emptying the log matters more
-            self._anchor.execute("BEGIN IMMEDIATE")
-            [stamp] = self._anchor.execute("PRAGMA user_version").fetchone()
-            self._anchor.execute(f"PRAGMA user_version = {(stamp + 1) % STAMPS}")
+        with suppress(sqlite3.OperationalError):  # on a full disk, emptying the log matters more
+            self._stamp()
         is_whole = self._write_the_log_into_the_file(mode)
         self._require_the_same_file()  # which takes note of the stamp
         return is_whole
+
+    def _stamp(self) -> None:
+        """So that the file can be told from every backup that was made before these changes."""
+        assert self._anchor, "only a database that serves has one"
+        changes = _driver(self._writer).total_changes if self._writer else 0
+        if changes != self._stamped_after:
+            with self._anchor:
+                self._anchor.execute("BEGIN IMMEDIATE")
+                [stamp] = self._anchor.execute("PRAGMA user_version").fetchone()
+                self._anchor.execute(f"PRAGMA user_version = {(stamp + 1) % STAMPS}")
+            self._stamped_after = changes
 
     def _connect(self) -> sqlite3.Connection:
         self._require_the_same_file()
@@ -150,24 +160,24 @@ class SQLite(Database):
         return connection
 
     def _draw_an_identity(self) -> None:
-        with self.writing(patient=True) as connection:
+        with self.writing(unhurried=True) as connection:
             if not _identity(_driver(connection)):  # or another server has just done so
                 _driver(connection).execute(f"PRAGMA application_id = {1 + secrets.randbelow(STAMPS - 1)}")
 
     def _require_the_same_file(self) -> None:
+        """If it is not, this also gives up the log: see `sqlite_file`."""
         try:
             self._file.require_unchanged()
         except DatabaseError:
-            if not self._has_given_up_the_log:  # once only, since it may then be another server's
-                self._has_given_up_the_log = self._give_up_the_log()
+            with self._giving_up:  # once only, since the log may then be another server's
+                self._has_given_up_the_log = self._has_given_up_the_log or self._give_up_the_log()
             raise
         self._has_given_up_the_log = False
 
     def _give_up_the_log(self) -> bool:
-        """It belongs to the old file. If it stayed as it is, SQLite would write it into the new one."""
         with suppress(sqlite3.Error, OSError):
             if self._file.was_overwritten:
-                self._file.discard_the_log()
+                self._file.set_the_log_aside()
                 return True
             if self._file.is_moved:
                 return self._write_the_log_into_the_file("TRUNCATE")
@@ -198,16 +208,16 @@ def _switch_to_a_log(connection: sqlite3.Connection) -> None:
 
 
 @contextmanager
-def _transaction(connection: Connection, begin: str, patient: bool) -> Iterator[None]:
+def _transaction(connection: Connection, begin: str, unhurried: bool) -> Iterator[None]:
     driver = _driver(connection)
-    if patient:
-        driver.executescript(FOR_PATIENT_WORK)
+    if unhurried:
+        driver.executescript(FOR_UNHURRIED_WORK)
     try:
         with connection.begin():
             driver.execute(begin)
             yield
     finally:
-        if patient:
+        if unhurried:
             driver.executescript(FOR_USUAL_WORK)
 
 

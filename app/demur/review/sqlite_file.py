@@ -1,6 +1,17 @@
-"""Notice when SQLite's file is moved, deleted or overwritten under a running server. SQLite itself would write on."""
+"""Notice when SQLite's file is moved, deleted or overwritten under a running server. SQLite itself would write on.
+
+It would also write the old file's log into the new file, and so damage it. Hence:
+
+| The file is                  | Told by     | Its log is                    | The server serves again   |
+|------------------------------|-------------|-------------------------------|---------------------------|
+| moved, deleted or replaced   | its inode   | written into the old file     | if that is moved back     |
+| emptied, as `cp` does first  | its size    | left                          | if the same content comes |
+| overwritten                  | its header  | copied aside, and emptied     | after a restart           |
+"""
 
 import os
+import secrets
+import shutil
 import struct
 import threading
 from pathlib import Path
@@ -28,6 +39,7 @@ class SqliteFile:
     def __init__(self, path: Path, *, create: bool) -> None:
         self.name, self.path = str(path), path.resolve()
         self._log = Path(f"{self.path}-wal")
+        self._aside = Path(f"{self._log}.overwritten-{secrets.token_hex(4)}")
         self.log_bytes = 0
         self.is_moved = False  # or deleted, or replaced by another file. It may yet be moved back.
         self.was_overwritten = False
@@ -67,9 +79,12 @@ class SqliteFile:
                 self.was_overwritten = not self._can_follow(self._last_seen, header)
                 self._last_seen, self._last_change = header, (file.st_ctime_ns, file.st_size)
         if self.was_overwritten:
-            raise DatabaseError(f"{self.name} has been overwritten {ADVICE}")
+            raise DatabaseError(f"{self.name} has been overwritten {ADVICE} Its log is kept as {self._aside.name}.")
 
-    def discard_the_log(self) -> None:
+    def set_the_log_aside(self) -> None:
+        """With a copy of the old file, if anyone has one, it still makes the whole database."""
+        self._aside.touch(mode=0o600)
+        shutil.copyfile(self._log, self._aside)
         os.truncate(self._log, 0)
 
     def close(self) -> None:

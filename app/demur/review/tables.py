@@ -17,6 +17,7 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    ForeignKeyConstraint,
     Index,
     Integer,
     LargeBinary,
@@ -74,6 +75,7 @@ questions = Table(
     _serial(),
     Column("task", Text, nullable=False),  # class, findings or mask
     Column("labels", Text, nullable=False),  # sorted
+    Column("version", Text),  # where a reader judges a mask: of the model that drew it
 )
 
 # Enough of each version served to review its decisions once its folder has changed.
@@ -177,6 +179,7 @@ decisions = Table(
     Column("chance", Double),  # with which it was drawn. Format 1 did not record that.
     Column("suspicion", Double),  # what it adds to the call on its case
     Column("prediction", Text, nullable=False),
+    ForeignKeyConstraint(["model", "version"], ["models.name", "models.version"]),
     Index("decisions_by_image", "image"),
 )
 
@@ -189,10 +192,12 @@ queue = Table(
     _reference("question", "questions"),
     Column("model", Text, nullable=False),
     Column("rank", BigInteger),  # in a closed case, the order in which to look
+    Column("chance", Double),  # with which it was sent on for a further reading
+    Column("due", Double),  # when, without that, the first reading stands
     Column("holder", Text),
     Column("held_until", Double, nullable=False),
     Index("queue_by_image", "image", "question", unique=True),
-    Index("queue_by_question", "question", "decision"),
+    Index("queue_by_its_model", "model", "decision"),
     Index("queue_by_its_holder", "holder"),
 )
 
@@ -203,12 +208,13 @@ readings = Table(
     _serial(),
     _reference("image", "images"),
     _reference("question", "questions"),
-    _reference("decision", "decisions"),  # through which it was given, and so whose mask it judges
+    _reference("decision", "decisions"),  # through which it was given
     Column("time", Double, nullable=False),
     Column("reader", Text, nullable=False),
     Column("value", Text),
     Column("blind", Boolean, nullable=False),
     Column("withdrawn", Boolean, nullable=False),  # this entry takes a reading back
+    Column("chance", Double),  # with which it was asked for, if it is a further reading
     Column("comment", Text),
     Index("readings_by_image", "image", "question"),
 )
@@ -233,6 +239,7 @@ audits = Table(
     _serial(),
     Column("model", Text, nullable=False),
     Column("version", Text, nullable=False),
+    Column("scope", Text),  # null for all the version's images; JSON for a part, such as one source since an alarm
     Column("images", BigInteger, nullable=False),
     Column("cases", BigInteger, nullable=False),  # an image with no case counts as one
     Column("changes", BigInteger, nullable=False),  # while this stays, so does the audit's report
@@ -242,8 +249,8 @@ audits = Table(
 draws = Table(
     "draws",
     metadata,
+    _key("audit", "audits"),
     _key("decision", "decisions"),
-    _reference("audit", "audits"),
     _reference("image", "images"),
     Column("original", BigInteger, nullable=False),  # the image, or the one that it is a copy of
     Column("case", BigInteger),
@@ -269,9 +276,10 @@ totals = Table(
 )
 
 
-# Nothing writes to these yet. They are part of the format, so they are backed up, and erased with their case.
+# Nothing writes to these yet. They are part of the format, so backups hold them, and erasure and retention reach
+# the two that take patient data: `headers` and `outputs`.
 
-# The history of a case under a model. Its latest entry counts, and a case with none is open.
+# The history of a case under a model. Its latest entry counts. A case with none is on no worklist.
 closings = Table(
     "closings",
     metadata,
@@ -325,6 +333,19 @@ headers = Table(
     Index("headers_by_time", "time"),
 )
 
+# What a decision holds that shows the patient, such as a mask.
+outputs = Table(
+    "outputs",
+    metadata,
+    _key("decision", "decisions"),
+    _reference("image", "images"),
+    Column("time", Double, nullable=False),
+    _padding(),
+    Column("content", LargeBinary, nullable=False),
+    Index("outputs_by_image", "image"),
+    Index("outputs_by_time", "time"),
+)
+
 # Results on their way to another system. They hold no patient data, but point to it.
 outbox = Table(
     "outbox",
@@ -340,6 +361,7 @@ outbox = Table(
     Column("attempts", BigInteger, nullable=False),
     Column("due", Double),  # the next attempt; null once it is delivered
     Column("error", Text),
+    Index("outbox_by_id", "id"),
     Index("outbox_by_due", "destination", "due"),
     Index("outbox_by_case", "case"),
     Index("outbox_by_decision", "decision"),

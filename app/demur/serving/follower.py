@@ -25,14 +25,14 @@ class Follower:
     def __init__(self, oversight: Oversight, registry: Registry) -> None:
         self._oversight, self._registry = oversight, registry
         self._attempts: dict[str, Attempt] = {}  # the latest, by model
-        oversight.reloads_done.update(oversight.standing.events)  # what came before this start is loaded already
+        self._reloads_seen = oversight.standing.latest_reload  # what came before this start is loaded already
 
     def follow(self) -> None:
-        reloads = [event for event in self._oversight.standing.events if event.kind == "reloaded"]
-        asked_elsewhere = {event.model for event in reloads if event not in self._oversight.reloads_done}
-        self._oversight.reloads_done.update(reloads)
+        seen, self._reloads_seen = self._reloads_seen, self._oversight.standing.latest_reload
         for predictor in self._registry:
-            if predictor.name in asked_elsewhere or self._is_worth_a_retry(predictor):
+            known = seen.get(predictor.name), self._oversight.own_reloads.get(predictor.name)
+            was_asked_elsewhere = self._reloads_seen.get(predictor.name) not in known
+            if was_asked_elsewhere or self._is_worth_a_retry(predictor):
                 self._reload(predictor)
 
     def _is_worth_a_retry(self, predictor: Predictor) -> bool:

@@ -18,7 +18,7 @@ class Refusal:
     """Enough of a request that could not be recorded to try its like again."""
 
     opinion: Opinion
-    size: int
+    size: int  # of its largest image
     time: float = field(default_factory=time.monotonic)
 
 
@@ -36,7 +36,7 @@ class Health:
                 log.error("%s", error)
             self.error = type(error)(str(error))  # without its traceback, whose frames hold uploads
             if refused:
-                self.refusal = Refusal(refused[0].opinion, sum(len(draft.upload.content) for draft in refused))
+                self.refusal = Refusal(refused[0].opinion, max(len(draft.upload.content) for draft in refused))
 
     def recover(self, from_error: DatabaseError | None) -> None:
         """Unless it has failed again since."""

@@ -45,6 +45,8 @@ class Keeper:
     def _tick(self) -> None:
         earlier_error, refusal = self.health.error, self.health.refusal
         try:
+            if earlier_error:
+                self.reviewed.note_again(self.registry)
             self._do_the_chores()
             if refusal is None or self._has_ended(refusal):
                 self.health.recover(earlier_error)

@@ -36,15 +36,13 @@ class Oversight:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.standing = settings, Standing()
         self.audits: dict[str, AuditReport | None] = {}  # the latest, by model
-        self.reloads_done: set[Event] = set()
-        self.serving: dict[str, str] = {}  # the version, by model
+        self.own_reloads: dict[str, Event] = {}  # the latest that was asked of this replica, by model
         self.replaced: set[tuple[str, str]] = set()  # by a reload on any replica, as (model, version)
         self._watches: dict[tuple[str, str], DriftWatch] = {}
         self._lock = threading.RLock()
 
     def watch(self, predictor: Predictor) -> None:
         """A version that has served before keeps its evidence, so a reload clears nothing."""
-        self.serving[predictor.name] = predictor.info.version
         if predictor.reference:
             key = predictor.name, predictor.info.version
             self._watches.setdefault(key, DriftWatch(predictor.reference, self.settings.max_sources))
@@ -53,8 +51,10 @@ class Oversight:
         return self._watches.get((model.name, model.version))
 
     def is_behind(self, model: ModelId) -> bool:
-        """Whether this replica still serves a version that a reload elsewhere has replaced."""
-        return (model.name, model.version) in self.replaced and self.serving[model.name] == model.version
+        """Whether a reload elsewhere has replaced it. After one here, it only finishes the requests that it had."""
+        if (model.name, model.version) not in self.replaced:
+            return False
+        return self.standing.latest_reload.get(model.name) != self.own_reloads.get(model.name)
 
     def as_served(self, model: ModelInfo) -> ModelInfo:
         is_withheld = self.standing.is_suspended(model) or self.is_behind(model)
@@ -81,8 +81,7 @@ class Oversight:
         self.record(event_for(model, "resumed", by=operator, reason=reason))
 
     def note_reload(self, model: ModelId, operator: str) -> None:
-        event = event_for(model, "reloaded", by=operator)
-        self.reloads_done.add(event)
+        event = self.own_reloads[model.name] = event_for(model, "reloaded", by=operator)
         self.record(event)
 
     def refresh(self) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 
 ROWS_BYTES = 2**18  # more than a decision writes beside its file
 FULL = (
-    "The review database is full of images that wait for a person. Review them, or raise DEMUR_MAX_STORED_IMAGE_BYTES."
+    "The review database is too full to take this image. "
+    "Review those that wait for a person, or raise DEMUR_MAX_STORED_IMAGE_BYTES."
 )
 
 
@@ -36,18 +37,22 @@ class Reviewed(Oversight):
         self._latest_event: int | None = None
         self._questions: dict[tuple[str, str], int] = {}  # by model and version
         self._audited: dict[str, tuple[AuditState, Audit]] = {}  # the latest, by model
-        with database.reading() as connection:
-            self._audit_key = draws.key(connection)
+        self._audit_key = b""
 
     def watch(self, predictor: Predictor) -> None:
-        model, is_starting = predictor.info, predictor.name not in self.serving
-        with self._writing(patient=is_starting) as connection:  # another replica may be adding up a migrated audit
-            self._questions[model.name, model.version] = models.note(connection, model.name, predictor.manifest)
+        is_starting = predictor.name not in self.audits
+        with self._writing(unhurried=is_starting) as connection:  # another replica may be adding up a migrated audit
             if is_starting and not self.database.is_for_replicas:  # then its folder lags no other
-                models.reinstate(connection, model)
-            self.replaced = models.replaced(connection)
+                models.reinstate(connection, predictor.info)
+            self._note(connection, predictor)
         super().watch(predictor)
-        self.audit(predictor, patient=is_starting)
+        self.audit(predictor, unhurried=is_starting)
+
+    def note_again(self, predictors: Iterable[Predictor]) -> None:
+        """After a failover, the database may be from before these were loaded."""
+        with self._writing() as connection:
+            for predictor in predictors:
+                self._note(connection, predictor)
 
     def settle(self, requests: Sequence[Sequence[Draft]]) -> list[list[Decision] | Exception]:
         """One transaction reads the events and stores the decisions, so none goes out on a stale standing."""
@@ -66,8 +71,9 @@ class Reviewed(Oversight):
         return outcomes
 
     def rehearse(self, prediction: Prediction, size: int) -> None:
-        """Raise unless a request of that size could be recorded now. Nothing of it stays."""
-        size = min(size, self.settings.max_stored_image_bytes)
+        """Raise unless an image of that size could be recorded now. Nothing of it stays."""
+        if size > self.settings.max_stored_image_bytes:  # it never could, which says nothing of the next
+            size = 1
         stand_in = Decision(
             id=secrets.token_hex(),
             prediction=prediction,
@@ -98,7 +104,7 @@ class Reviewed(Oversight):
             with self._writing():  # in turn, or an older snapshot could undo what a writer has just adopted
                 pass
 
-    def audit(self, predictor: Predictor, *, patient: bool = False) -> Audit | None:
+    def audit(self, predictor: Predictor, *, unhurried: bool = False) -> Audit | None:
         """Test the model's promises, and suspend it if one is broken. With nothing new, that is one short read."""
         model = predictor.info
         if model.guarantee is None:
@@ -108,7 +114,7 @@ class Reviewed(Oversight):
             state = draws.current_audit(connection, model)
         if model.name not in self._audited or self._audited[model.name][0] != state:
             terms = Terms(model.guarantee, model.labels)
-            with self._writing(patient=patient) as connection:
+            with self._writing(unhurried=unhurried) as connection:
                 state = draws.current_audit(connection, model)
                 totals = Totals(connection, state, terms)
                 result = audit(terms, totals.units, totals.of_first, self.settings.audit_rate)
@@ -117,6 +123,11 @@ class Reviewed(Oversight):
         _, result = self._audited[model.name]
         self.audits[model.name] = result.report
         return result
+
+    def _note(self, connection: Connection, predictor: Predictor) -> None:
+        model = predictor.info
+        self._questions[model.name, model.version] = models.note(connection, model.name, predictor.manifest)
+        self._audit_key, self.replaced = draws.key(connection), models.replaced(connection)
 
     def _suspend_if_broken(self, connection: Connection, model: ModelId, result: Audit) -> None:
         broken = [promise for promise in result.report.promises if promise.conclusion == "broken"]
@@ -152,9 +163,9 @@ class Reviewed(Oversight):
             files.make_room(connection, self.settings.max_stored_image_bytes)
 
     @contextmanager
-    def _writing(self, *, patient: bool = False) -> Iterator[Connection]:
+    def _writing(self, *, unhurried: bool = False) -> Iterator[Connection]:
         try:
-            with self.database.writing(patient=patient) as connection:
+            with self.database.writing(unhurried=unhurried) as connection:
                 self._catch_up(connection)
                 yield connection
         except BaseException:

@@ -58,10 +58,6 @@ class Cusum:
         return max(self.rise) / math.log(RUN_LENGTH * len(ODDS_RATIOS))
 
 
-def evidence_of_a_break(trials: Floats, failures: Floats, rate: float) -> float:
-    return Cusum.of(trials, failures, rate).evidence
-
-
 def bounds(trials: float, failures: float, rate: float) -> tuple[float, float]:
     """A confidence sequence for the failure rate, by the method of mixtures (Robbins 1970).
 

@@ -11,6 +11,7 @@ class Standing:
         self.events = list(events)
         self._suspended: set[tuple[str, str]] = set()
         self._drifted: dict[tuple[str, str], dict[str | None, Event]] = {}
+        self.latest_reload: dict[str, Event] = {}  # by model
         for event in self.events:
             model = event.model, event.version
             if event.kind == "suspended":
@@ -21,6 +22,8 @@ class Standing:
                 self._drifted.setdefault(model, {}).setdefault(event.source, event)
             elif event.kind == "reset":
                 self._drifted.get(model, {}).pop(event.source, None)
+            elif event.kind == "reloaded":
+                self.latest_reload[event.model] = event
 
     def is_suspended(self, model: ModelId) -> bool:
         return (model.name, model.version) in self._suspended

@@ -3,7 +3,18 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Integer, LargeBinary, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Integer,
+    LargeBinary,
+    Text,
+    text,
+)
 
 from demur.review.migrations.from_format_1 import OLD_TABLES, move_rows
 
@@ -20,7 +31,7 @@ INDEXES = {
     "files_by_time": "time",
     "files_by_need": "needed image",
     "decisions_by_image": "image",
-    "queue_by_question": "question decision",
+    "queue_by_its_model": "model decision",
     "queue_by_its_holder": "holder",
     "readings_by_image": "image question",
     "draws_by_image": "image",
@@ -32,6 +43,9 @@ INDEXES = {
     "closings_by_state": "latest state case",
     "refusals_by_image": "image",
     "headers_by_time": "time",
+    "outputs_by_image": "image",
+    "outputs_by_time": "time",
+    "outbox_by_id": "id",
     "outbox_by_due": "destination due",
     "outbox_by_case": "case",
     "outbox_by_decision": "decision",
@@ -63,7 +77,7 @@ def upgrade() -> None:
 def create_models_and_images() -> None:
     op.create_table("state", *required(Text, "audit_key"), *required(BigInteger, "stored_bytes", "needed_bytes"))
     op.create_table("probes", *required(LargeBinary, "content"))
-    op.create_table("questions", serial(), *required(Text, "task", "labels"))
+    op.create_table("questions", serial(), *required(Text, "task", "labels"), *optional(Text, "version"))
     op.create_table(
         "models",
         *keys(Text, "name", "version"),
@@ -105,6 +119,7 @@ def create_decisions_and_verdicts() -> None:
         *required(Boolean, "shadow", "abstained", "confident", "certified", "audited"),
         *optional(Double, "chance", "suspicion"),
         *required(Text, "prediction"),
+        ForeignKeyConstraint(["model", "version"], ["models.name", "models.version"]),
     )
     op.create_table(
         "queue",
@@ -112,6 +127,7 @@ def create_decisions_and_verdicts() -> None:
         *references("image", "question"),
         *required(Text, "model"),
         *optional(BigInteger, "rank"),
+        *optional(Double, "chance", "due"),
         *optional(Text, "holder"),
         *required(Double, "held_until"),
     )
@@ -122,6 +138,7 @@ def create_decisions_and_verdicts() -> None:
         *required(Double, "time"),
         *required(Text, "reader"),
         *required(Boolean, "blind", "withdrawn"),
+        *optional(Double, "chance"),
         *optional(Text, "value", "comment"),
     )
     op.create_table(
@@ -134,12 +151,16 @@ def create_decisions_and_verdicts() -> None:
 
 def create_audits() -> None:
     op.create_table(
-        "audits", serial(), *required(Text, "model", "version"), *required(BigInteger, "images", "cases", "changes")
+        "audits",
+        serial(),
+        *required(Text, "model", "version"),
+        *optional(Text, "scope"),
+        *required(BigInteger, "images", "cases", "changes"),
     )
     op.create_table(
         "draws",
-        *references("decision", primary_key=True),
-        *references("audit", "image"),
+        *references("audit", "decision", primary_key=True),
+        *references("image"),
         *required(BigInteger, "original", "image_place", "case_place"),
         *optional(BigInteger, "case"),
     )
@@ -181,6 +202,14 @@ def create_closings_and_outbox() -> None:
     op.create_table(
         "headers",
         *references("image", primary_key=True),
+        *required(Double, "time"),
+        padding(),
+        *required(LargeBinary, "content"),
+    )
+    op.create_table(
+        "outputs",
+        *references("decision", primary_key=True),
+        *references("image"),
         *required(Double, "time"),
         padding(),
         *required(LargeBinary, "content"),
