@@ -115,6 +115,12 @@ def test_a_database_in_use_or_with_decisions_is_refused_and_an_unused_one_is_tak
     assert everything_in(database) == everything_in(sealed)
 
 
+def test_a_backup_is_not_served(sealed):
+    before = contents(sealed.parent)
+    assert "demur restore" in run_cli("serve", "digits", "--port", 0, "--database", sealed).err
+    assert contents(sealed.parent) == before
+
+
 def flipped(content, place):
     return content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
 
@@ -146,6 +152,7 @@ def test_no_backup_is_made_of_a_damaged_database_or_over_another_file(sealed, tm
     path = tmp_path / "reviews.db"
     assert "No such file" in refusal("backup", path, "--out", tmp_path / "monday")
     succeed("restore", sealed, path)
+    assert "delete it" in refusal("backup", path, "--out", f"{path}-wal")
     assert "exists" in refusal("backup", path, "--out", path)
     [(page,)] = query(path, "SELECT rootpage FROM sqlite_master WHERE name = 'readings'")
     with path.open("r+b") as file:

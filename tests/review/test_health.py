@@ -160,15 +160,16 @@ def test_an_operators_checkpoint_or_vacuum_is_no_replacement(certified, tmp_path
         assert server.client.reviews().waiting == 3
 
 
-def test_a_backup_beside_the_log_of_a_killed_server_is_not_opened(certified_model, tmp_path):
+def test_the_log_of_a_killed_server_is_neither_deleted_nor_written_into_a_backup(certified_model, tmp_path):
     path = tmp_path / "reviews.db"
     with serve_in_process(certified_model, "--database", path) as server:
         run_cli("backup", path, "--out", tmp_path / "monday")
         server.http.post("/predict", content=foreign())
     path.unlink()
     assert "left from another database" in run_cli("restore", tmp_path / "monday", path).err
-    shutil.copy(tmp_path / "monday", path)
-    assert "left from another database" in run_cli("serve", "digits", "--port", 0, "--database", path).err
+    for put_in_its_place in (lambda: None, path.touch, lambda: shutil.copy(tmp_path / "monday", path)):
+        put_in_its_place()
+        assert "left from another database" in run_cli("serve", "digits", "--port", 0, "--database", path).err
 
 
 def test_a_replica_whose_folder_lags_sends_no_guarantee_until_it_has_caught_up(certified_model, postgres, tmp_path):
@@ -189,6 +190,10 @@ def test_a_replica_whose_folder_lags_sends_no_guarantee_until_it_has_caught_up(c
         version = first.client.reload("shapes").version
         with serve(behind) as started_later:
             assert [is_behind(replica) for replica in (first, second, started_later)] == [False, True, True]
+        assert second.http.post("/models/shapes/reload").status_code == 409
+        assert second.http.post("/models/shapes/reload?reinstate=true").is_success
+        assert [is_behind(replica) for replica in (first, second)] == [True, False]
+        first.client.reload("shapes", reinstate=True)
         (behind / "model.json").write_text("{")  # it arrives in pieces
         time.sleep(1.5)
         shutil.copytree(ahead, behind, dirs_exist_ok=True)

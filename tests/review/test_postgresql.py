@@ -76,6 +76,8 @@ def test_a_location_is_read_as_it_was_meant(location, meant):
         "postgresql:///me:hunter2@127.0.0.1:PORT/x",
         "postgresql//me:hunter2@127.0.0.1:PORT/x",
         "//me:hunter2@127.0.0.1:PORT/x",
+        "me/hunter2@127.0.0.1:PORT/x",
+        "postgresql://me%3Ahunter2@127.0.0.1:PORT/x",
         "mysql://me:hunter2@127.0.0.1:PORT/x",
     ],
 )
@@ -90,11 +92,18 @@ def test_a_password_is_never_shown_nor_made_a_files_name(written, tmp_path, monk
         ("backup", "reviews.db", "--out", location),
         ("restore", location, "monday"),
         ("serve", location),
+        (location,),
         ("backup", *location.split(), "--out", "monday"),
     ):
         done = run_cli(*command)
         assert (done.code, len(done.err.splitlines()), "hunter2" in done.err) == (1, 1, False), done.err
     assert contents(tmp_path) == {}
+
+
+@pytest.mark.parametrize("location", ["postgresql://me:a%00b@db/demur", "me@db:5432", "db:5432/demur"])
+def test_what_would_lead_elsewhere_than_it_says_is_refused(location):
+    with pytest.raises(DatabaseError, match="must be a file, a URL"):
+        locate(location)
 
 
 def test_a_file_that_the_release_named_after_a_connection_string_is_not_left_behind(tmp_path, monkeypatch):

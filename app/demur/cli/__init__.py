@@ -41,8 +41,10 @@ class _ToStandardError(logging.Handler):
         print(level + self.format(record), file=sys.stderr)  # looked up each time, as progress bars replace it
 
 
-def _require_quotes(args: list[str]) -> None:
-    """A shell splits `host=db password=secret` in two, and the error about the second part would show it."""
+def _keep_passwords_out_of_errors(args: list[str]) -> None:
+    """An error about an argument quotes it. And a shell makes two of `host=db password=secret`."""
+    if args and is_connection_string(args[0]):
+        raise DemurError("Give a command first, such as `demur serve --database`.")
     if any(is_connection_string(first) and re.match(r"\w+=", second) for first, second in pairwise(args)):
         raise DemurError("Put the connection string in quotes, as one argument.")
 
@@ -52,7 +54,7 @@ def main(args: list[str] | None = None) -> None:
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        _require_quotes(sys.argv[1:] if args is None else args)
+        _keep_passwords_out_of_errors(sys.argv[1:] if args is None else args)
         app(args, prog_name="demur")
     except (DemurError, OSError, ValidationError) as error:
         log.error("%s", explain(error) if isinstance(error, ValidationError) else error)

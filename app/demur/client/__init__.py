@@ -82,8 +82,8 @@ class Client:
     def watch(self, model: str) -> WatchReport:
         return self._send(exchanges.watch(model))
 
-    def reload(self, model: str) -> ModelInfo:
-        return self._send(exchanges.reload(model))
+    def reload(self, model: str, *, reinstate: bool = False) -> ModelInfo:
+        return self._send(exchanges.reload(model, reinstate))
 
     def reset(self, model: str, source: str, *, reason: str) -> WatchReport:
         return self._send(exchanges.ruling(model, "reset", reason, source))
@@ -171,8 +171,8 @@ class AsyncClient:
     async def watch(self, model: str) -> WatchReport:
         return await self._send(exchanges.watch(model))
 
-    async def reload(self, model: str) -> ModelInfo:
-        return await self._send(exchanges.reload(model))
+    async def reload(self, model: str, *, reinstate: bool = False) -> ModelInfo:
+        return await self._send(exchanges.reload(model, reinstate))
 
     async def reset(self, model: str, source: str, *, reason: str) -> WatchReport:
         return await self._send(exchanges.ruling(model, "reset", reason, source))

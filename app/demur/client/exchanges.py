@@ -81,8 +81,9 @@ def watch(model: str) -> Exchange[WatchReport]:
     return Exchange(WatchReport, "GET", _path("models", model, "watch"), errors=OF_A_MODEL)
 
 
-def reload(model: str) -> Exchange[ModelInfo]:
-    return Exchange(ModelInfo, "POST", _path("models", model, "reload"), errors=OF_A_MODEL)
+def reload(model: str, reinstate: bool) -> Exchange[ModelInfo]:
+    query = {"reinstate": "true" if reinstate else None}
+    return Exchange(ModelInfo, "POST", _path("models", model, "reload"), query, errors=OF_A_MODEL)
 
 
 def ruling(model: str, action: str, reason: str, source: str | None = None) -> Exchange[WatchReport]:

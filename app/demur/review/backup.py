@@ -17,10 +17,9 @@ from demur.errors import DatabaseError
 from demur.review.database import Database
 from demur.review.location import locate
 from demur.review.opening import connect, migrate, open_database, require_revision, revision_of
+from demur.review.sqlite_file import SEAL_BYTES, SEAL_MARK, STRAY_LOG
 from demur.review.tables import REVISION, VERSION_TABLE
 
-MARK = b"\nDemur backup, SHA-256: "
-SEAL_BYTES = len(MARK) + 64
 CHUNK_BYTES = 2**20
 ROWS_AT_ONCE, FILES_AT_ONCE = 2000, 4
 RECORDS = ("decisions", "events")  # a database that has none of these is empty
@@ -38,7 +37,11 @@ def back_up(location: str, file: Path) -> Copied:
         file.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=f"{file.name}.unfinished-", dir=file.parent) as folder:
             draft = Path(folder, file.name)
-            copied = _copy_to_a_file(source, draft)
+            try:
+                copied = _copy_to_a_file(source, draft)
+            except DatabaseError as error:
+                cause = str(error).replace(f"The review database {draft} cannot be used", "Its copy failed")
+                raise DatabaseError(f"No backup of {source.name} was made. {cause}") from None
             _check_pages(draft)
             _seal(draft)
             _require_seal(draft)
@@ -51,11 +54,13 @@ def back_up(location: str, file: Path) -> Copied:
 def restore(file: Path, location: str) -> Copied:
     """In one transaction. If it fails, nothing has changed."""
     place = locate(location)
+    if not file.is_file():
+        raise DatabaseError(f"There is no file {file}. Give the backup first, and then the database.")
     _require_seal(file)
     with ExitStack() as stack, ExitStack() as on_failure:
         if isinstance(place, Path) and not place.exists():
-            if (log := Path(f"{place}-wal")).exists():  # SQLite would delete it
-                raise DatabaseError(f"{log} is left from another database. Stop its server, and move it with that.")
+            if (log := Path(f"{place}-wal")).exists():  # even if empty, as a server may still have it open
+                raise DatabaseError(f"{log} {STRAY_LOG} Stop any server first.")
             on_failure.callback(place.unlink, missing_ok=True)
         source = stack.enter_context(closing(connect(file, for_writing=False)))
         with closing(connect(location, for_writing=True)) as target:
@@ -141,6 +146,8 @@ def _drop_empty_tables(target: Database, connection: Connection) -> None:
 def _require_a_new_name(file: Path) -> None:
     if file.exists():
         raise DatabaseError(f"{file} exists, and is left as it is. Choose another --out.")
+    if file.name.endswith(("-wal", "-shm", "-journal")):
+        raise DatabaseError(f"SQLite would take {file} for a file of its own, and delete it. Choose another --out.")
 
 
 def _check_pages(file: Path) -> None:
@@ -166,7 +173,7 @@ def _seal_for(stream: BinaryIO, size: int) -> bytes:
     digest = hashlib.sha256()
     for start in range(0, size, CHUNK_BYTES):
         digest.update(stream.read(min(CHUNK_BYTES, size - start)))
-    return MARK + digest.hexdigest().encode()
+    return SEAL_MARK + digest.hexdigest().encode()
 
 
 def _sync(path: Path) -> None:

@@ -17,6 +17,7 @@ LIKE_A_CONNECTION_STRING = re.compile(
     | ^\W*(jdbc:)?postgres(ql)?(:|//)
     | ^[^/\\]+:(?![/\\]).*@
     | :[^/\\]*@
+    | (^|@)[\w.-]+:\d+(/|$)
     | (^|[\s;,'"?&])
       (host|hostaddr|port|dbname|user|service|passfile|options|ssl\w+|connect_timeout|application_name
        |target_session_attrs|server|database|uid)\s*=
@@ -81,4 +82,8 @@ def _without_credentials(url: str) -> tuple[str, dict[str, str]]:
 def _is_read_as_meant(settings: dict[str, str]) -> bool:
     has_numbers_for_ports = re.fullmatch(r"[\d,]*", settings.get("port", ""))
     shown = [value for name, value in settings.items() if name not in SECRETS]
-    return bool(has_numbers_for_ports) and not any(map(MISREAD.search, shown))
+    is_cut_short = any("\0" in value for value in settings.values())  # libpq would drop all that follows
+    has_a_password_in_its_user = ":" in settings.get("user", "")
+    if not has_numbers_for_ports or is_cut_short or has_a_password_in_its_user:
+        return False
+    return not any(map(MISREAD.search, shown))

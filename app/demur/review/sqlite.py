@@ -49,6 +49,8 @@ class SQLite(Database):
         """SQLite knows no other text."""
 
     def prepare_to_serve(self) -> None:
+        if self._file.is_a_backup():
+            raise DatabaseError(f"{self.name} is a backup, and serving it would spoil it. Use `demur restore`.")
         with self.naming_errors():
             self._anchor = self._connect()
             _switch_to_a_log(self._anchor)
@@ -217,8 +219,10 @@ def _transaction(connection: Connection, begin: str, unhurried: bool) -> Iterato
             driver.execute(begin)
             yield
     finally:
-        if unhurried:
-            driver.executescript(FOR_USUAL_WORK)
+        if not connection.invalidated:  # as it is by Ctrl-C
+            driver.rollback()  # a commit that fails can leave the transaction open
+            if unhurried:
+                driver.executescript(FOR_USUAL_WORK)
 
 
 def _driver(connection: Connection) -> sqlite3.Connection:

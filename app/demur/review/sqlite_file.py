@@ -23,6 +23,9 @@ MAGIC = b"SQLite format 3\0"
 HEADER = struct.Struct(">16s2xB41xI4xI28x")  # https://www.sqlite.org/fileformat.html#the_database_header
 WITH_A_LOG = 2
 STAMPS = 2**31
+SEAL_MARK = b"\nDemur backup, SHA-256: "  # a backup ends with this and 64 digits
+SEAL_BYTES = len(SEAL_MARK) + 64
+STRAY_LOG = "is left from another database, and may hold its latest decisions. Move it with that one, or delete it."
 ADVICE = "under this server. Stop the server, and see `demur restore --help`."
 
 
@@ -47,6 +50,8 @@ class SqliteFile:
         self._last_seen: Header | None = None
         self._lock = threading.Lock()
         try:
+            if _has_content(self._log) and not _has_content(self.path):  # SQLite would delete the log
+                raise DatabaseError(f"{self._log} {STRAY_LOG}")
             if create and not self.path.exists():
                 self.path.touch(mode=0o600)  # it holds patient data
             self._handle = self.path.open("rb", buffering=0)
@@ -55,6 +60,10 @@ class SqliteFile:
         if fault := self._fault_at_the_start():
             self.close()
             raise DatabaseError(fault)
+
+    def is_a_backup(self) -> bool:
+        self._handle.seek(max(0, self.path.stat().st_size - SEAL_BYTES))
+        return self._handle.read(len(SEAL_MARK)) == SEAL_MARK
 
     def follow(self, identity: int) -> None:
         """From now on, `require_unchanged` holds the file and its log to what they are now."""
@@ -105,15 +114,17 @@ class SqliteFile:
 
     def _fault_at_the_start(self) -> str | None:
         header = self._header()
-        is_empty = not self.path.stat().st_size
-        if not is_empty and (header is None or header.magic != MAGIC):
+        if _has_content(self.path) and (header is None or header.magic != MAGIC):
             return f"{self.name} is not a review database, and is left as it is. Give a new file."
-        has_a_log = self._log.exists() and self._log.stat().st_size
-        if has_a_log and header and header.journal != WITH_A_LOG:
-            return f"{self._log} is left from another database, and would damage {self.name}. Move it away."
+        if _has_content(self._log) and header and header.journal != WITH_A_LOG:
+            return f"{self._log} {STRAY_LOG}"
         return None
 
     def _header(self) -> Header | None:
         self._handle.seek(0)
         start = self._handle.read(HEADER.size)
         return Header(*HEADER.unpack(start)) if len(start) == HEADER.size else None
+
+
+def _has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0

@@ -52,7 +52,7 @@ class Follower:
         if self._oversight.is_behind(predictor.info):
             log.warning(
                 "A reload has replaced version %s of %s, so this replica sends no guarantee until its folder has the "
-                "new one. If this version is the right one, reload it here.",
+                "new one. If this version is the right one, reload it with ?reinstate=true.",
                 predictor.info.version,
                 predictor.name,
             )

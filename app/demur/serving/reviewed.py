@@ -77,7 +77,7 @@ class Reviewed(Oversight):
         stand_in = Decision(
             id=secrets.token_hex(),
             prediction=prediction,
-            upload=Upload(bytes(size), case=secrets.token_hex()),
+            upload=Upload(bytes(size), source=secrets.token_hex(), case=secrets.token_hex()),
             image_sha256=secrets.token_hex(),
             confident=True,
             covered_by_certificate=True,

@@ -20,7 +20,7 @@ const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "me
 // [tone, headline, what follows from it]
 function standingOf({ guarantee, status, sources, audit, replaced, watches_drift: watchesDrift }) {
   if (replaced) {
-    const next = "This server sends no guarantee until its folder has the new version. If this version is the right one, reload it.";
+    const next = "This server sends no guarantee until its folder has the new version.";
     return ["broken", "This version has been replaced on another server.", next];
   }
   if (!guarantee) return ["uncertified", "This model promises no error rate.", "Calibrate it before relying on it."];

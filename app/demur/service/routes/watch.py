@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request
 
 from demur.decision import DEFAULT_SOURCE
+from demur.errors import ConflictError
 from demur.schema import ModelInfo
 from demur.schema.watch import Ruling, WatchReport
 from demur.service.http.access import ModelRoute, OperatorRoute, core_of
@@ -31,10 +32,20 @@ def watch(request: Request, name: str) -> WatchReport:
 
 
 @operator_router.post("/models/{name}/reload")
-def reload(request: Request, name: str) -> ModelInfo:
-    """Load the model's folder again and swap it in. If the folder is bad, the old model serves on."""
+def reload(request: Request, name: str, reinstate: bool = False) -> ModelInfo:
+    """Load the model's folder again and swap it in. If the folder is bad, the old model serves on.
+
+    On a replica whose folder lags, that would take all replicas back to a replaced version, which needs `reinstate`.
+    """
     core = core_of(request)
+    core.oversight.refresh()
+    was_behind = core.oversight.is_behind(core.registry.get(name).info)
     model = core.registry.reload(name).info
+    if was_behind and core.oversight.is_behind(model) and not reinstate:
+        raise ConflictError(
+            f"This replica's folder still has version {model.version}, which a reload has replaced. "
+            "Update the folder, or return to that version on all replicas with ?reinstate=true."
+        )
     core.oversight.note_reload(model, request.state.caller.name)
     return core.oversight.as_served(model)
 
