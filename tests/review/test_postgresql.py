@@ -40,6 +40,8 @@ USUAL = {"host": "db", "dbname": "demur", "user": "me"}
             {"host": "a,::1", "port": "1,2", "dbname": "x", "sslmode": "require"},
         ),
         ("postgresql://%2Frun%2Fpostgresql/demur", {"host": "/run/postgresql", "dbname": "demur"}),
+        ("postgresql://?host=a:1&host=b:2&options=-c+a=b", {"host": "a,b", "port": "1,2", "options": "-c a=b"}),
+        ("postgresql://?password=a+b==", {"password": "a+b=="}),
         ("service=demur", {"service": "demur"}),
         ("postgresql://", {}),
     ],

@@ -95,8 +95,7 @@ def _copy_to_a_file(source: Database, file: Path) -> Copied:
 
 def _copy(source: Database, target: Database, writer: Connection) -> Copied:
     """The target checks each key and reference as the rows come in."""
-    with ExitStack() as stack:
-        reader = stack.enter_context(source.reading(unhurried=True))
+    with source.reading(unhurried=True) as reader:
         revision = require_revision(source, reader)
         with target.naming_errors():
             migrate(writer, revision)

@@ -76,7 +76,22 @@ def _without_credentials(url: str) -> tuple[str, dict[str, str]]:
         raise ValueError("either @ could end the password")
     hosts, _, name = place.partition("/")
     given = {key: unquote(value) for key, value in (("user", user), ("password", password)) if value}
-    return "?".join([f"postgresql://{hosts}/{name}", *query]), given
+    return "?".join([f"postgresql://{hosts}/{name}", *map(_as_libpq_writes_it, query)]), given
+
+
+def _as_libpq_writes_it(query: str) -> str:
+    """Also take SQLAlchemy's ways: `options=-c+a=b`, and `host=a:1&host=b:2`."""
+    parts, places = [], []
+    for name, value in (part.split("=", 1) for part in query.split("&") if part):
+        if name == "host" and (place := re.fullmatch(r"([^:]+):(\d+)", value)):
+            places.append(place.groups())
+        else:
+            spaced = value.replace("+", "%20") if name == "options" else value
+            parts.append(f"{name}={spaced.replace('=', '%3D')}")
+    if places:
+        hosts, ports = zip(*places, strict=True)
+        parts += [f"host={','.join(hosts)}", f"port={','.join(ports)}"]
+    return "&".join(parts)
 
 
 def _is_read_as_meant(settings: dict[str, str]) -> bool:

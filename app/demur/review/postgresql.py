@@ -1,4 +1,4 @@
-"""PostgreSQL, also behind PgBouncer and through a failover. So no session keeps state, and every wait has an end."""
+"""PostgreSQL, also behind PgBouncer and through a failover. So no session keeps state, and serving waits only so long."""
 
 import os
 import time
@@ -43,9 +43,12 @@ class PostgreSQL(Database):
             prepare_threshold=None,  # PgBouncer gives each transaction another session
         )
         engine = create_engine(
-            "postgresql+psycopg://", creator=connect, hide_parameters=True, pool_pre_ping=True, max_overflow=10,
+            "postgresql+psycopg://",
+            creator=connect,
+            hide_parameters=True,
+            pool_pre_ping=True,
             pool_timeout=WAIT_SECONDS,
-        )  # fmt: skip
+        )
         super().__init__(_name(settings), engine, psycopg.Error)
 
     def require_unicode(self) -> None:
