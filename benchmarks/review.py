@@ -29,7 +29,7 @@ from demur.review.opening import connect, migrate
 from support.databases import running_postgres
 
 MODEL = "blood-cells"
-CLIENTS, TURNS, SECONDS = 8, 15, 2
+CLIENTS, TURNS, SECONDS = (8, 32), 15, 2
 SIZES, CASE_SIZE = (100_000, 1_000_000), 100
 AUDITED_ONE_IN, WAITING_ONE_IN, WRONG_ONE_IN = 10, 100, 5000
 PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))"
@@ -41,26 +41,26 @@ def throughput(folder: Path, cells: list[bytes]) -> None:
     """No image is sent twice, since a retry costs less."""
     numbers, feed = count(), cycle(cells)
 
-    async def turn(port: int, with_cases: bool) -> float:
+    async def turn(port: int, clients: int) -> float:
         traffic, end = Traffic(), time.perf_counter() + SECONDS
 
         async def client() -> None:
             with closing(Connection(port)) as connection:
                 while time.perf_counter() < end:
                     number = next(numbers)
-                    path = f"/predict?case={number // CASE_SIZE}" if with_cases else "/predict"
+                    path = f"/predict?case={number // CASE_SIZE}"
                     assert await traffic.record(connection, path, next(feed) + b"%d" % number) == 200
 
-        await asyncio.gather(*(client() for _ in range(CLIENTS)))
+        await asyncio.gather(*(client() for _ in range(clients)))
         return len(traffic.statuses) / (time.perf_counter() - end + SECONDS)
 
     rows = []
     with serve("demur", "serve", MODEL) as plain, serve("demur", "serve", MODEL, "--database", folder / "t.db") as kept:
-        for name, with_cases in (("No cases", False), (f"Cases of {CASE_SIZE}", True)):
-            pairs = [[asyncio.run(turn(each.port, with_cases)) for each in (plain, kept)] for _ in range(TURNS)]
+        for clients in CLIENTS:
+            pairs = [[asyncio.run(turn(each.port, clients)) for each in (plain, kept)] for _ in range(TURNS)]
             without, with_it = map(statistics.median, zip(*pairs, strict=True))
-            rows.append([name, short(without), short(with_it), f"{statistics.median(b / a for a, b in pairs):.2f}"])
-    print_table(f"{MODEL}, {CLIENTS} clients: requests a second", ["", "No database", "SQLite", "Ratio"], rows)
+            rows.append([clients, short(without), short(with_it), f"{statistics.median(b / a for a, b in pairs):.2f}"])
+    print_table(f"{MODEL}: requests a second", ["Clients", "No database", "SQLite", "Ratio"], rows)
 
 
 def write_format_1(path: Path, size: int, cell: bytes) -> None:

@@ -1,6 +1,6 @@
 """The audit's random sample: which images are drawn, and their places in it."""
 
-import hmac
+import hashlib
 from typing import NamedTuple
 
 from sqlalchemy import Connection, select
@@ -30,8 +30,8 @@ def lot(key: bytes, sha256: str, frame: int) -> float:
 
     It is the same at each retry and on each replica, and without the key no one can foresee it.
     """
-    digest = hmac.digest(key, f"{sha256}:{frame}".encode(), "sha256")
-    return float(int.from_bytes(digest[:LOT_BYTES]) / 256**LOT_BYTES)
+    digest = hashlib.blake2b(f"{sha256}:{frame}".encode(), key=key, digest_size=LOT_BYTES).digest()
+    return float(int.from_bytes(digest) / 256**LOT_BYTES)
 
 
 def start_audit(connection: Connection, model: ModelId) -> None:

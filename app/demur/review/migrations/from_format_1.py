@@ -17,10 +17,12 @@ log = logging.getLogger(__name__)
 
 OLD_TABLES = ("usage", "queue", "verdicts", "images", "decisions", "models")  # each before those that it refers to
 AT_ONCE = 2000
+CACHE_KIB = 128_000  # holds the indexes of a million decisions, which are written in no order
 CASE_BUCKET_DIGITS, IMAGE_BUCKET_DIGITS = 4, 5
 IN_BATCH = "BETWEEN :first AND :last"
 
 Batch = dict[str, int]
+Case = tuple[str, bool]  # its name, and whether it is erased
 AnyRow = Row[*tuple[Any, ...]]
 
 # An erased case has a stand-in for its id.
@@ -82,6 +84,8 @@ ADD_DRAW = """
 def move_rows(connection: Connection) -> None:
     _move_models(connection)
     last = connection.scalar(text("SELECT coalesce(max(number), 0) FROM old_decisions"))
+    if last and connection.dialect.name == "sqlite":
+        connection.execute(text(f"PRAGMA cache_size = -{CACHE_KIB}"))
     for batch in _batches(last, "Migrating the decisions"):
         _move_images(connection, batch)
         for statement in (ADD_SOURCES, ADD_DECISIONS, ADD_QUEUE, ADD_FILES, ADD_READINGS, ADD_VERDICTS):
@@ -131,36 +135,38 @@ def _move_models(connection: Connection) -> None:
 
 def _move_images(connection: Connection, batch: Batch) -> None:
     query = f"""
-        SELECT number, time, image, frame, coalesce(case_id, erased_case) AS name, case_id IS NULL AS erased
+        SELECT number, time, image, frame, coalesce(case_id, erased_case), case_id IS NULL
         FROM old_decisions WHERE number {IN_BATCH} ORDER BY number"""
     rows = connection.execute(text(query), batch).all()
-    case_numbers = _move_cases(connection, [row for row in rows if row.name is not None])
+    first_times: dict[Case, float] = {}
+    for _, time, _, _, name, is_erased in rows:
+        if name is not None:
+            first_times.setdefault((name, bool(is_erased)), time)
+    case_numbers = _move_cases(connection, first_times)
     images = [
         {
-            "number": row.number,
-            "case": case_numbers.get((row.name, bool(row.erased))),
-            "sha256": row.image,
-            "bucket": row.image[:IMAGE_BUCKET_DIGITS],
-            "frame": row.frame,
+            "number": number,
+            "case": case_numbers.get((name, bool(is_erased))),
+            "sha256": sha256,
+            "bucket": sha256[:IMAGE_BUCKET_DIGITS],
+            "frame": frame,
         }
-        for row in rows
+        for number, _, sha256, frame, name, is_erased in rows
     ]
     _for_each(connection, ADD_IMAGE, images)
 
 
-def _move_cases(connection: Connection, rows: list[AnyRow]) -> dict[tuple[str, bool], int]:
-    """Their numbers, by name and whether they are erased."""
-    first_rows: dict[tuple[str, bool], AnyRow] = {}
-    for row in rows:
-        first_rows.setdefault((row.name, bool(row.erased)), row)
+def _move_cases(connection: Connection, first_times: dict[Case, float]) -> dict[Case, int]:
+    """Returns their numbers."""
     cases = [
-        {"name": name, "erased": erased, "time": row.time, "bucket": _case_bucket(name)}
-        for (name, erased), row in first_rows.items()
+        {"name": name, "erased": is_erased, "time": time, "bucket": _case_bucket(name)}
+        for (name, is_erased), time in first_times.items()
     ]
     _for_each(connection, ADD_CASE, cases)
     query = "SELECT name, erased, number FROM cases WHERE bucket IN :buckets AND name IN :names"
-    found = _where_in(connection, query, buckets=[each["bucket"] for each in cases], names=[n for n, _ in first_rows])
-    return {(row.name, bool(row.erased)): row.number for row in found}
+    buckets, names = [case["bucket"] for case in cases], [case["name"] for case in cases]
+    found = _where_in(connection, query, buckets=buckets, names=names)
+    return {(name, bool(is_erased)): number for name, is_erased, number in found}
 
 
 def _case_bucket(name: str) -> str:
@@ -216,21 +222,23 @@ class _Audit:
         )
 
     def _draws(self, column: str, values: list[Any]) -> Iterator[AnyRow]:
-        """The earlier draws that have one of the values in that column."""
+        """For each of the values in that column, what its earlier draws have in common."""
         query = f"""
-            SELECT DISTINCT original, "case", image_place, case_place FROM draws
-            WHERE audit = {self.number} AND {column} IN :values"""
+            SELECT min(original) AS original, min("case") AS "case",
+                   min(image_place) AS image_place, min(case_place) AS case_place
+            FROM draws WHERE audit = {self.number} AND {column} IN :values GROUP BY draws.{column}"""
         return _where_in(self.connection, query, values=[value for value in values if value is not None])
 
     def _cases_that_count(self, rows: list[AnyRow]) -> dict[int, int | None]:
         """By original, in the order drawn. Of its copies, format 1 took the first that had a label."""
         counted: dict[int, AnyRow] = {}
-        query = f"{DRAWN} AND bucket IN :buckets ORDER BY images.number"
-        for copy in _where_in(self.connection, query, buckets=[row.bucket for row in rows]):
-            earlier = counted.get(copy.original)
-            if self.covers(copy) and (earlier is None or (earlier.value is None and copy.reviewed)):
+        for row in rows:
+            counted.setdefault(row.original, row)
+        query = f"{DRAWN} AND bucket IN :buckets AND copy_of IN :originals ORDER BY images.number"
+        for copy in _where_in(self.connection, query, buckets=[row.bucket for row in rows], originals=list(counted)):
+            if self.covers(copy) and counted[copy.original].value is None and copy.reviewed:
                 counted[copy.original] = copy
-        return {row.original: counted[row.original].case for row in rows}
+        return {original: row.case for original, row in counted.items()}
 
 
 def _start_audits(connection: Connection, last: int) -> list[_Audit]:

@@ -23,7 +23,6 @@ down_revision = "1"
 
 # Of a row, SQLite keeps less than a page beside other rows. The rest goes to overflow pages.
 PAGE_BYTES = 4096
-CACHE_KIB = 128_000  # holds the indexes of a million decisions, which are written in no order
 INDEXES = {
     "cases_by_bucket": "bucket",
     "images_by_case": "case",
@@ -55,8 +54,6 @@ INDEXES = {
 def upgrade() -> None:
     if op.get_bind().dialect.name == "postgresql":  # a replica of the old release may still be writing
         op.execute(f"LOCK TABLE events, {', '.join(OLD_TABLES)}")
-    else:
-        op.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
     for table in OLD_TABLES:
         op.rename_table(table, f"old_{table}")
 
