@@ -1,4 +1,4 @@
-"""PostgreSQL, also behind PgBouncer and through a failover. So no session keeps state, and serving waits only so long."""
+"""PostgreSQL, also behind PgBouncer and through a failover. So no session keeps state, and waits have limits."""
 
 import os
 import time

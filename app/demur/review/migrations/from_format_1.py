@@ -19,6 +19,8 @@ OLD_TABLES = ("usage", "queue", "verdicts", "images", "decisions", "models")  # 
 AT_ONCE = 2000
 CACHE_KIB = 128_000  # holds the indexes of a million decisions, which are written in no order
 CASE_BUCKET_DIGITS, IMAGE_BUCKET_DIGITS = 4, 5
+# PostgreSQL knows nothing yet of the new tables. With these, it would read them whole for each batch.
+WHOLE_TABLE_PLANS = ("enable_seqscan", "enable_mergejoin", "enable_hashjoin", "jit")
 IN_BATCH = "BETWEEN :first AND :last"
 
 Batch = dict[str, int]
@@ -64,7 +66,8 @@ ADD_READINGS = f"""
     ORDER BY old.number"""
 ADD_VERDICTS = f"""
     INSERT INTO verdicts (image, question, value, reading)
-    SELECT moved.image, moved.question, verdict, (SELECT max(number) FROM readings WHERE image = old.number)
+    SELECT moved.image, moved.question, verdict,
+           (SELECT max(number) FROM readings WHERE image = old.number GROUP BY image)
     FROM old_decisions old JOIN decisions moved ON moved.number = old.number
     WHERE old.number {IN_BATCH} AND reviewed"""
 ADD_STATE = """
@@ -84,7 +87,10 @@ ADD_DRAW = """
 def move_rows(connection: Connection) -> None:
     _move_models(connection)
     last = connection.scalar(text("SELECT coalesce(max(number), 0) FROM old_decisions"))
-    if last and connection.dialect.name == "sqlite":
+    if connection.dialect.name == "postgresql":
+        for setting in WHOLE_TABLE_PLANS:
+            connection.execute(text(f"SET LOCAL {setting} = off"))
+    elif last:
         connection.execute(text(f"PRAGMA cache_size = -{CACHE_KIB}"))
     for batch in _batches(last, "Migrating the decisions"):
         _move_images(connection, batch)
@@ -234,8 +240,9 @@ class _Audit:
         counted: dict[int, AnyRow] = {}
         for row in rows:
             counted.setdefault(row.original, row)
-        query = f"{DRAWN} AND bucket IN :buckets AND copy_of IN :originals ORDER BY images.number"
-        for copy in _where_in(self.connection, query, buckets=[row.bucket for row in rows], originals=list(counted)):
+        query = f"{DRAWN} AND bucket IN :buckets AND copy_of IN :originals"
+        copies = _where_in(self.connection, query, buckets=[row.bucket for row in rows], originals=list(counted))
+        for copy in sorted(copies, key=lambda copy: copy.number):  # asked to sort them, SQLite would read all images
             if self.covers(copy) and counted[copy.original].value is None and copy.reviewed:
                 counted[copy.original] = copy
         return {original: row.case for original, row in counted.items()}
