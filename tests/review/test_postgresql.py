@@ -102,7 +102,9 @@ def test_a_password_is_never_shown_nor_made_a_files_name(written, tmp_path, monk
     assert contents(tmp_path) == {}
 
 
-@pytest.mark.parametrize("location", ["postgresql://me:a%00b@db/demur", "me@db:5432", "db:5432/demur"])
+@pytest.mark.parametrize(
+    "location", ["postgresql://me:a%00b@db/demur", "postgresql://me;secret@db/demur", "me@db:5432", "db:5432/demur"]
+)
 def test_what_would_lead_elsewhere_than_it_says_is_refused(location):
     with pytest.raises(DatabaseError, match="must be a file, a URL"):
         locate(location)

@@ -98,7 +98,7 @@ def _is_read_as_meant(settings: dict[str, str]) -> bool:
     has_numbers_for_ports = re.fullmatch(r"[\d,]*", settings.get("port", ""))
     shown = [value for name, value in settings.items() if name not in SECRETS]
     is_cut_short = any("\0" in value for value in settings.values())  # libpq would drop all that follows
-    has_a_password_in_its_user = ":" in settings.get("user", "")
+    has_a_password_in_its_user = re.search("[:;]", settings.get("user", ""))
     if not has_numbers_for_ports or is_cut_short or has_a_password_in_its_user:
         return False
     return not any(map(MISREAD.search, shown))
