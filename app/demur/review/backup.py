@@ -57,13 +57,15 @@ def restore(file: Path, location: str) -> Copied:
     if not file.is_file():
         raise DatabaseError(f"There is no file {file}. Give the backup first, and then the database.")
     _require_seal(file)
-    with ExitStack() as stack, ExitStack() as on_failure:
+    with ExitStack() as on_failure:
         if isinstance(place, Path) and not place.exists():
             if (log := Path(f"{place}-wal")).exists():  # even if empty, as a server may still have it open
                 raise DatabaseError(f"{log} {STRAY_LOG} Stop any server first.")
             on_failure.callback(place.unlink, missing_ok=True)
-        source = stack.enter_context(closing(connect(file, for_writing=False)))
-        with closing(connect(location, for_writing=True)) as target:
+        with (
+            closing(connect(file, for_writing=False)) as source,
+            closing(connect(location, for_writing=True)) as target,
+        ):
             if target.is_in_use():
                 raise DatabaseError(f"{target.name} is in use, and is left as it is. Stop what uses it first.")
             target.require_unicode()

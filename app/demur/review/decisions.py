@@ -18,9 +18,9 @@ IS_SEEN_TO = """
     UNION ALL SELECT 1 FROM queue WHERE image = :image AND question = :question"""
 
 
-def about_the_same(table: Table, other: Table = decisions) -> ColumnElement[bool]:
-    """The same image, and the same question."""
-    return and_(table.c.image == other.c.image, table.c.question == other.c.question)
+def about_the_same(table: Table) -> ColumnElement[bool]:
+    """The same image and the same question as the decision."""
+    return and_(table.c.image == decisions.c.image, table.c.question == decisions.c.question)
 
 
 # Each decision with its model, image and case, and with its verdict and its place in the queue if it has them.

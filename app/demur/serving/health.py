@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from demur.errors import DatabaseError
+from demur.schema import Prediction
 from demur.serving.oversight import Draft
-from demur.serving.work import Opinion
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 class Refusal:
     """Enough of a request that could not be recorded to try its like again."""
 
-    opinion: Opinion
+    prediction: Prediction
     size: int  # of its largest image
     time: float = field(default_factory=time.monotonic)
 
@@ -36,7 +36,8 @@ class Health:
                 log.error("%s", error)
             self.error = type(error)(str(error))  # without its traceback, whose frames hold uploads
             if refused:
-                self.refusal = Refusal(refused[0].opinion, max(len(draft.upload.content) for draft in refused))
+                largest = max(len(draft.upload.content) for draft in refused)
+                self.refusal = Refusal(refused[0].opinion.prediction, largest)
 
     def recover(self, from_error: DatabaseError | None) -> None:
         """Unless it has failed again since."""

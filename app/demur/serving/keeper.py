@@ -58,7 +58,7 @@ class Keeper:
     def _has_ended(self, refusal: Refusal) -> bool:
         if time.monotonic() - refusal.time < CALM_SECONDS:
             return False
-        self.reviewed.rehearse(refusal.opinion.prediction, refusal.size)
+        self.reviewed.rehearse(refusal.prediction, refusal.size)
         return True
 
     def _do_the_chores(self) -> None:
