@@ -10,6 +10,7 @@ from demur.storage import cache_dir
 from support import SHARED, make_model, require_program, run_cli, write_shapes
 from support.databases import running_postgres
 from support.servers import serve_in_thread
+from support.slides import write_slides
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -113,6 +114,28 @@ def certified(certified_model):
     from demur import Predictor
 
     return Predictor(certified_model)
+
+
+@pytest.fixture(scope="session")
+def slides(tmp_path_factory):
+    return write_slides(tmp_path_factory.mktemp("slides"), discs=[0, 2, 3, 0, 5] * 20, seed=5)
+
+
+@pytest.fixture(scope="session")
+def caller_model(shapes_model, slides, tmp_path_factory):
+    """It calls a slide positive once a person has confirmed a disc."""
+    folder = tmp_path_factory.mktemp("caller") / "slides"
+    flags = ("--max-error", 0.1, "--case-call", "disc", "--max-missed-cases", 0.1)
+    done = run_cli("calibrate", shapes_model, slides, *flags, "--out", folder)
+    assert done.code == 0, done.err
+    return folder
+
+
+@pytest.fixture(scope="session")
+def caller(caller_model):
+    from demur import Predictor
+
+    return Predictor(caller_model)
 
 
 @pytest.fixture(scope="session")

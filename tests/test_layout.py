@@ -13,7 +13,7 @@ LAYERS = [
     *("arrays", "errors", "extras", "storage", "values", "processes", "progress", "spreadsheet"),
     *("schema", "wording", "client", "decision"),
     *("images", "runtime", "datasets", "triage", "certify", "watch"),
-    *("compiling", "networks", "sampling", "bundle", "predictor"),
+    *("compiling", "networks", "sampling", "bundle", "predictor", "casework"),
     *("calibration", "reports", "review", "importing", "training"),
     *("serving", "service", "cli"),
 ]

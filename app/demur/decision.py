@@ -35,6 +35,7 @@ class Decision:
     covered_by_certificate: bool  # even where the watch has withheld the guarantee
     audit_chance: float | None  # with which it was drawn for the audit, if it was
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
+    suspicion: float | None = None  # for a model that calls cases
 
     @property
     def audited(self) -> bool:
@@ -43,3 +44,8 @@ class Decision:
     @property
     def needs_a_person(self) -> bool:
         return self.prediction.abstain or self.audited
+
+    @property
+    def may_be_kept(self) -> bool:
+        """Whether a person may have to see its image, for its own sake or for the call on its case."""
+        return self.needs_a_person or (self.suspicion is not None and self.upload.case is not None)

@@ -19,6 +19,7 @@ from demur.runtime.options import Precision, SamplerOptions
 from demur.schema import ModelInfo, Prediction
 from demur.storage import cache_dir
 from demur.triage.assessment import Assessment
+from demur.triage.cases import suspicion_of
 from demur.triage.describing import describe
 from demur.triage.familiarity import KnownData
 from demur.triage.measures import Measures, measure
@@ -73,6 +74,7 @@ class Predictor:
         self._info = self.manifest.info(self.name, self.certificate)
         is_watched = self.certificate and "reference" in bundle.files
         self.reference = Reference(**bundle.arrays("reference")) if is_watched else None
+        self.case_rule = self.manifest.policy.cases if self.certificate else None
 
     @property
     def info(self) -> ModelInfo:
@@ -110,6 +112,12 @@ class Predictor:
             are_bytes = all(image.dtype == np.uint8 for image in images)
             found = self.on_gpu([image if are_bytes else unpack(image) for image in images], draws=draws)
         return Assessment.of(found, self.manifest.policy)
+
+    def suspicions(self, assessment: Assessment) -> Floats:
+        """By which a case's images are ranked. Only for a model with a `case_rule`."""
+        assert self.case_rule
+        column = self.manifest.labels.index(self.case_rule.label)
+        return suspicion_of(self.case_rule.score, assessment.mean[:, column], assessment.variance[:, column])
 
     def without_dropout(self, pixels: Pixels) -> Floats:
         """The class probabilities of one plain pass, [images, classes]."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from demur.schema import Guarantee
+from demur.schema import CertifiedCases, Guarantee
 
 
 def counted(count: int, noun: str) -> str:
@@ -36,6 +36,28 @@ def promised(guarantee: Guarantee) -> list[str]:
         ),
         *(f"at most {stated(rate)} of the answers {label} are wrong" for label, rate in guarantee.max_false.items()),
     ]
+
+
+def promised_of_cases(guarantee: Guarantee) -> list[str]:
+    label, missed, false = guarantee.case_call, guarantee.max_missed_cases, guarantee.max_false_cases
+    promises = []
+    if missed is not None:
+        promises.append(f"at most {stated(missed)} of the cases with any {label} image are called negative")
+    if false is not None:
+        promises.append(f"at most {stated(false)} of the cases with none are called positive")
+    return promises
+
+
+def all_promised(guarantee: Guarantee) -> list[str]:
+    return promised(guarantee) + promised_of_cases(guarantee)
+
+
+def assumed_of_cases(cases: CertifiedCases) -> str:
+    return (
+        "The call assumes a reader who is right, and cases like those that certified it: "
+        f"{cases.fewest_images:,} to {counted(cases.most_images, 'image')}, "
+        f"with at least {cases.fewest_positive_images:,} of the label in a positive one."
+    )
 
 
 def assumed(guarantee: Guarantee) -> str:

@@ -41,6 +41,18 @@ groups:
         annotations:
           summary: "An image of {{ $labels.model }} has waited over a day for a person."
 
+      - alert: DemurCaseLeftOpen
+        expr: max by (model) (demur_cases_overdue) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A case of {{ $labels.model }} has been open too long, and has no result. See /worklist."
+
+      - alert: DemurCasesWaiting
+        expr: max by (model) (demur_oldest_waiting_case_seconds) > 14400
+        labels: {severity: warning}
+        annotations:
+          summary: "A case of {{ $labels.model }} has waited over four hours for a reader."
+
       - alert: DemurUncertifiedModel
         expr: max by (model) (demur_model_info{certified="false"})
         for: 5m

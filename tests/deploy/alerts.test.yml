@@ -148,6 +148,8 @@ tests:
       - {series: 'demur_retention_paused', values: 0+0x60 1+0x140}
       - {series: 'demur_erasure_pending', values: 1+0x50 0+0x9 1+0x140}
       - {series: 'demur_replica_behind{model="cells"}', values: 0+0x57 1+0x143}
+      - {series: 'demur_cases_overdue{model="cells"}', values: 0+0x60 1+0x140}
+      - {series: 'demur_oldest_waiting_case_seconds{model="cells"}', values: 10000+60x200}
     promql_expr_test:
       - expr: ALERTS{alertstate="firing", alertname!="DemurDown"}
         eval_time: 1h
@@ -159,3 +161,5 @@ tests:
           - {labels: '{alertname="DemurRetentionPaused"}', value: 1}
           - {labels: '{alertname="DemurErasurePending"}', value: 1}
           - {labels: '{alertname="DemurReplicaBehind"}', value: 1}
+          - {labels: '{alertname="DemurCaseLeftOpen"}', value: 1}
+          - {labels: '{alertname="DemurCasesWaiting"}', value: 1}

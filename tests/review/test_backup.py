@@ -5,7 +5,8 @@ import pytest
 
 from demur import Predictor
 from demur.client import Client
-from demur.review import backup, cases
+from demur.review import backup
+from demur.review.erasure import erase
 from demur.review.opening import open_database
 from release import SECOND
 from release.readings import readings
@@ -96,7 +97,7 @@ def test_a_backup_that_meets_an_erasure_is_of_the_time_before(database, tmp_path
         def rows(source, reader, table, names):
             if table.name == "images":
                 with opened.writing() as connection:
-                    cases.erase(connection, "a")
+                    erase(connection, "a")
                 opened.scrub()
             return rows_of(source, reader, table, names)
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from demur.decision import Upload
-from demur.review import cases, export, files, identity, verdicts
+from demur.review import erasure, export, files, identity, verdicts
 from demur.review.opening import open_database
 from demur.schema.review import NewVerdict
 from support import run_cli
@@ -60,7 +60,7 @@ def test_after_many_mixed_operations_nothing_erased_is_in_the_raw_bytes(tmp_path
 
     def erase(connection):
         if traces:
-            cases.erase(connection, case := chance.choice(list(traces)))
+            erasure.erase(connection, case := chance.choice(list(traces)))
             erased.extend(traces.pop(case))
 
     with closing(open_database(tmp_path / "reviews.db")) as database:
@@ -100,7 +100,7 @@ def test_nor_is_anything_left_from_before_a_migration(tmp_path):
     with closing(open_database(tmp_path / "reviews.db")) as database:
         with database.writing() as connection:
             for case in {row["case_id"] for row in named}:
-                cases.erase(connection, case)
+                erasure.erase(connection, case)
         database.scrub()
         raw = on_disk(tmp_path)
     assert not any(f"case {digit}".encode() in raw for digit in range(10))
@@ -117,7 +117,7 @@ def test_nothing_erased_is_in_any_table(database):
         database, """INSERT INTO outbox (id, time, destination, kind, "case", attempts) VALUES ('', 0, '', '', 1, 0)"""
     )
     with closing(open_database(database)) as opened, opened.writing() as connection:
-        cases.erase(connection, "Nonymous")
+        erasure.erase(connection, "Nonymous")
     left = everything_in(database)
     assert "Nonymous" not in repr(left)
     assert hashlib.sha256(b"Nonymous' cells").hexdigest()[:5] not in repr(left["images"])
@@ -180,7 +180,7 @@ def test_an_export_that_meets_an_erasure_finishes_whole_and_one_that_fails_leave
 
         def erase():
             with opened.writing() as connection:
-                cases.erase(connection, "c")
+                erasure.erase(connection, "c")
             opened.scrub()
 
         assert exported(tmp_path / "whole", erase) == 0

@@ -5,7 +5,8 @@ import pytest
 from scipy.stats import kstest
 from sqlalchemy import event
 
-from demur.review import cases, draws, totals, verdicts
+from demur.review import draws, totals, verdicts
+from demur.review.erasure import erase
 from demur.review.opening import open_database
 from demur.schema.review import NewVerdict
 from support.plain_audit import assert_audit_of, sample_of
@@ -48,7 +49,7 @@ def test_stored_totals_agree_with_reading_the_whole_sample_whatever_has_changed(
         before = [audit_of(opened, by_case=by_case) for by_case in (False, True)]
         with opened.writing() as connection:
             for case in {case for _, case in drawn} - {None, "1", "2", "3"}:
-                cases.erase(connection, case)
+                erase(connection, case)
             connection.exec_driver_sql("DELETE FROM totals")  # or they would hide a change
         assert [audit_of(opened, by_case=by_case) for by_case in (False, True)] == before
 

@@ -26,7 +26,7 @@ def test_an_example_by_keyboard_on_a_phone(page, server):
     page.set_viewport_size({"width": 340, "height": 700})
     page.goto(server.url)
     expect(page.locator("#about")).to_contain_text("Certified with 95% confidence")
-    for key in (*["Tab"] * 6, "Enter"):  # three pages, the model, Choose images, the first example
+    for key in (*["Tab"] * 7, "Enter"):  # four pages, the model, Choose images, the first example
         page.keyboard.press(key)
     expect(page.locator(".result h2")).to_have_text("✓ Answered: 7")
     expect(page.locator(".result svg").first.locator("circle")).to_have_count(50)

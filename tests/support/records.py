@@ -15,6 +15,7 @@ from sqlalchemy import MetaData
 from demur import Predictor
 from demur.decision import Decision, Upload
 from demur.review import decisions, draws, models
+from demur.review.closings import CaseTerms
 from demur.review.opening import connect, migrate
 from demur.review.totals import Totals
 from demur.watch.audit import Terms, audit
@@ -45,7 +46,7 @@ def store(connection, content, *, case=None, source="default", label="disc", abs
         covered_by_certificate=True,
         audit_chance=1 if audited else None,
     )
-    decisions.store(connection, decision, models.note(connection, "plain", plain().manifest))
+    decisions.store(connection, decision, models.note(connection, "plain", plain().manifest), CaseTerms())
     return decision.id
 
 

@@ -29,7 +29,8 @@ class Certificate(Value):
         """The check for a certificate of the first release, which has no seal and kept only its totals."""
         guarantee = self.guarantee
         rates = [guarantee.max_error, guarantee.confidence, *guarantee.max_miss.values()]
-        if guarantee.max_false or guarantee.mix or guarantee.prevalence or not all(0 < rate < 1 for rate in rates):
+        is_from_later = guarantee.max_false or guarantee.mix or guarantee.prevalence or guarantee.case_call
+        if is_from_later or not all(0 < rate < 1 for rate in rates):
             return False
         # Of a class's misses it kept no count. At best there were none, among all the images.
         tails = [_binomial_tail(0, self.cases, rate) for rate in guarantee.max_miss.values()]

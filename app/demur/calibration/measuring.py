@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from demur.arrays import Indices
+import numpy as np
+
+from demur.arrays import Array, Indices
 from demur.certify.promises import Outcomes
 from demur.datasets import ImageSet
 from demur.errors import DataError, InferenceError
@@ -10,6 +12,7 @@ from demur.predictor import BATCH_SIZE, Predictor
 from demur.progress import track
 from demur.schema import Score
 from demur.triage.assessment import Assessment
+from demur.watch.signs import colour_signs, signs_of
 
 MAX_PROBABILITIES = 100_000_000  # images times classes, at up to 48 bytes each
 
@@ -34,6 +37,11 @@ def assess_in_batches(
 
 def assess_all(predictor: Predictor, images: ImageSet, indices: Indices, description: str) -> Assessment:
     return Assessment.join(part for _, part in assess_in_batches(predictor, images, indices, description))
+
+
+def signs_for(images: ImageSet, indices: Indices, found: Assessment, score: Score) -> Array:
+    colours = np.concatenate([colour_signs(images.pixels([index])) for index in indices])
+    return signs_of(colours, found, score)
 
 
 def outcomes_of(found: Assessment, score: Score, truth: Indices, units: Indices) -> Outcomes:

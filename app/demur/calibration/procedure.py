@@ -8,9 +8,10 @@ import numpy as np
 from demur.bundle import Bundle
 from demur.bundle.history import retire_certificate
 from demur.calibration import int8
+from demur.calibration.cases import check_cases
 from demur.calibration.provenance import provenance_of
 from demur.calibration.reference import with_reference
-from demur.calibration.request import Request, assumed_mix, check_guarantee
+from demur.calibration.request import Request, assumed_mix, check_case_call, check_guarantee
 from demur.calibration.trial import Trial, run_trial
 from demur.certify.advice import least_units
 from demur.certify.promises import class_mix
@@ -35,6 +36,7 @@ class Calibration:
 def calibrate(bundle: Bundle, images: ImageSet, request: Request) -> Calibration:
     """Tuning images fix everything but the threshold. Separate ones then certify one."""
     check_guarantee(request.guarantee, bundle.manifest.labels)
+    check_case_call(request)
     bundle = retire_certificate(bundle)
     record = Record(bundle.arrays("splits"))
     split = split_for_calibration(images, record)
@@ -42,6 +44,8 @@ def calibrate(bundle: Bundle, images: ImageSet, request: Request) -> Calibration
     split = replace(
         split, tuning=in_hash_order(images, split.tuning), certifying=in_hash_order(images, split.certifying)
     )
+    if request.guarantee.case_call is not None:
+        check_cases(images, split, request.guarantee)
     _check_sizes(images, split, request)
     request = _with_assumptions(request, bundle, images, split)
 
@@ -52,8 +56,8 @@ def calibrate(bundle: Bundle, images: ImageSet, request: Request) -> Calibration
         log.warning("%s", caveat)
 
     trial = run_trial(bundle, images, split, request)
-    if trial.threshold is None:
-        raise CertificationError(trial.why_it_failed())
+    if shortfalls := trial.shortfalls():
+        raise CertificationError("\n".join(shortfalls))
     precisions = _beside_float32(trial, images, split, request) if bundle.manifest.precision != "float32" else {}
 
     own = np.setdiff1d(split.certifying, split.borrowed)

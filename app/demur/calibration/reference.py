@@ -6,22 +6,20 @@ import numpy as np
 
 from demur.arrays import Indices
 from demur.bundle import Bundle
-from demur.calibration.measuring import assess_all
+from demur.calibration.measuring import assess_all, signs_for
 from demur.datasets import ImageSet
 from demur.datasets.record import Record
 from demur.errors import CertificationError
 from demur.predictor import Predictor
 from demur.triage.assessment import Assessment
 from demur.watch.reference import Reference
-from demur.watch.signs import colour_signs, signs_of
 
 MOST_OF_THEM = 0.9
 
 
 def with_reference(bundle: Bundle, images: ImageSet, certifying: Indices, found: Assessment) -> Bundle:
     manifest = bundle.manifest
-    colours = np.concatenate([colour_signs(images.pixels([index])) for index in certifying])
-    signs = signs_of(colours, found, manifest.policy.score)
+    signs = signs_for(images, certifying, found, manifest.policy.score)
     reference = Reference.of(signs, found.mean.argmax(1), images.units[certifying], len(manifest.labels))
     return bundle.with_arrays("reference", asdict(reference))
 

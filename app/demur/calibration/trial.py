@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from demur.arrays import Flags, Indices
 from demur.bundle import Bundle
 from demur.bundle.certificate import Certificate, Provenance
+from demur.calibration.cases import CaseTrial, labelled_cases
 from demur.calibration.measuring import assess_all, outcomes_of
 from demur.calibration.request import Request
 from demur.certify.advice import explain_failure
@@ -37,6 +38,7 @@ class Trial:
     certifying: Outcomes
     assessment: Assessment  # of the certifying images
     threshold: float | None
+    cases: CaseTrial | None = None
 
     @property
     def answered(self) -> Flags:
@@ -46,20 +48,29 @@ class Trial:
     def share_answered(self) -> float | None:
         return None if self.threshold is None else float(self.answered.mean())
 
-    def why_it_failed(self) -> str:
+    def shortfalls(self) -> list[str]:
+        """Why it cannot be issued, if it cannot."""
+        of_cases = list(self.cases.shortfalls()) if self.cases else []
+        if self.threshold is not None:
+            return of_cases
         if not self.request.certify:
-            return "No threshold meets the target even on these images. Loosen it, or improve the model."
+            return ["No threshold meets the target even on these images. Loosen it, or improve the model."]
         explanation = explain_failure(self.tuning, self.certifying, self.target, self.bundle.manifest.labels, self.noun)
-        return f"{explanation}\nOr pass --no-guarantee for a threshold that is plainly marked as uncertified."
+        if self.cases is None:
+            return [explanation, "Or pass --no-guarantee for a threshold that is plainly marked as uncertified."]
+        subject = f"Single images are certified too, at --max-error {self.target.max_error:g}."
+        return [*(of_cases or ["The call on cases would pass."]), subject, explanation]
 
     def issue(self, provenance: Provenance) -> Bundle:
         """The model with its threshold and, unless none was asked for, its certificate."""
-        policy = self.bundle.manifest.policy.model_copy(update={"threshold": self.threshold})
+        rule, counts = (self.cases.rule, self.cases.counts) if self.cases else (None, None)
+        policy = self.bundle.manifest.policy.model_copy(update={"threshold": self.threshold, "cases": rule})
         bundle = self.bundle.with_manifest(policy=policy, provenance=provenance)
         if not self.request.certify:
             return bundle
+        evidence = {"attempts": len(provenance.attempts), "certified_cases": counts}
         certificate = Certificate(
-            guarantee=self.request.guarantee.model_copy(update={"attempts": len(provenance.attempts)}),
+            guarantee=self.request.guarantee.model_copy(update=evidence),
             version="",
             probe=self.predictor.probe.norms,
             probe_outputs=self.predictor.probe.outputs,
@@ -79,7 +90,7 @@ class Trial:
 
 def run_trial(bundle: Bundle, images: ImageSet, split: CalibrationSplit, request: Request) -> Trial:
     labels = bundle.manifest.labels
-    bundle, tuning = _tune(bundle, images, split.tuning, request)
+    bundle, tuning, found_in_tuning = _tune(bundle, images, split.tuning, request)
     has_groups = images.has_groups(split.certifying)
     target = replace(Target.of(request.guarantee, labels), every_image=has_groups and has_large_groups(tuning))
 
@@ -91,10 +102,15 @@ def run_trial(bundle: Bundle, images: ImageSet, split: CalibrationSplit, request
     choose_threshold = certify if request.certify else uncertified_threshold
     threshold = choose_threshold(tuning, certifying, target)
     noun = "patient" if has_groups else "distinct image"
-    return Trial(request, bundle, predictor, target, noun, tuning, certifying, found, threshold)
+    cases = None
+    if (label := request.guarantee.case_call) is not None:
+        to_tune = labelled_cases(images, split.tuning, found_in_tuning, label, labels.index(label))
+        to_certify = labelled_cases(images, split.certifying, found, label, labels.index(label))
+        cases = CaseTrial.of(request.guarantee, to_tune, to_certify)
+    return Trial(request, bundle, predictor, target, noun, tuning, certifying, found, threshold, cases)
 
 
-def _tune(bundle: Bundle, images: ImageSet, indices: Indices, request: Request) -> tuple[Bundle, Outcomes]:
+def _tune(bundle: Bundle, images: ImageSet, indices: Indices, request: Request) -> tuple[Bundle, Outcomes, Assessment]:
     """Fix all of the policy but its threshold: the familiarity check and the score.
 
     Returns that model, and what it does on the tuning images.
@@ -115,7 +131,7 @@ def _tune(bundle: Bundle, images: ImageSet, indices: Indices, request: Request) 
     by_score = {score: outcomes_of(found, score, truth, units) for score in SCORES}
     score = request.score or min(SCORES, key=lambda name: _ranking_loss(by_score[name]))
     policy = Policy(score=score, familiarity=limits)
-    return bundle.with_arrays("familiarity", asdict(known)).with_manifest(policy=policy), by_score[score]
+    return bundle.with_arrays("familiarity", asdict(known)).with_manifest(policy=policy), by_score[score], found
 
 
 def _features_when_changed(predictor: Predictor, images: ImageSet, indices: Indices) -> NDArray[Any]:

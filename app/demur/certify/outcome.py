@@ -13,7 +13,7 @@ from demur.certify.advice import least_units, shows_kept, units_needed
 from demur.certify.evidence import Evidence, gather
 from demur.certify.promises import Outcomes, Target, class_mix
 from demur.schema import Guarantee
-from demur.wording import listed, promised
+from demur.wording import all_promised, listed, promised, promised_of_cases
 
 Outcome = Literal["kept", "broken", "inconclusive", "uncertified"]
 
@@ -29,19 +29,26 @@ class Examination:
 
 
 def examine_guarantee(
-    outcomes: Outcomes, threshold: float, guarantee: Guarantee, labels: Sequence[str], *, every_image: bool
+    outcomes: Outcomes,
+    threshold: float,
+    guarantee: Guarantee,
+    labels: Sequence[str],
+    *,
+    every_image: bool,
+    on_cases: Sequence[Evidence] = (),
 ) -> Examination:
     """Broken if any promise is shown broken, and kept if all are shown kept.
 
-    The tests are those that certify, at the one threshold that serves.
+    The tests are those that certify, at the one threshold that serves. `on_cases` are those of a call on cases.
     """
-    promises, confidence = promised(guarantee), guarantee.confidence
+    promises, confidence = all_promised(guarantee), guarantee.confidence
     target = replace(Target.of(guarantee, labels), every_image=every_image)
 
     def tests_of(target: Target) -> list[tuple[str, Evidence]]:
-        return list(zip(promises, gather(outcomes, np.array([threshold]), target), strict=True))
+        return list(zip(promised(guarantee), gather(outcomes, np.array([threshold]), target), strict=True))
 
-    tests = tests_of(target)
+    of_cases = promised_of_cases(guarantee)
+    tests = tests_of(target) + list(zip(of_cases, on_cases, strict=False))
     alarm_level = (1 - confidence) / len(promises)  # Bonferroni's, since any one promise could raise the alarm
     if broken := [promise for promise, evidence in tests if _shows_broken(evidence, alarm_level)]:
         return Examination("broken", broken)
@@ -50,6 +57,8 @@ def examine_guarantee(
     assumed_mix = np.array([guarantee.mix.get(label, np.nan) for label in labels])  # the first release stated none
     if obstacle := _mismatch_of_classes(seen_mix, assumed_mix, labels):
         return Examination("inconclusive", promises, obstacles=[obstacle])
+    if of_cases and not on_cases:
+        return Examination("inconclusive", of_cases, obstacles=["That takes whole cases, with every image of each."])
     if target.mix is None and _differs_beyond_chance(seen_mix, assumed_mix, outcomes.unit_count):
         tests += tests_of(replace(target, mix=assumed_mix))
 

@@ -1,6 +1,7 @@
 """`demur calibrate`"""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +10,7 @@ from typer import Option
 from demur.cli import options as shared
 from demur.errors import DemurError
 from demur.schema import Guarantee
-from demur.wording import listed, promised
+from demur.wording import all_promised, listed
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ def _by_label(value: str, about: str) -> Any:
 def calibrate(
     model: shared.Model,
     data: shared.Data,
-    max_error: Annotated[float, Option(help="The most of the answered cases that may be wrong.")] = 0.01,
+    max_error: Annotated[float, Option(help="The most of the answered images that may be wrong.")] = 0.01,
     confidence: Annotated[float, Option(help="How sure the certificate must be.")] = 0.95,
     max_miss: Annotated[
         list[str] | None, _by_label("RATE", "The most of a class that may be answered as something else.")
@@ -32,13 +33,29 @@ def calibrate(
         list[str] | None, _by_label("RATE", "The most of the answers that say LABEL that may be wrong.")
     ] = None,
     prevalence: Annotated[list[str] | None, _by_label("SHARE", "How common a class will be in use.")] = None,
+    case_call: Annotated[
+        str | None,
+        Option(
+            metavar="LABEL",
+            help="Certify a call on each group: positive if it has such an image. Default: as before; none drops it.",
+        ),
+    ] = None,
+    max_missed_cases: Annotated[
+        float | None, Option(metavar="RATE", help="The most of the positive cases that may be called negative.")
+    ] = None,
+    max_false_cases: Annotated[
+        float | None,
+        Option(
+            metavar="RATE", help="Let a clear case be positive with no look, in at most this share of negative ones."
+        ),
+    ] = None,
     no_guarantee: Annotated[
-        bool, Option("--no-guarantee", help="With too few cases: choose a threshold, and promise nothing.")
+        bool, Option("--no-guarantee", help="With too few images: choose a threshold, and promise nothing.")
     ] = False,
     watch_only: Annotated[
         bool, Option("--watch-only", help="Keep an older certificate, and add the drift watch from the same DATA.")
     ] = False,
-    score: Annotated[ScoreChoice, Option(help="auto takes the one that ranks the tuning cases best.")] = "auto",
+    score: Annotated[ScoreChoice, Option(help="auto takes the one that ranks the tuning images best.")] = "auto",
     false_alarms: Annotated[
         float, Option(min=0, max=0.5, help="The share of ordinary images that may be called unfamiliar.")
     ] = 0.01,
@@ -103,8 +120,10 @@ def calibrate(
         max_false=_rates("--max-false", max_false, before.guarantee.max_false if before else {}),
         prevalence=_rates("--prevalence", prevalence, before.guarantee.prevalence if before else {}),
     )
+    asked = {"case_call": case_call, "max_missed_cases": max_missed_cases, "max_false_cases": max_false_cases}
+    kept = before.guarantee if before and not no_guarantee else None
     request = calibration.Request(
-        guarantee=guarantee,
+        guarantee=guarantee.model_copy(update=_call_on_cases(asked, kept, stored.manifest.labels)),
         certify=not no_guarantee,
         score=None if score == "auto" else score,
         false_alarms=false_alarms,
@@ -128,7 +147,7 @@ def calibrate(
             log.warning("%s To go without it, calibrate with --precision float32.", drawback)
     print(f"Wrote {destination}, version {result.bundle.manifest.version}.")
     if before and stored.manifest.certificate:
-        was = listed(promised(before.guarantee))
+        was = listed(all_promised(before.guarantee))
         print(f"It replaces version {before.version}, under which {was}. `demur rollback` returns to that.")
 
 
@@ -150,6 +169,16 @@ def _rates(flag: str, given: list[str] | None, before: dict[str, float]) -> dict
     for label in before.keys() - rates.keys():
         log.info("Keeping %s %s=%g from the last certificate. `%s none` drops it.", flag, label, before[label], flag)
     return before | rates
+
+
+def _call_on_cases(asked: dict[str, Any], before: Guarantee | None, labels: Sequence[str]) -> dict[str, Any]:
+    """Naming the label states the call anew. Otherwise the last one is kept, with any rate that is given."""
+    if asked["case_call"] == "" or (asked["case_call"] == "none" and "none" not in labels):
+        return asked | {"case_call": None}
+    if asked["case_call"] is not None or before is None or before.case_call is None:
+        return asked
+    log.info("Keeping --case-call %s from the last certificate. `--case-call none` drops it.", before.case_call)
+    return {name: getattr(before, name) if value is None else value for name, value in asked.items()}
 
 
 def _views(text: str | None) -> list[str] | None:

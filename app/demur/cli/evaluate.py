@@ -13,7 +13,7 @@ EXIT_CODES = {"kept": 0, "broken": 3, "inconclusive": 4, "uncertified": 4}  # 1 
 def evaluate(
     model: shared.Model,
     data: shared.Data,
-    out: Annotated[Path, Option(help="The folder for report.html, metrics.json and predictions.csv.")],
+    out: Annotated[Path, Option(help="The folder for report.html, metrics.json and the tables.")],
     split: Annotated[
         Literal["train", "val", "calibration", "test"] | None, Option(help="Default: what the model has not seen.")
     ] = None,

@@ -6,7 +6,7 @@ from typer import Argument
 
 from demur.cli import options as shared
 from demur.cli.output import as_text
-from demur.wording import assumed, counted, listed, promised, stated
+from demur.wording import all_promised, assumed, counted, listed, stated
 
 if TYPE_CHECKING:
     from demur.bundle import Manifest
@@ -49,7 +49,7 @@ def _result(edition: "Manifest") -> list[str]:
     guarantee = certificate.guarantee
     patients = f" of {counted(certificate.units, 'patient')}" if guarantee.per_group and certificate.units else ""
     return [
-        f"With {stated(guarantee.confidence)} confidence, {listed(promised(guarantee))}{assumed(guarantee)}.",
+        f"With {stated(guarantee.confidence)} confidence, {listed(all_promised(guarantee))}{assumed(guarantee)}.",
         f"It answered {certificate.answered:,} of {counted(certificate.cases, 'image')}{patients}, "
         f"{certificate.errors:,} of them wrongly.",
     ]

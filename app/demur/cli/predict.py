@@ -32,14 +32,17 @@ def predict(
     engine: shared.Engine = "split",
     max_pixels: shared.MaxPixels = None,
     trust_code: shared.TrustCode = False,
+    by_case: Annotated[bool, Option("--by-case", help="Each subfolder is a case, and gets one row.")] = False,
 ) -> None:
     """Classify files and folders, as the service would. Exits with 1 if any file failed."""
+    from demur.cli.predict_cases import predict_cases
     from demur.images import DEFAULT_MAX_PIXELS
-    from demur.images.files import find_images, printable
+    from demur.images.files import find_cases, find_images, printable
     from demur.predictor import Predictor
     from demur.progress import track
 
-    kind, files = choose_format(kind, out), find_images(paths)
+    kind = choose_format(kind, out)
+    cases, files = (find_cases(paths), []) if by_case else ({}, find_images(paths))
     predictor = Predictor(
         model,
         samples=samples,
@@ -49,6 +52,9 @@ def predict(
         max_pixels=max_pixels or DEFAULT_MAX_PIXELS,
         options=shared.sampler_options(device, engine),
     )
+    if by_case:
+        predict_cases(predictor, cases, frame, kind, out)
+        return
     failed = 0
 
     def rows() -> Iterator[Row]:

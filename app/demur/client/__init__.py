@@ -28,6 +28,7 @@ from demur.client.exchanges import Exchange, PredictOptions, Reply
 from demur.client.images import ImageInput
 from demur.errors import first_line
 from demur.schema import ModelInfo, Prediction
+from demur.schema.cases import CasePage, CaseState
 from demur.schema.review import CaseReport, DecisionRecord, Erasure, ReviewPage
 from demur.schema.watch import WatchReport
 
@@ -113,8 +114,16 @@ class Client:
     def withdraw_verdict(self, decision_id: str) -> DecisionRecord:
         return self._send(exchanges.withdraw_verdict(decision_id))
 
-    def case(self, case: str, *, model: str | None = None) -> CaseReport:
-        return self._send(exchanges.case(case, model))
+    def cases(
+        self, *, state: CaseState | None = None, model: str | None = None, limit: int = 50, after: int | None = None
+    ) -> CasePage:
+        return self._send(exchanges.cases(state=state, model=model, limit=limit, after=after))
+
+    def case(self, case: str, *, model: str | None = None, images: bool = False) -> CaseReport:
+        return self._send(exchanges.case(case, model, images))
+
+    def close_case(self, case: str, *, model: str | None = None) -> CaseReport:
+        return self._send(exchanges.close_case(case, model))
 
     def erase_case(self, case: str) -> Erasure:
         return self._send(exchanges.erase_case(case))
@@ -202,8 +211,16 @@ class AsyncClient:
     async def withdraw_verdict(self, decision_id: str) -> DecisionRecord:
         return await self._send(exchanges.withdraw_verdict(decision_id))
 
-    async def case(self, case: str, *, model: str | None = None) -> CaseReport:
-        return await self._send(exchanges.case(case, model))
+    async def cases(
+        self, *, state: CaseState | None = None, model: str | None = None, limit: int = 50, after: int | None = None
+    ) -> CasePage:
+        return await self._send(exchanges.cases(state=state, model=model, limit=limit, after=after))
+
+    async def case(self, case: str, *, model: str | None = None, images: bool = False) -> CaseReport:
+        return await self._send(exchanges.case(case, model, images))
+
+    async def close_case(self, case: str, *, model: str | None = None) -> CaseReport:
+        return await self._send(exchanges.close_case(case, model))
 
     async def erase_case(self, case: str) -> Erasure:
         return await self._send(exchanges.erase_case(case))

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from demur.client.errors import OF_A_MODEL, OF_A_PREDICTION, OF_ANY_REQUEST, ClientError, ServerError
 from demur.client.images import ImageInput, at_frame, encode
 from demur.schema import ModelInfo, ModelList, Prediction, Problem
+from demur.schema.cases import CasePage
 from demur.schema.review import CaseReport, DecisionRecord, Erasure, ReviewPage
 from demur.schema.watch import WatchReport
 
@@ -116,8 +117,16 @@ def withdraw_verdict(decision_id: str) -> Exchange[DecisionRecord]:
     return Exchange(DecisionRecord, "DELETE", _path("decisions", decision_id, "verdict"))
 
 
-def case(case: str, model: str | None) -> Exchange[CaseReport]:
-    return Exchange(CaseReport, "GET", _path("cases", case), {"model": model})
+def cases(**query: object) -> Exchange[CasePage]:
+    return Exchange(CasePage, "GET", "cases", query)
+
+
+def case(case: str, model: str | None, images: bool) -> Exchange[CaseReport]:
+    return Exchange(CaseReport, "GET", _path("cases", case), {"model": model, "include": "images" if images else None})
+
+
+def close_case(case: str, model: str | None) -> Exchange[CaseReport]:
+    return Exchange(CaseReport, "POST", _path("cases", case, "close"), {"model": model})
 
 
 def erase_case(case: str) -> Exchange[Erasure]:

@@ -38,6 +38,22 @@ def find_images(paths: Iterable[Path]) -> list[Path]:
     return found
 
 
+def find_cases(paths: Iterable[Path]) -> dict[Path, list[Path]]:
+    """Each subfolder is a case, with the files at any depth in it. A folder with no subfolders is one itself."""
+    cases: dict[Path, list[Path]] = {}
+    for path in paths:
+        if not path.is_dir():
+            raise DataError(f"--by-case takes folders, and {printable(path)!r} is none.")
+        folders = [entry for entry in entries(path) if entry.is_dir()]
+        loose = [entry for entry in entries(path) if not entry.is_dir()]
+        if folders and loose:
+            raise DataError(f"{printable(loose[0])!r} lies beside the cases' folders. Move it into one, or away.")
+        cases |= {folder: list(files_under(folder)) for folder in folders or [path]}
+    if not any(cases.values()):
+        raise DataError("Found no images in the given folders.")
+    return cases
+
+
 def printable(path: Path | str) -> str:
     """A file name need not be valid Unicode, but what we write must be."""
     return os.fsencode(path).decode(errors="replace")

@@ -8,7 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from demur.arrays import Flags, Floats, Indices
+from demur.calibration.cases import why_there_are_no_cases
 from demur.calibration.measuring import assess_in_batches, in_batches, outcomes_of
+from demur.certify.cases import evidence_on_cases
 from demur.certify.outcome import Examination, examine_guarantee
 from demur.certify.promises import has_large_groups
 from demur.certify.ranking import area_under_risk_coverage, error_auroc
@@ -18,6 +20,7 @@ from demur.datasets.splits import in_hash_order
 from demur.images.changes import changed_versions
 from demur.predictor import Predictor
 from demur.progress import track
+from demur.reports.by_case import CaseEvaluation, evaluate_cases
 from demur.reports.figures import (
     Accuracy,
     Figures,
@@ -32,7 +35,7 @@ from demur.reports.figures import (
 )
 from demur.schema import ModelInfo
 from demur.triage.assessment import Assessment
-from demur.wording import counted, promised
+from demur.wording import all_promised, counted
 
 SINGLE_PASS = "single_pass"
 MAX_CLASSES_IN_MATRIX = 2000
@@ -53,6 +56,7 @@ class Evaluation:
     finding: Examination = field(default_factory=lambda: Examination("uncertified"))  # as released
     left_out: dict[str, Indices] = field(default_factory=dict)
     changes: dict[str, UnderChange] = field(default_factory=dict)
+    by_case: CaseEvaluation | None = None
 
     @cached_property
     def predicted(self) -> Indices:
@@ -101,6 +105,7 @@ class Evaluation:
             },
             aurc_minus_single_pass=aurc_difference(self.rankings[self.model.score], self.rankings[SINGLE_PASS]),
             changes=self.changes,
+            by_case=self.by_case.figures if self.by_case else None,
         )
 
     def _triage(self, among: Flags) -> Triage:
@@ -144,6 +149,9 @@ def evaluate(
     assessment = Assessment.join(parts())
     model = predictor.info_for(images.frame)
     seen_before = bool((roles_of(images, Record(predictor.spent))[indices] < Role.TEST).any())
+    by_case = None
+    if predictor.case_rule and model.guarantee and not why_there_are_no_cases(images, indices):
+        by_case = evaluate_cases(predictor, model.guarantee, images, indices, assessment)
     return Evaluation(
         model=model,
         images=images,
@@ -153,9 +161,10 @@ def evaluate(
         plain=np.concatenate(plain),
         samples_right=sum(samples_right),
         caveats=[*filter(None, [caveat]), *_caveats(predictor, model, images, indices, seen_before=seen_before)],
-        finding=_examine(model, images, indices, assessment, seen_before=seen_before),
+        finding=_examine(model, images, indices, assessment, by_case, seen_before=seen_before),
         left_out=left_out or {},
         changes=_under_changes(predictor, images, indices, changed_images) if changed_images else {},
+        by_case=by_case,
     )
 
 
@@ -176,7 +185,13 @@ def _caveats(
 
 
 def _examine(
-    model: ModelInfo, images: ImageSet, indices: Indices, found: Assessment, *, seen_before: bool
+    model: ModelInfo,
+    images: ImageSet,
+    indices: Indices,
+    found: Assessment,
+    by_case: CaseEvaluation | None,
+    *,
+    seen_before: bool,
 ) -> Examination:
     """What these images can show about the model's guarantee."""
     guarantee = model.guarantee
@@ -187,16 +202,19 @@ def _examine(
     has_groups = images.has_groups(indices)
     if not len(rows):
         obstacle = "Each image either has a blank group id or is outside the random sample."
-        return Examination("inconclusive", promised(guarantee), obstacles=[obstacle])
+        return Examination("inconclusive", all_promised(guarantee), obstacles=[obstacle])
     if guarantee.per_group and not has_groups:
         obstacle = "The guarantee is by patient, and these images name no patients. Give a table with a group column."
-        return Examination("inconclusive", promised(guarantee), obstacles=[obstacle])
+        return Examination("inconclusive", all_promised(guarantee), obstacles=[obstacle])
 
     rows = rows[np.argsort(images.fingerprints[indices[rows]])]  # one image may have to stand for its patient
     truth = images.class_numbers(model.labels)[indices]
     outcomes = outcomes_of(found, model.score, truth, images.units[indices]).among(rows)
     every_image = has_groups and has_large_groups(outcomes)
-    examination = examine_guarantee(outcomes, model.threshold, guarantee, model.labels, every_image=every_image)
+    on_cases = evidence_on_cases(guarantee, by_case.counts) if by_case else []
+    examination = examine_guarantee(
+        outcomes, model.threshold, guarantee, model.labels, every_image=every_image, on_cases=on_cases
+    )
 
     # These flatter the model, so they bar only the outcome "kept".
     obstacles = []

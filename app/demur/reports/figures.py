@@ -82,6 +82,17 @@ class UnderChange:
 
 
 @dataclass(frozen=True)
+class ByCase:
+    cases: int
+    sensitivity: Rate  # called positive, of the positive cases
+    specificity: Rate  # called negative, of the others
+    mean_looks: float
+    most_looks: int
+    read_in_full: int  # as the certificate does not cover them
+    missed: list[str]
+
+
+@dataclass(frozen=True)
 class Figures:
     """The content of metrics.json, whose keys keep their released spelling."""
 
@@ -106,6 +117,7 @@ class Figures:
     scores: dict[str, Ranking]
     aurc_minus_single_pass: tuple[float, float]  # an interval, for the model's own score
     changes: dict[str, UnderChange]
+    by_case: ByCase | None = None
 
 
 def reliability(probability: Floats, right: Flags) -> list[Bin]:

@@ -33,6 +33,7 @@ def summarise(evaluation: Evaluation) -> Summary:
     figures, examination = evaluation.figures, evaluation.finding
     sentences = [
         *_what_is_missing(examination, figures),
+        *_what_happened_to_cases(figures),
         *_what_happened(figures),
         *_what_may_be_misfiled(figures),
         *_what_was_left_out(figures),
@@ -61,6 +62,22 @@ def _what_is_missing(examination: Examination, figures: Figures) -> Iterator[str
             f"The evidence is {counted(figures.independent_cases, figures.unit)}. "
             f"At the rates seen so far, about {examination.more_needed:,} more would settle it."
         )
+
+
+def _what_happened_to_cases(figures: Figures) -> Iterator[str]:
+    by_case = figures.by_case
+    if by_case is None:
+        return
+    rates = ("Sensitivity", "positive", by_case.sensitivity), ("Specificity", "negative", by_case.specificity)
+    for name, kind, rate in rates:
+        if rate.total:
+            yield (
+                f"{name} by case: {rate.count:,} of {counted(rate.total, f'{kind} case')} came out {kind} "
+                f"({percent(rate.value)}; expect between {percent(rate.low)} and {percent(rate.high)})."
+            )
+    yield f"A right reader needed {by_case.mean_looks:.2f} looks for each case, and at most {by_case.most_looks:,}."
+    if by_case.read_in_full:
+        yield f"That includes {counted(by_case.read_in_full, 'case')} with no guarantee: odd, or of an unusual size."
 
 
 def _what_happened(figures: Figures) -> Iterator[str]:

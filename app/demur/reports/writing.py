@@ -1,8 +1,9 @@
-"""Write an evaluation as report.html, metrics.json, predictions.csv and left-out.csv."""
+"""Write an evaluation as report.html, metrics.json, predictions.csv, left-out.csv and, by case, cases.csv."""
 
 import re
 from base64 import b64encode
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from datetime import date
 from io import StringIO
 from pathlib import Path
@@ -13,9 +14,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pydantic import TypeAdapter
 
-from demur.arrays import Indices
 from demur.images.display import as_png
 from demur.reports import plots
+from demur.reports.by_case import CaseResult
 from demur.reports.evaluation import Evaluation
 from demur.reports.figures import Figures
 from demur.reports.summary import USED_FOR, percent, summarise
@@ -41,6 +42,9 @@ def write_report(evaluation: Evaluation, folder: Path, *, galleries: bool = True
         "predictions.csv": _table(list(rows[0]), rows),
         "left-out.csv": _table(["file", "why"], left_out),
     }
+    if evaluation.by_case:
+        cases = [_case_row(case, rows) for case in evaluation.by_case.results]
+        contents["cases.csv"] = _table(list(cases[0]), cases)
     for name, content in contents.items():
         with atomic_write(folder / name) as file:
             file.write(content)
@@ -50,6 +54,19 @@ def _table(columns: list[str], rows: list[Row]) -> bytes:
     text = StringIO()
     write_csv(text, columns, rows)
     return text.getvalue().encode(ENCODING)
+
+
+def _case_row(case: CaseResult, rows: list[Row]) -> Row:
+    return {
+        "case": case.name,
+        "images": len(case.rows),
+        "positive_images": len(case.positive_rows),
+        "true_call": "positive" if case.positive_rows else "negative",
+        "call": case.call,
+        "looks": case.looks,
+        "reasons": " ".join(case.doubts),
+        "missed_images": "; ".join(rows[row]["file"] for row in case.positive_rows) if case.is_missed else "",
+    }
 
 
 def _left_out(evaluation: Evaluation) -> list[Row]:
@@ -85,7 +102,7 @@ def _rows(evaluation: Evaluation) -> Iterator[Row]:
 
 
 def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], galleries: bool, data_name: str | None) -> str:
-    def gallery(chosen: Indices) -> list[Row]:
+    def gallery(chosen: Iterable[int]) -> list[Row]:
         return [rows[row] | {"picture": _thumbnail(evaluation, row)} for row in chosen]
 
     by_certainty = np.argsort(evaluation.assessment.scores[evaluation.model.score], kind="stable")
@@ -96,6 +113,8 @@ def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], gallerie
         "least": by_certainty[::-1][:GALLERY_SIZE],
     }
     classes = [(label, row) for label, row in evaluation.figures.classes.items() if row.coverage.total]
+    cases = evaluation.by_case.results if evaluation.by_case else []
+    missed_cases = [case for case in cases if case.is_missed]
     templates = Environment(loader=PackageLoader("demur.reports", "."), autoescape=True, undefined=StrictUndefined)
     templates.filters |= {
         "percent": percent,
@@ -114,6 +133,10 @@ def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], gallerie
         galleries={title: gallery(members) for title, members in chosen.items()} if galleries else {},
         classes=sorted(classes, key=lambda pair: -(pair[1].missed.value or 0)),
         left_out=left_out,
+        looks=sorted(Counter(case.looks for case in cases).items()),
+        missed_cases=missed_cases,
+        rows=rows,
+        gallery_of=lambda chosen: gallery(chosen[:GALLERY_SIZE]),
         most_rows=MAX_ROWS,
         data_name=data_name,
         today=date.today(),

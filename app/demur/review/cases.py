@@ -1,84 +1,134 @@
-"""A case is a slide, a study or a patient: count its images, or erase it. No message here quotes its id."""
+"""A case is a slide, a study or a patient: find one, and read what it holds. No message here quotes its id."""
 
-from collections import Counter
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import Connection, select
 
 from demur.errors import NotFoundError, RefusedError
-from demur.review import files, identity
+from demur.review import closings, identity, refusals
+from demur.review.closings import Entry
 from demur.review.decisions import IN_FULL, REVIEWED, VERDICT, WAITING
-from demur.review.tables import ERASED, AnyRow, cases, decisions, images, outbox, readings
-from demur.schema.review import CaseReport, Erasure
+from demur.review.tables import AnyRow, decisions, files, images, queue, readings, verdicts
+from demur.schema import ModelId
+from demur.schema.cases import CaseReason
+from demur.triage.cases import CaseRule, Look, Progress, progress
+from demur.watch.standing import Standing
 
 UNKNOWN = "There is no such case, or it has been erased."
 
-
-def report(connection: Connection, case: str, model: str | None, *, blind: bool = False) -> CaseReport:
-    """`blind` counts an audited answer as waiting, or its count would give the model's opinion away."""
-    columns = (decisions.c.model, images.c.sha256, images.c.frame, decisions.c.label, decisions.c.abstained)
-    query = select(*columns, REVIEWED, VERDICT, WAITING).select_from(IN_FULL)
-    rows = connection.execute(
-        query.where(images.c.case == _number(connection, case)).order_by(decisions.c.number)
-    ).all()
-    rows = [row for row in rows if model in (None, row.model)]
-    if not rows:
-        raise NotFoundError(UNKNOWN)
-    if len(models := sorted({row.model for row in rows})) > 1:
-        raise RefusedError(f"The case went to several models. Pick one with ?model=: {', '.join(models)}.")
-
-    # By content, since format 1 stored a retry as a further image.
-    latest: dict[tuple[str, int], AnyRow] = {}
-    for row in sorted(rows, key=lambda row: row.reviewed):  # a verdict outranks a later retry
-        latest[row.sha256, row.frame] = row
-    stated = [(_state(row, blind), row) for row in latest.values()]
-    states = Counter(state for state, _ in stated)
-    labels = [row.verdict or row.label for state, row in stated if state in ("answered", "reviewed")]
-    return CaseReport(
-        case=case,
-        model=models[0],
-        images=len(latest),
-        counts=dict(Counter(labels).most_common()),
-        **{state: states[state] for state in ("answered", "reviewed", "cannot_tell", "waiting", "expired")},
+DECISIONS_IN_FULL = select(
+    decisions,
+    images.c.sha256,
+    images.c.frame,
+    REVIEWED,
+    VERDICT,
+    WAITING,
+    queue.c.rank,
+    readings.c.reader,
+    files.c.image.is_not(None).label("stored"),
+).select_from(
+    IN_FULL.outerjoin(files, files.c.image == images.c.number).outerjoin(
+        readings, readings.c.number == verdicts.c.reading
     )
+)
 
 
-def erase(connection: Connection, case: str) -> Erasure:
-    """Its id, its images, their hashes and the comments on them go. Nothing that the audit reads is touched."""
-    number = _number(connection, case)
-    its_images = select(images.c.number).where(images.c.case == number)
-    its_decisions = select(decisions.c.number).where(decisions.c.image.in_(its_images))
+@dataclass(frozen=True)
+class Contents:
+    """What one model has made of a case."""
 
-    _overwrite(connection, cases, number, "name", "bucket")
-    connection.execute(cases.update().where(cases.c.number == number).values(erased=True))
-    no_hash = {"sha256": ERASED * 64, "bucket": ERASED * identity.IMAGE_BUCKET_DIGITS}
-    connection.execute(images.update().where(images.c.case == number).values(no_hash))
-    commented = select(readings.c.number).where(readings.c.image.in_(its_images), readings.c.comment.is_not(None))
-    for reading in connection.scalars(commented).all():
-        _overwrite(connection, readings, reading, "comment")
-    for about_it in (outbox.c.case == number, outbox.c.decision.in_(its_decisions)):
-        connection.execute(outbox.delete().where(about_it))
-    deleted = files.delete(connection, connection.scalars(its_images).all())
-    count = connection.execute(select(func.count()).select_from(its_decisions.subquery())).scalar_one()
-    return Erasure(decisions=count, images=deleted.files)
+    decisions: list[AnyRow]  # oldest first
+    unreadable: list[AnyRow]
+
+    @classmethod
+    def of(cls, connection: Connection, entry: Entry) -> "Contents":
+        query = DECISIONS_IN_FULL.where(images.c.case == entry.case, decisions.c.model == entry.model)
+        rows = connection.execute(query.order_by(decisions.c.number)).all()
+        if (last := entry.detail.last_decision) is not None:
+            rows = [row for row in rows if row.number <= last]
+        read = {row.sha256 for row in rows}
+        refused = refusals.of_case(connection, entry.case)
+        return cls(list(rows), [row for row in refused if row.model == entry.model and row.sha256 not in read])
+
+    @cached_property
+    def predictions(self) -> dict[int, dict[str, Any]]:
+        """By decision, as they were sent."""
+        return {row.number: json.loads(row.prediction) for row in self.decisions}
+
+    @cached_property
+    def images(self) -> list[AnyRow]:
+        """One decision for each, the most suspicious first. With no rule, those are the most uncertain."""
+        latest: dict[tuple[str, int], AnyRow] = {}  # by content, since format 1 stored a retry as a further image
+        for row in sorted(self.decisions, key=lambda row: row.reviewed):  # a verdict outranks a later retry
+            latest[row.sha256, row.frame] = row
+
+        def place(row: AnyRow) -> tuple[bool, float, str]:
+            has_none = row.suspicion is None
+            suspicion = self.predictions[row.number]["uncertainty"]["value"] if has_none else row.suspicion
+            return has_none, -suspicion, row.sha256  # the order of sending must not settle a tie
+
+        return sorted(latest.values(), key=place)
+
+    @cached_property
+    def suspicions(self) -> list[float]:
+        return [row.suspicion or 0 for row in self.images]
+
+    @cached_property
+    def versions(self) -> list[str]:
+        return sorted({row.version for row in self.images})
+
+    @cached_property
+    def sent(self) -> list[dict[str, Any]]:
+        """Every prediction of those versions. A retry does not win back a guarantee that its image has lost."""
+        return [self.predictions[row.number] for row in self.decisions if row.version in self.versions]
+
+    def doubts_as_sent(self, entry: Entry) -> list[CaseReason]:
+        """Why any of its images had no guarantee, or they had no one guarantee together."""
+        statuses = {(each["watch"] or {}).get("status") for each in self.sent if each["guarantee"] is None}
+        doubts: list[CaseReason] = [status for status in ("drifted", "suspended") if status in statuses]
+        if statuses - {"drifted", "suspended"}:
+            doubts.append("uncertified")
+        if len({*self.versions, entry.detail.terms.version} - {None}) > 1:
+            doubts.append("mixed_versions")
+        return doubts
+
+    def doubts_since(self, standing: Standing) -> list[CaseReason]:
+        """An alarm comes some time after its cause, so it counts against a case that is not yet done."""
+        origins = {(row.model, row.version, row.source) for row in self.images}
+        statuses = {standing.status(ModelId(name=name, version=version), source) for name, version, source in origins}
+        return [status for status in ("drifted", "suspended") if status in statuses]
+
+    def progress(self, rule: CaseRule, doubts: list[CaseReason]) -> Progress:
+        return progress(rule, self.suspicions, [_look_at(row, rule) for row in self.images], doubts)
 
 
-def _overwrite(connection: Connection, table: Table, number: int, *names: str) -> None:
-    """Byte for byte, so that SQLite changes the row where it is."""
-    row = connection.execute(select(table).where(table.c.number == number)).mappings().one()
-    blanks = {name: ERASED * len(row[name].encode()) for name in names}
-    connection.execute(table.update().where(table.c.number == number).values(blanks))
-
-
-def _number(connection: Connection, case: str) -> int:
+def number_of(connection: Connection, case: str) -> int:
     number = identity.find_case(connection, case)
     if number is None:
         raise NotFoundError(UNKNOWN)
     return number
 
 
-def _state(row: AnyRow, blind: bool) -> str:
-    if row.reviewed:
-        return "cannot_tell" if row.verdict is None else "reviewed"
-    if not row.abstained and not (blind and row.waiting):
-        return "answered"
-    return "waiting" if row.waiting else "expired"
+def find(connection: Connection, case: str, model: str | None) -> Entry:
+    """Its latest entry under that model, or under its only one."""
+    number = number_of(connection, case)
+    decided_by = select(decisions.c.model).distinct().join(images).where(images.c.case == number)
+    by_model = {name: Entry(number, name) for name in connection.scalars(decided_by)}
+    by_model |= {entry.model: entry for entry in closings.latest(connection, [number])}
+    names = sorted(name for name in by_model if model in (None, name))
+    if not names:
+        raise NotFoundError(UNKNOWN)
+    if len(names) > 1:
+        raise RefusedError(f"The case went to several models. Pick one with ?model=: {', '.join(names)}.")
+    return by_model[names[0]]
+
+
+def _look_at(image: AnyRow, rule: CaseRule) -> Look:
+    if not image.reviewed:
+        return "unseen" if image.stored else "gone"
+    if image.verdict is None:
+        return "cannot_tell"
+    return "confirmed" if image.verdict == rule.label else "denied"

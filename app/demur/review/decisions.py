@@ -6,7 +6,8 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, case, select
 
 from demur.decision import Decision
 from demur.errors import NotFoundError
-from demur.review import direct, draws, files, identity
+from demur.review import closings, direct, draws, files, identity
+from demur.review.closings import CaseTerms
 from demur.review.tables import ERASED, AnyRow, cases, decisions, images, models, queue, readings, verdicts
 from demur.schema import ModelId, Prediction
 from demur.schema.review import DecisionRecord, Verdict
@@ -36,26 +37,33 @@ REVIEWED, VERDICT = verdicts.c.image.is_not(None).label("reviewed"), verdicts.c.
 WAITING = queue.c.decision.is_not(None).label("waiting")
 
 
-def store(connection: Connection, decision: Decision, question: int) -> None:
-    """If it needs a person, its image is kept, and waits unless it has a verdict or waits already."""
+def store(connection: Connection, decision: Decision, question: int, terms: CaseTerms) -> None:
+    """If it needs a person, its image is kept, and waits unless it has a verdict or waits already.
+
+    An image of an open case is kept too, if the call on that case may need a look at it.
+    """
     image = identity.note(connection, decision.upload, decision.image_sha256)
-    about = {"image": image.number, "question": question}
+    model, about = decision.prediction.model.name, {"image": image.number, "question": question}
     row = _row(decision) | about
-    if not decision.needs_a_person:
+    is_in_an_open_case = image.case is not None and closings.note_image(connection, image, model, terms)
+    if not decision.needs_a_person and not (is_in_an_open_case and terms.rule):
         direct.insert(connection, "decisions", row)
         return
     number = direct.insert_numbered(connection, "decisions", row)
     files.keep(connection, image.number, decision.upload.content, row["time"])
-    if not direct.run(connection, IS_SEEN_TO, **about):
-        direct.insert(connection, "queue", about | {"decision": number, "model": row["model"], "held_until": 0})
-        files.note_need(connection, image.number)
+    if decision.needs_a_person and not direct.run(connection, IS_SEEN_TO, **about):
+        direct.insert(connection, "queue", about | {"decision": number, "model": model, "held_until": 0})
+    files.note_need(connection, image.number)
     if decision.audited and decision.covered_by_certificate:
         draws.enter(connection, decision.prediction.model, number, image)
 
 
 def find(connection: Connection, decision_id: str) -> AnyRow:
-    of_the_model, of_the_image = (models.c.labels, models.c.preprocessing), (images.c.frame, CASE_ID, cases.c.erased)
-    query = select(decisions, *of_the_model, *of_the_image, REVIEWED, VERDICT, WAITING).select_from(IN_FULL)
+    of_the_model = models.c.labels, models.c.preprocessing
+    of_the_image = images.c.frame, images.c.case, CASE_ID, cases.c.erased
+    query = select(decisions, *of_the_model, *of_the_image, REVIEWED, VERDICT, WAITING, queue.c.rank).select_from(
+        IN_FULL
+    )
     row = connection.execute(query.where(decisions.c.id == decision_id)).first()
     if row is None:
         raise NotFoundError(f"There is no decision {decision_id!r}.")
@@ -108,5 +116,6 @@ def _row(decision: Decision) -> dict[str, Any]:
         "certified": decision.covered_by_certificate,
         "audited": decision.audited,
         "chance": decision.audit_chance,
+        "suspicion": decision.suspicion,
         "prediction": prediction.model_dump_json(exclude=NOT_STORED),
     }

@@ -1,7 +1,7 @@
 """Plain SQL, straight on the driver. In storing a decision, SQLAlchemy would cost more than the database does."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,10 +10,14 @@ from sqlalchemy import Connection
 
 def run(connection: Connection, sql: str, **values: Any) -> tuple[Any, ...]:
     """Its first row, or an empty one. Write parameters as `:name`."""
+    rows = every_row(connection, sql, **values)
+    return tuple(rows[0]) if rows else ()
+
+
+def every_row(connection: Connection, sql: str, **values: Any) -> Sequence[Sequence[Any]]:
     cursor = connection.connection.cursor()
     cursor.execute(_for_the_driver(sql, connection.dialect.name), values)
-    rows = cursor.fetchall() if cursor.description else None
-    return tuple(rows[0]) if rows else ()
+    return cursor.fetchall() if cursor.description else []
 
 
 def insert(connection: Connection, table: str, row: Mapping[str, Any]) -> None:

@@ -10,6 +10,14 @@ from demur.review import direct
 from demur.review.tables import contents, files, headers, outputs, queue
 
 AT_ONCE = 50  # so that no deletion holds the database for long
+# A file is needed while it waits for a person, and while its case is open and may still call for a look at it.
+IS_NEEDED = """(
+    EXISTS (SELECT 1 FROM queue WHERE queue.image = files.image)
+    OR EXISTS (
+        SELECT 1 FROM decisions JOIN images ON images.number = decisions.image
+        WHERE decisions.image = files.image AND suspicion IS NOT NULL AND 'open' = (
+            SELECT state FROM closings WHERE closings."case" = images."case" AND closings.model = decisions.model
+            ORDER BY closings.number DESC LIMIT 1)))"""
 
 
 class Usage(NamedTuple):
@@ -50,11 +58,11 @@ def keep(connection: Connection, image: int, content: bytes, time: float) -> Non
 
 def note_need(connection: Connection, image: int) -> None:
     """Call it when the image has joined the queue, or left it."""
-    waits = "EXISTS (SELECT 1 FROM queue WHERE image = :image)"
-    change = f"UPDATE files SET needed = NOT needed WHERE image = :image AND needed != {waits} RETURNING size, needed"
-    if changed := direct.run(connection, change, image=image):
-        size, is_needed = changed
-        _count(connection, needed=size if is_needed else -size)
+    _note_needs(connection, "image = :image", image=image)
+
+
+def note_needs_in_case(connection: Connection, case: int) -> None:
+    _note_needs(connection, 'image IN (SELECT number FROM images WHERE "case" = :case)', case=case)
 
 
 def make_room(connection: Connection, cap: int) -> None:
@@ -69,10 +77,14 @@ def oldest_time(connection: Connection) -> float | None:
     return time
 
 
-def expire(connection: Connection, stored_before: float) -> Deleted:
-    """Delete some of the files that are past their time, waiting or not."""
-    too_old = select(files.c.image).where(files.c.time < stored_before).limit(AT_ONCE)
-    return delete(connection, connection.scalars(too_old).all())
+def older_than(connection: Connection, time: float) -> Sequence[int]:
+    """Some of the images that were stored before then, waiting or not."""
+    return connection.scalars(select(files.c.image).where(files.c.time < time).limit(AT_ONCE)).all()
+
+
+def delete_unless_needed(connection: Connection, images: Sequence[int]) -> None:
+    found = connection.execute(select(files.c.image, files.c.needed).where(files.c.image.in_(images)))
+    delete(connection, [file.image for file in found if not file.needed])
 
 
 def delete(connection: Connection, images: Sequence[int]) -> Deleted:
@@ -88,6 +100,12 @@ def delete(connection: Connection, images: Sequence[int]) -> Deleted:
             _count(connection, stored=-sum(file.size for file in gone), needed=-sum(needed))
             count, waiting = count + len(gone), waiting + len(needed)
     return Deleted(count, waiting)
+
+
+def _note_needs(connection: Connection, which: str, **values: int) -> None:
+    change = f"UPDATE files SET needed = NOT needed WHERE {which} AND needed != {IS_NEEDED} RETURNING size, needed"
+    if changed := direct.every_row(connection, change, **values):
+        _count(connection, needed=sum(size if is_needed else -size for size, is_needed in changed))
 
 
 def _count(connection: Connection, stored: int = 0, needed: int = 0) -> None:

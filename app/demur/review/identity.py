@@ -53,6 +53,10 @@ def note(connection: Connection, upload: Upload, sha256: str) -> Image:
     return Image(number, case, known.original or number)
 
 
+def bucket_of(sha256: str) -> str:
+    return sha256[:IMAGE_BUCKET_DIGITS]
+
+
 def _note_case(connection: Connection, name: str) -> int:
     if number := find_case(connection, name):
         return number
@@ -81,4 +85,4 @@ def _case_row(name: str) -> dict[str, Any]:
 
 
 def _image_row(upload: Upload, sha256: str, case: int | None) -> dict[str, Any]:
-    return {"case": case, "sha256": sha256, "bucket": sha256[:IMAGE_BUCKET_DIGITS], "frame": upload.frame or 0}
+    return {"case": case, "sha256": sha256, "bucket": bucket_of(sha256), "frame": upload.frame or 0}

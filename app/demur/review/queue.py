@@ -1,25 +1,46 @@
-"""What waits for a person, oldest first. A reviewer holds an image for a while, and no one else gets it."""
+"""What waits for a person, oldest first. A reviewer holds an image for a while, and no one else gets it.
+
+Within one case, the looks that its call waits for come first, in their order.
+"""
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, exists, false, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, false, func, or_, select
 
-from demur.review import identity
+from demur.review import files, identity
 from demur.review.decisions import CASE_ID, IN_FULL, about_the_same
-from demur.review.tables import decisions, images, models, queue
+from demur.review.tables import AnyRow, decisions, images, models, queue
 from demur.schema.review import Review, ReviewPage
 
 COUNTED_UP_TO = 1000
 CLOCK_SLACK_SECONDS = 3600
+AFTER_A_LOOK = 2**52  # from here on, `after` holds a rank and not the number of a decision
+
+
+class Look(NamedTuple):
+    decision: AnyRow
+    rank: int
 
 
 @dataclass(frozen=True)
 class Wanted:
     model: str | None = None
     case: str | None = None
+
+    @property
+    def order(self) -> list[ColumnElement[Any]]:
+        return [queue.c.decision] if self.case is None else [queue.c.rank.asc().nulls_last(), queue.c.decision]
+
+    def following(self, after: int) -> ColumnElement[bool]:
+        if self.case is None or not after:
+            return queue.c.decision > after
+        if after >= AFTER_A_LOOK:
+            return queue.c.rank.is_(None) | (queue.c.rank > after - AFTER_A_LOOK)
+        return queue.c.rank.is_(None) & (queue.c.decision > after)
 
     def waiting(self, connection: Connection) -> Select[Any]:
         query = select(queue.c.decision)
@@ -35,27 +56,53 @@ class Wanted:
 def page(connection: Connection, wanted: Wanted, after: int, limit: int) -> ReviewPage:
     """A look at the queue that holds nothing."""
     waiting = wanted.waiting(connection)
-    query = waiting.where(queue.c.decision > after).order_by(queue.c.decision).limit(limit + 1)
-    numbers = list(connection.scalars(query))
-    return _page(connection, waiting, numbers[:limit], numbers[limit - 1] if len(numbers) > limit else None)
+    query = waiting.add_columns(queue.c.rank).where(wanted.following(after)).order_by(*wanted.order)
+    rows = connection.execute(query.limit(limit + 1)).all()
+    following = None
+    if len(rows) > limit:
+        last = rows[limit - 1]
+        following = last.decision if wanted.case is None or last.rank is None else AFTER_A_LOOK + last.rank
+    return _page(connection, wanted, [row.decision for row in rows[:limit]], following)
 
 
 def claim(connection: Connection, wanted: Wanted, holder: str, limit: int, seconds: float) -> ReviewPage:
     """What this holder has already, then the oldest that no one holds. Asking again renews the hold."""
     waiting, now = wanted.waiting(connection), time.time()
 
-    def oldest(condition: ColumnElement[bool], most: int) -> list[int]:
-        return list(connection.scalars(waiting.where(condition).order_by(queue.c.decision).limit(most)))
+    def first(condition: ColumnElement[bool], most: int) -> list[int]:
+        return list(connection.scalars(waiting.where(condition).order_by(*wanted.order).limit(most)))
 
-    numbers = oldest(queue.c.holder == holder, limit)
-    is_anothers = or_(queue.c.holder.is_(None), queue.c.holder != holder)
     # A hold that reaches too far was taken while the clock was ahead.
     has_lapsed = ~queue.c.held_until.between(now, now + seconds + CLOCK_SLACK_SECONDS)
-    numbers += oldest(is_anothers & has_lapsed, limit - len(numbers))
+    if wanted.case is None:
+        numbers = first(queue.c.holder == holder, limit)
+        is_anothers = or_(queue.c.holder.is_(None), queue.c.holder != holder)
+        numbers += first(is_anothers & has_lapsed, limit - len(numbers))
+    else:  # a look comes before whatever was claimed while the case was open
+        numbers = first((queue.c.holder == holder) | has_lapsed, limit)
     connection.execute(
         queue.update().where(queue.c.decision.in_(numbers)).values(holder=holder, held_until=now + seconds)
     )
-    return _page(connection, waiting, numbers, None)
+    return _page(connection, wanted, numbers, None)
+
+
+def set_looks(connection: Connection, case: int, looks: Sequence[Look]) -> None:
+    """Make these the case's looks. An image that is one no longer goes on waiting only for its own sake."""
+    in_the_case = queue.c.image.in_(select(images.c.number).where(images.c.case == case))
+    present = {(row.image, row.question): row for row in connection.execute(select(queue).where(in_the_case))}
+    wanted = {(look.decision.image, look.decision.question): look for look in looks}
+
+    ranks = {key: look.rank for key, look in wanted.items()}
+    changed = [(row.decision, ranks.get(key)) for key, row in present.items() if row.rank != ranks.get(key)]
+    if changed:
+        rerank = queue.update().where(queue.c.decision == bindparam("number")).values(rank=bindparam("new_rank"))
+        connection.execute(rerank, [{"number": number, "new_rank": rank} for number, rank in changed])
+    if released := [{"number": number} for number, rank in changed if rank is None]:
+        needs_a_person = exists().where(about_the_same(queue), decisions.c.abstained | decisions.c.audited)
+        connection.execute(queue.delete().where(queue.c.decision == bindparam("number"), ~needs_a_person), released)
+    if new := [_as_row(look) for key, look in wanted.items() if key not in present]:
+        connection.execute(queue.insert(), new)
+    files.note_needs_in_case(connection, case)
 
 
 def backlog(connection: Connection) -> dict[str, tuple[int, float]]:
@@ -68,7 +115,13 @@ def backlog(connection: Connection) -> dict[str, tuple[int, float]]:
     return {model: (length, since) for model, length, since in connection.execute(query)}
 
 
-def _page(connection: Connection, waiting: Select[Any], numbers: list[int], following: int | None) -> ReviewPage:
+def _as_row(look: Look) -> dict[str, Any]:
+    decision = look.decision
+    about = {"image": decision.image, "question": decision.question, "model": decision.model}
+    return about | {"decision": decision.number, "rank": look.rank, "held_until": 0}
+
+
+def _page(connection: Connection, wanted: Wanted, numbers: list[int], following: int | None) -> ReviewPage:
     columns = [decisions.c[name] for name in ("id", "time", "model", "source")]
     query = select(*columns, CASE_ID, models.c.labels).select_from(IN_FULL).where(decisions.c.number.in_(numbers))
     reviews = [
@@ -80,7 +133,8 @@ def _page(connection: Connection, waiting: Select[Any], numbers: list[int], foll
             source=row.source,
             case=row.case_id,
         )
-        for row in connection.execute(query.order_by(decisions.c.number))
+        for row in connection.execute(query.order_by(*wanted.order))
     ]
-    count = connection.execute(select(func.count()).select_from(waiting.limit(COUNTED_UP_TO).subquery()))
+    counted = wanted.waiting(connection).limit(COUNTED_UP_TO).subquery()
+    count = connection.execute(select(func.count()).select_from(counted))
     return ReviewPage(reviews=reviews, waiting=count.scalar_one(), next=following)

@@ -276,8 +276,7 @@ totals = Table(
 )
 
 
-# Nothing writes to these yet. They are part of the format, so backups hold them, and erasure and retention reach
-# the two that take patient data: `headers` and `outputs`.
+# Whole cases
 
 # The history of a case under a model. Its latest entry counts. A case with none is on no worklist.
 closings = Table(
@@ -292,7 +291,7 @@ closings = Table(
     Column("call", Text),
     Column("by", Text),
     Column("chance", Double),  # with which the call was drawn for the audit
-    Column("detail", Text),  # JSON: the guarantee, the reasons and the versions
+    Column("detail", Text),  # JSON: see `closings.Detail`
     Index("closings_by_case", "case", "model"),
     Index("closings_by_state", "latest", "state", "case"),
 )
@@ -309,6 +308,10 @@ refusals = Table(
     Column("reason", Text, nullable=False),
     Index("refusals_by_image", "image"),
 )
+
+
+# Nothing writes to these yet. They are part of the format, so backups hold them, and erasure and retention reach
+# the two that take patient data: `headers` and `outputs`.
 
 # What the drift watch knows of a source, and any reference of its own.
 watches = Table(

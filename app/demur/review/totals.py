@@ -8,10 +8,10 @@ of those and a short rest. A change deletes the stretches that hold it, and the 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlalchemy import Connection, and_, bindparam, select
+from sqlalchemy import Connection, and_, bindparam, exists, select
 
 from demur.review import direct
-from demur.review.tables import decisions, draws, totals, verdicts
+from demur.review.tables import decisions, draws, readings, totals, verdicts
 from demur.values import digest
 from demur.watch.audit import Terms
 from demur.watch.tally import TALLY_FORMAT, Drawn, Tally
@@ -48,7 +48,13 @@ class Totals:
         self._read: dict[tuple[int, int], Tally] = {}
 
         place = draws.c.case_place if terms.by_case else draws.c.image_place
-        its_verdict = and_(verdicts.c.image == draws.c.image, verdicts.c.question == decisions.c.question)
+        # An image that was only seen as a look in its case has, for the audit, no verdict yet.
+        was_read_blind = exists().where(
+            readings.c.image == verdicts.c.image, readings.c.question == verdicts.c.question, readings.c.blind
+        )
+        its_verdict = and_(
+            verdicts.c.image == draws.c.image, verdicts.c.question == decisions.c.question, was_read_blind
+        )
         opinion = (decisions.c.source, decisions.c.label, decisions.c.confident)
         self._draws = (
             select(draws.c.image_place, draws.c.case, *opinion, verdicts.c.image.label("reviewed"), verdicts.c.value)

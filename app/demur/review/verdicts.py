@@ -6,7 +6,7 @@ import time
 from sqlalchemy import Connection
 
 from demur.errors import ConflictError, RefusedError
-from demur.review import draws, files
+from demur.review import calls, draws, files
 from demur.review.decisions import find, readings_of
 from demur.review.tables import AnyRow, queue, readings, verdicts
 from demur.schema.review import NewVerdict
@@ -25,11 +25,14 @@ def give(connection: Connection, decision_id: str, given: NewVerdict, reader: st
     is_a_retry = decision.reviewed and [(each.reader, each.value, each.comment) for each in earlier[-1:]] == [said]
     if not is_a_retry:
         # A reader is shown the model's opinion after a verdict, and may look it up for an image that does not wait.
-        is_blind = decision.waiting and all(each.reader != reader for each in earlier)
+        # A look's place in its case tells them something too.
+        is_blind = decision.waiting and decision.rank is None and all(each.reader != reader for each in earlier)
         reading = _add_reading(connection, decision, reader, value=given.label, comment=said[2], blind=is_blind)
         connection.execute(verdicts.insert(), _about(decision) | {"value": given.label, "reading": reading})
         connection.execute(queue.delete().filter_by(**_about(decision)))
         files.note_need(connection, decision.image)
+        if decision.case is not None:
+            calls.settle(connection, decision.case, reader, corrected=decision.reviewed)
     return draws.contradicted(connection, decision.image, given.label)
 
 
@@ -43,6 +46,8 @@ def withdraw(connection: Connection, decision_id: str, reader: str, holder: str,
         held = {"decision": decision.number, "model": decision.model, "holder": holder}
         connection.execute(queue.insert(), _about(decision) | held | {"held_until": time.time() + seconds})
         files.note_need(connection, decision.image)
+    if decision.case is not None:
+        calls.settle(connection, decision.case, reader, corrected=True)
 
 
 def _add_reading(connection: Connection, decision: AnyRow, reader: str, **fields: object) -> int:

@@ -10,6 +10,7 @@ WatchStatus = Literal["ok", "drifted", "suspended"]
 
 SCORES: tuple[Score, ...] = get_args(Score)
 REASONS: tuple[Reason, ...] = get_args(Reason)
+ODD_CASE = "odd_case"
 
 
 class Message(BaseModel):
@@ -41,6 +42,20 @@ class Familiarity(Message):
     min_sharpness: float
 
 
+class CertifiedCases(Message):
+    """The cases on which a call was certified."""
+
+    positive: int
+    missed: int
+    negative: int
+    false: int
+    """Negative ones that were called positive with no look."""
+    fewest_images: int
+    most_images: int
+    fewest_positive_images: int
+    """In any positive case. Of a case with fewer, nothing is known."""
+
+
 class Guarantee(Message):
     """With this confidence, at most `max_error` of answered images like the calibration set are wrong."""
 
@@ -60,6 +75,13 @@ class Guarantee(Message):
     """How often its images were asked for a certificate. The confidence is that of one attempt."""
     per_group: bool = Field(default=False, exclude_if=lambda value: not value)
     """The rates weigh each group, such as a patient, equally, however many images it has."""
+    case_call: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The label that makes a case positive, if the call on cases is certified."""
+    max_missed_cases: float | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The most of the positive cases that are called negative, if the reader is right."""
+    max_false_cases: float | None = Field(default=None, exclude_if=lambda value: value is None)
+    """The most of the negative cases that are called positive with no look. Without it, none is."""
+    certified_cases: CertifiedCases | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class ModelId(Message):
@@ -71,6 +93,10 @@ class ModelId(Message):
 class Watch(Message):
     status: WatchStatus
     """Unless it is `ok`, the guarantee is withdrawn."""
+    cause: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """`odd_case` where the images of this case, taken together, are unlike those that certified the model."""
+    sign: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """What is odd about it, such as "contrast is lower"."""
 
 
 class Prediction(Message):

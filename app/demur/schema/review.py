@@ -4,7 +4,8 @@ from datetime import datetime
 
 from pydantic import Field
 
-from demur.schema import Message, ModelId, Prediction
+from demur.schema import Guarantee, Message, ModelId, Prediction, Watch
+from demur.schema.cases import Call, CaseChange, CaseImage, CaseState, Share, UnreadableImage
 
 
 class Review(Message):
@@ -76,6 +77,35 @@ class CaseReport(Message):
     """Abstained, and so in no count yet."""
     expired: int
     """Abstained, and deleted before anyone looked."""
+    state: CaseState = "open"
+    closed: bool = False
+    call: Call | None = None
+    """Null while it is open or waits, and where there can be none."""
+    call_label: str | None = None
+    """The label that makes it positive."""
+    abstain: bool = True
+    """True when `reasons` is not empty. Then there is no certified call, and any call is its readers' alone."""
+    reasons: list[str] = []
+    guarantee: Guarantee | None = None
+    """Null if any of its images had none. A case that waits shows the one that its call will have."""
+    versions: list[str] = []
+    sources: list[str] = []
+    watch: Watch | None = None
+    shares: dict[str, Share] = {}
+    """By label, with a 95% interval for the specimen that the images were drawn from."""
+    looks: int = 0
+    """The verdicts that bear on the call."""
+    looks_waiting: int = 0
+    """The most images that a person may still have to see before it is done."""
+    readers: list[str] = []
+    """Who confirmed a positive case, or denied the images of a negative one."""
+    unreadable: int = 0
+    """Files that were refused. They are not among `images`."""
+    unreadable_images: list[UnreadableImage] = []
+    history: list[CaseChange] = []
+    """Oldest first."""
+    image_list: list[CaseImage] | None = Field(default=None, exclude_if=lambda value: value is None)
+    """With `include=images`: the most suspicious first."""
 
 
 class Erasure(Message):

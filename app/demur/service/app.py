@@ -75,6 +75,7 @@ def create_app(
 def _review_routers(settings: Settings) -> list[APIRouter]:
     if settings.database is None:
         return [no_database_router]
+    from demur.service.routes.cases import case_routers
     from demur.service.routes.review import review_routers
 
-    return review_routers
+    return review_routers + case_routers

@@ -8,7 +8,7 @@ from contextlib import ExitStack, asynccontextmanager, nullcontext
 from typing import TextIO, TypeVar
 
 from demur.decision import Decision, Upload
-from demur.errors import DatabaseError, DeadlineError
+from demur.errors import DatabaseError, DeadlineError, ImageError, InferenceError
 from demur.images.decoding import Job
 from demur.images.display import as_png
 from demur.images.preprocessing import unpack
@@ -24,7 +24,7 @@ from demur.serving.recorder import Recorder
 from demur.serving.registry import Registry, load_predictors
 from demur.serving.settings import Settings
 from demur.serving.watch_report import WatchCollector
-from demur.serving.work import Task
+from demur.serving.work import Opinion, Task
 from demur.serving.workers import Workers
 
 STUCK_SECONDS = 60
@@ -123,6 +123,15 @@ class Core:
         return self.settings.database is not None and self.recorder.in_the_database.seconds > seconds
 
     async def _draft(self, predictor: Predictor, upload: Upload, deadline: float) -> Draft:
+        try:
+            opinion = await self._opinion(predictor, upload, deadline)
+        except (ImageError, InferenceError) as error:
+            if upload.case is not None:  # which must not look whole
+                await asyncio.to_thread(self.oversight.note_unreadable, predictor.info, upload, str(error))
+            raise
+        return Draft(upload, await _sha256(upload.content), opinion)
+
+    async def _opinion(self, predictor: Predictor, upload: Upload, deadline: float) -> Opinion:
         job = _job(predictor, upload)
         task = Task(job, upload.frame, upload.top_k, upload.draws, upload.request_id)
         opinion = None
@@ -132,7 +141,7 @@ class Core:
             with self.metrics.decode_seconds.time():
                 pixels = await self.lanes.read(job, deadline)
             opinion = await self.workers.assess_pixels(predictor, task, pixels)
-        return Draft(upload, await _sha256(upload.content), opinion)
+        return opinion
 
     @asynccontextmanager
     async def _until(self, deadline: float) -> AsyncIterator[None]:

@@ -6,6 +6,7 @@ import time
 
 from demur.errors import DatabaseError
 from demur.review import files, queue
+from demur.serving.case_metrics import CaseMetrics
 from demur.serving.follower import Follower
 from demur.serving.health import Health, Refusal
 from demur.serving.metrics import Metrics
@@ -26,6 +27,7 @@ class Keeper:
         self.reviewed, self.registry, self.metrics, self.health = reviewed, registry, metrics, health
         self._follower = Follower(reviewed, registry)
         self._retention = Retention(reviewed.database, reviewed.settings.image_retention_days)
+        self._cases = CaseMetrics(metrics.registry, reviewed.settings.case_overdue_seconds)
         self._usage = files.Usage(0, 0)
         self._audited_at = time.monotonic()
         self._closing = threading.Event()
@@ -76,6 +78,7 @@ class Keeper:
     def _measure(self) -> None:
         with self.reviewed.database.reading() as connection:
             backlog, usage = queue.backlog(connection), files.usage(connection)
+            self._cases.measure(connection, [predictor.name for predictor in self.registry])
         now = time.time()
         for name in {*backlog, *(predictor.name for predictor in self.registry)}:
             length, since = backlog.get(name, (0, now))

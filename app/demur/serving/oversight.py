@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from demur.decision import Decision, Upload
 from demur.errors import ConflictError
 from demur.predictor import Predictor
-from demur.schema import ModelId, ModelInfo, Reason, Watch, WatchStatus
+from demur.schema import ODD_CASE, ModelId, ModelInfo, Reason, Watch
 from demur.schema.watch import AuditReport, Event, EventKind
 from demur.serving.settings import Settings
 from demur.serving.work import Opinion
@@ -64,6 +64,9 @@ class Oversight:
         """For each request, all of its decisions or why it gets none."""
         return [[self._decide(draft, self.record) for draft in drafts] for drafts in requests]
 
+    def note_unreadable(self, model: ModelId, upload: Upload, reason: str) -> None:
+        """A file of a case got no decision."""
+
     def record(self, event: Event) -> None:
         with self._lock:
             self._adopt([*self.standing.events, event])
@@ -105,13 +108,15 @@ class Oversight:
 
     def _decide(self, draft: Draft, record: Callable[[Event], None]) -> Decision:
         own, decision_id = draft.opinion.prediction, uuid.uuid4().hex
-        status = self._status(draft, record)
-        changes: dict[str, object] = {"decision_id": decision_id, "watch": status and Watch(status=status)}
-        if status in ("drifted", "suspended") or self.is_behind(own.model):
+        watch = self._watch_over(draft, record)
+        changes: dict[str, object] = {"decision_id": decision_id, "watch": watch}
+        if self.is_behind(own.model):
             changes["guarantee"] = None
-        if status == "suspended" or (status == "drifted" and self.settings.on_drift == "abstain"):
-            reasons: list[Reason] = [*own.reasons, status]
-            changes |= {"abstain": True, "reasons": reasons}
+        if watch and watch.status != "ok":
+            changes["guarantee"] = None
+            if watch.status == "suspended" or watch.cause == ODD_CASE or self.settings.on_drift == "abstain":
+                reasons: list[Reason] = [*own.reasons, watch.status]
+                changes |= {"abstain": True, "reasons": reasons}
         return Decision(
             id=decision_id,
             prediction=own.model_copy(update=changes),
@@ -120,24 +125,29 @@ class Oversight:
             confident=not own.abstain,
             covered_by_certificate=own.guarantee is not None,
             audit_chance=self._audit_chance(draft),
+            suspicion=draft.opinion.suspicion,
         )
 
-    def _status(self, draft: Draft, record: Callable[[Event], None]) -> WatchStatus | None:
+    def _watch_over(self, draft: Draft, record: Callable[[Event], None]) -> Watch | None:
         upload, opinion = draft.upload, draft.opinion
         model = opinion.prediction.model
         watch = self.watch_of(model)
         if watch is None or opinion.signs is None:
             recorded = self.standing.status(model, upload.source)  # perhaps by a replica that does watch
-            return None if recorded == "ok" else recorded
+            return None if recorded == "ok" else Watch(status=recorded)
         with self._lock:
             drifted = self.standing.drifted(model)
             source = watch.name_for(upload.source, drifted)
             image = draft.image_sha256, upload.frame or 0
             alarm = watch.observe(source, upload.case, image, opinion.signs, opinion.label)
+            odd_sign = watch.odd_sign(source, upload.case)
         if alarm and source not in drifted:
             log.warning("The source %r of %s has drifted: %s. Its guarantee is withdrawn.", source, model.name, alarm)
             record(event_for(model, "drifted", source=source, reason=alarm))
-        return self.standing.status(model, source)
+        status = self.standing.status(model, source)
+        if odd_sign and status != "suspended":
+            return Watch(status="drifted", cause=ODD_CASE, sign=odd_sign)
+        return Watch(status=status)
 
 
 def event_for(

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from demur.review import files
+from demur.review import calls, files
 from demur.review.database import Database
 from demur.wording import counted
 
@@ -52,7 +52,7 @@ class Retention:
         waiting, end = 0, time.monotonic() + TURN_SECONDS
         while time.monotonic() < end:
             with self._database.writing() as connection:
-                deleted = files.expire(connection, stored_before)
+                deleted = calls.expire(connection, stored_before)
             waiting += deleted.waiting
             if not deleted.files:
                 break

@@ -1,5 +1,6 @@
 """Oversight with a review database: decisions are stored, some are audited, and replicas share their events."""
 
+import hashlib
 import logging
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,8 @@ from sqlalchemy import Connection
 from demur.decision import Decision, Upload
 from demur.errors import DatabaseFullError
 from demur.predictor import Predictor
-from demur.review import decisions, draws, events, files, identity, models
+from demur.review import calls, decisions, draws, events, files, identity, models, refusals
+from demur.review.closings import CaseTerms
 from demur.review.database import Database
 from demur.review.tables import probes
 from demur.review.totals import AuditState, Totals
@@ -36,6 +38,7 @@ class Reviewed(Oversight):
         self.database = database
         self._latest_event: int | None = None
         self._questions: dict[tuple[str, str], int] = {}  # by model and version
+        self._case_terms: dict[tuple[str, str], CaseTerms] = {}  # the same
         self._audited: dict[str, tuple[AuditState, Audit]] = {}  # the latest, by model
         self._audit_key = b""
 
@@ -66,7 +69,7 @@ class Reviewed(Oversight):
                 made = [self._decide(draft, partial(self._add, connection)) for draft in drafts]
                 self._store(connection, made)
                 outcomes.append(made)
-                if any(decision.needs_a_person for decision in made):
+                if any(decision.may_be_kept for decision in made):
                     room = self._room(connection)
         return outcomes
 
@@ -92,6 +95,11 @@ class Reviewed(Oversight):
             # What is rolled back never meets a full disk.
             connection.execute(probes.insert(), {"content": secrets.token_bytes(size + ROWS_BYTES)})
             connection.execute(probes.delete())
+
+    def note_unreadable(self, model: ModelId, upload: Upload, reason: str) -> None:
+        sha256, terms = hashlib.sha256(upload.content).hexdigest(), self._case_terms[model.name, model.version]
+        with self._writing() as connection:
+            refusals.note(connection, upload, sha256, model.name, terms, reason)
 
     def record(self, event: Event) -> None:
         with self._writing() as connection:
@@ -127,6 +135,9 @@ class Reviewed(Oversight):
     def _note(self, connection: Connection, predictor: Predictor) -> None:
         model = predictor.info
         self._questions[model.name, model.version] = models.note(connection, model.name, predictor.manifest)
+        certified = model.guarantee.certified_cases if model.guarantee else None
+        terms = CaseTerms(version=model.version, rule=predictor.case_rule, certified=certified)
+        self._case_terms[model.name, model.version] = terms
         self._audit_key, self.replaced = draws.key(connection), models.replaced(connection)
 
     def _suspend_if_broken(self, connection: Connection, model: ModelId, result: Audit) -> None:
@@ -157,9 +168,9 @@ class Reviewed(Oversight):
 
     def _store(self, connection: Connection, made: Sequence[Decision]) -> None:
         for decision in made:
-            model = decision.prediction.model
-            decisions.store(connection, decision, self._questions[model.name, model.version])
-        if any(decision.needs_a_person for decision in made):
+            version = decision.prediction.model.name, decision.prediction.model.version
+            decisions.store(connection, decision, self._questions[version], self._case_terms[version])
+        if any(decision.may_be_kept for decision in made):
             files.make_room(connection, self.settings.max_stored_image_bytes)
 
     @contextmanager
@@ -174,6 +185,8 @@ class Reviewed(Oversight):
 
     def _add(self, connection: Connection, event: Event) -> None:
         events.add(connection, event)
+        if event.kind in ("drifted", "suspended"):
+            calls.settle_waiting(connection)
         self._catch_up(connection)
 
     def _catch_up(self, connection: Connection) -> None:

@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     database: SecretStr | None = None  # a URL may hold a password
     audit_rate: float = Field(0.02, ge=0, le=1)
     review_hold_seconds: PositiveFloat = 300
+    case_overdue_seconds: PositiveFloat = 3600
     image_retention_days: PositiveFloat = 90
     max_stored_image_bytes: PositiveInt = 10 * 1024 * MIB
 

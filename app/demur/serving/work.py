@@ -34,6 +34,7 @@ class Opinion:
     prediction: Prediction
     label: int
     signs: Array | None  # for a model that is watched
+    suspicion: float | None = None  # for one that calls cases
 
 
 # As far as a task got. It stops at its pixels where there is no model, and at None for a file that is not small.
@@ -104,9 +105,9 @@ def _opinion(predictor: Predictor, task: Task, found: Assessment, row: int, sign
     except Exception as error:
         return error
     label = int(found.mean[row].argmax())
-    if signs is None or prediction.guarantee is None:
-        return Opinion(prediction, label, signs=None)
-    return Opinion(prediction, label, signs[row])
+    its_signs = None if signs is None or prediction.guarantee is None else signs[row]
+    suspicion = float(predictor.suspicions(found)[row]) if predictor.case_rule else None
+    return Opinion(prediction, label, its_signs, suspicion)
 
 
 def _require_working(predictor: Predictor, error: Exception) -> None:

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from demur.arrays import Flags, Floats
 from demur.schema import Score
+from demur.triage.cases import CaseRule
 from demur.values import Value
 
 DEFAULT_THRESHOLD = 0.005  # a standard deviation of 0.07 in the top class's probability
@@ -24,6 +25,7 @@ class Policy(Value):
     score: Score = "variance"
     threshold: float = Field(DEFAULT_THRESHOLD, ge=0)
     familiarity: FamiliarityLimits | None = None
+    cases: CaseRule | None = Field(None, exclude_if=lambda rule: rule is None)
 
     def uncertain(self, scores: Floats) -> Flags:
         return ~(scores <= self.threshold)

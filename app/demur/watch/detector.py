@@ -12,12 +12,11 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.watch.reference import QUANTILES
-from demur.watch.signs import SIGNS
+from demur.watch.signs import DIRECTIONS, SIGNS, strongest_of
 
 # There is a gambler for each stake, bet, direction and sign, in that order of axes.
 STAKES = np.array([0.125, 0.25, 0.5, 0.85]).reshape(-1, 1, 1, 1)  # shares of a gambler's wealth
 BETS = ("on the rank", "on the tail")
-DIRECTIONS = ("higher", "lower")
 
 TAIL = 0.05
 STANDARD_ERRORS = 2.6  # a reference is further off than that for one sign in 200
@@ -46,10 +45,7 @@ class Detector:
 
     @property
     def strongest_sign(self) -> str | None:
-        if not self.evidence:
-            return None
-        *_, direction, sign = np.unravel_index(self._log_wealth.argmax(), self._log_wealth.shape)
-        return f"{SIGNS[sign]} is {DIRECTIONS[direction]}"
+        return strongest_of(self._log_wealth) if self.evidence else None
 
 
 @lru_cache(maxsize=1024)

@@ -2,11 +2,13 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Collection, Hashable
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.watch.detector import Detector
+from demur.watch.odd_case import LATEST_CASES, CaseTest, shared_oddity
 from demur.watch.reference import ALL_LABELS, Reference
 
 # The least that pass, on average, before a false alarm.
@@ -16,15 +18,18 @@ MIX_WINDOW = 500
 MIX_MARGIN = 1.36  # over the root of its size, how far a sample's shares may be off with 95% confidence
 OTHER_SOURCES = "(others)"
 
+Known = TypeVar("Known")
+
 
 class Source:
-    """Images that come without a case are evidence one by one. Of a case, only the first is."""
+    """Images that come without a case are evidence one by one. A case is by its first image, and by being odd."""
 
     def __init__(self) -> None:
         self.images = 0
         self.alarm: str | None = None  # what had changed when it went off
         self.by_image, self.by_case = Detector(IMAGE_RUN_LENGTH), Detector(CASE_RUN_LENGTH)
         self.labels: deque[int] = deque(maxlen=MIX_WINDOW)
+        self.latest_cases: deque[CaseTest] = deque(maxlen=LATEST_CASES)
 
     @property
     def strongest(self) -> Detector:
@@ -35,7 +40,9 @@ class DriftWatch:
     def __init__(self, reference: Reference, max_sources: int) -> None:
         self.reference, self.max_sources = reference, max_sources
         self.sources: dict[str, Source] = {}
-        self._images, self._cases = _Recent(), _Recent()
+        self._images: _Recent[bool] = _Recent()
+        self._images_in_cases: _Recent[bool] = _Recent()
+        self._cases: _Recent[CaseTest] = _Recent()
 
     def name_for(self, source: str, drifted: Collection[str | None] = ()) -> str:
         """Sources past the limit are watched as one. Forgetting an old one instead would forget its drift."""
@@ -49,21 +56,35 @@ class DriftWatch:
         if name not in self.sources:
             self.sources[name] = Source()
         source = self.sources[name]
-        is_new = self._images.is_new(name, image)
+        is_new = not self._images.get(name, image)
+        self._images.put(name, image, True)
         source.images += is_new
-        if is_new and (case is None or self._cases.is_new(name, case)):
+        is_first_of_its_case = case is not None and self._cases.get(name, case) is None
+        if is_new and (case is None or is_first_of_its_case):
             detector = source.by_image if case is None else source.by_case
             detector.observe(*self.reference.rank(signs, label))
             source.labels.append(label)
             if detector.evidence >= 1:
                 source.alarm = source.alarm or detector.strongest_sign
+        if case is not None:
+            test = self._test_case(name, case, image, signs, label)
+            if is_new and is_first_of_its_case:  # a slide that comes again under another id is no further one
+                source.latest_cases.append(test)
+            if test.sign and source.latest_cases:
+                source.alarm = source.alarm or shared_oddity(list(source.latest_cases))
         return source.alarm
+
+    def odd_sign(self, name: str, case: str | None) -> str | None:
+        """What is odd about the images that this source has sent of the case."""
+        test = self._cases.get(name, case)
+        return test.sign if test else None
 
     def reset(self, name: str) -> None:
         """Start the source afresh. Images that it sent before count again."""
         if name in self.sources:
             self.sources[name] = Source()
-            self._images, self._cases = self._images.without(name), self._cases.without(name)
+            for recent in (self._images, self._images_in_cases, self._cases):
+                recent.forget(name)
 
     def label_mix(self, source: Source) -> tuple[Floats, bool]:
         """The latest share of each label, and whether any is further from the reference than chance allows."""
@@ -73,23 +94,30 @@ class DriftWatch:
         allowed = MIX_MARGIN * (count**-0.5 + self.reference.units[ALL_LABELS] ** -0.5)
         return shares, bool(np.abs(shares - expected).max() > allowed)
 
+    def _test_case(self, name: str, case: str, image: Hashable, signs: Array, label: int) -> CaseTest:
+        test = self._cases.get(name, case) or CaseTest()
+        if not self._images_in_cases.get(name, (case, image)):
+            test.observe(self.reference, signs, label)
+        self._images_in_cases.put(name, (case, image), True)
+        self._cases.put(name, case, test)
+        return test
 
-class _Recent:
-    """The latest (source, thing) pairs. A thing is kept as its hash, so no case id stays in memory."""
+
+class _Recent(Generic[Known]):
+    """What is known of the latest things from each source. A thing is kept as its hash, so no case id is."""
 
     def __init__(self) -> None:
-        self._seen: OrderedDict[tuple[str, int], None] = OrderedDict()
+        self._known: OrderedDict[tuple[str, int], Known] = OrderedDict()
 
-    def is_new(self, source: str, thing: Hashable) -> bool:
+    def get(self, source: str, thing: Hashable) -> Known | None:
+        return self._known.get((source, hash(thing)))
+
+    def put(self, source: str, thing: Hashable, known: Known) -> None:
         key = source, hash(thing)
-        was_there = key in self._seen
-        self._seen[key] = None
-        self._seen.move_to_end(key)
-        if len(self._seen) > REMEMBERED:
-            self._seen.popitem(last=False)
-        return not was_there
+        self._known[key] = known
+        self._known.move_to_end(key)
+        if len(self._known) > REMEMBERED:
+            self._known.popitem(last=False)
 
-    def without(self, source: str) -> "_Recent":
-        rest = _Recent()
-        rest._seen = OrderedDict.fromkeys(key for key in self._seen if key[0] != source)
-        return rest
+    def forget(self, source: str) -> None:
+        self._known = OrderedDict((key, known) for key, known in self._known.items() if key[0] != source)

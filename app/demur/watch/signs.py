@@ -1,8 +1,10 @@
 """The statistics of an image that are watched for drift."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from demur.arrays import Array
 from demur.images.preprocessing import PackedPixels, unpack
@@ -13,12 +15,19 @@ SIGNS = (
     *("distance from the known images", "uncertainty", "sharpness", "contrast", "saturation"),
     *("red", "green", "blue", "red against green", "blue against green"),
 )
+DIRECTIONS = ("higher", "lower")
 SAMPLED_SIDE = 24  # enough pixels for steady means, whatever the network's size
 
 
 def signs_of(colours: Array, found: Assessment, score: Score) -> Array:
     """[images, signs], in the order of `SIGNS`. `colours` come from `colour_signs`."""
     return np.column_stack([found.distance, found.scores[score], found.sharpness, colours]).astype(np.float32)
+
+
+def strongest_of(strengths: NDArray[Any]) -> str:
+    """The greatest of [..., directions, signs], in words."""
+    *_, direction, sign = np.unravel_index(strengths.argmax(), strengths.shape)
+    return f"{SIGNS[sign]} is {DIRECTIONS[direction]}"
 
 
 def colour_signs(images: Sequence[PackedPixels] | PackedPixels) -> Array:

@@ -15,7 +15,7 @@ from demur.arrays import Flags, Floats, Indices
 from demur.certify.promises import Promise
 from demur.watch.sequential import Cusum
 
-TALLY_FORMAT = 1  # tallies are stored. Raise it with any change in what they count, and they are made again.
+TALLY_FORMAT = 2  # tallies are stored. Raise it with any change in what they count, and they are made again.
 UNKNOWN = -1
 
 

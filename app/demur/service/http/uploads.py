@@ -56,7 +56,9 @@ async def read_files(
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         parts = await _read_form(request, ticket, most)
     else:
-        parts = await _parts_in(await read_body(request, ticket))
+        body = await read_body(request, ticket)
+        is_an_empty_file_of_a_case = not body and request.query_params.get("case")  # which must count it
+        parts = [Part(None, body, {})] if is_an_empty_file_of_a_case else await _parts_in(body)
     if not parts:
         raise HTTPException(422, f"The request holds no image. {SEND_AN_IMAGE}")
     if len(parts) > most:

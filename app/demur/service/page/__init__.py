@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 FILES = [HERE.parents[1] / "base.css", *HERE.glob("*.css"), *HERE.glob("*.js"), *shipped("examples").glob("*.png")]
 ASSETS = {path.name: path for path in FILES}
 POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
-PAGES = {"triage": ("./", "Triage"), "review": ("review", "Review"), "status": ("status", "Status")}
+IN_THE_MENU = {"triage": "./", "worklist": "worklist", "review": "review", "status": "status"}
 
 page_router = APIRouter(include_in_schema=False)
 
@@ -21,6 +21,16 @@ page_router = APIRouter(include_in_schema=False)
 @page_router.get("/")
 async def triage_page() -> HTMLResponse:
     return _page("triage")
+
+
+@page_router.get("/worklist")
+async def worklist_page() -> HTMLResponse:
+    return _page("worklist")
+
+
+@page_router.get("/case")
+async def case_page() -> HTMLResponse:
+    return _page("case")
 
 
 @page_router.get("/review")
@@ -47,8 +57,8 @@ def _page(name: str) -> HTMLResponse:
 @cache
 def _html(name: str) -> str:
     links = [
-        f'<a href="{address}"{" aria-current=page" if other == name else ""}>{title}</a>'
-        for other, (address, title) in PAGES.items()
+        f'<a href="{address}"{" aria-current=page" if other == name else ""}>{other.title()}</a>'
+        for other, address in IN_THE_MENU.items()
     ]
     layout, content = ((HERE / f"{file}.html").read_text("utf-8") for file in ("layout", name))
-    return Template(layout).substitute(name=name, title=PAGES[name][1], links="".join(links), content=content)
+    return Template(layout).substitute(name=name, title=name.title(), links="".join(links), content=content)

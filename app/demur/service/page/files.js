@@ -1,8 +1,15 @@
 // Get files from a drop, and tell whether two are the same.
 
 const LITTER = /^(\.|thumbs\.db$|desktop\.ini$)/i;
+// As on the command line, what people leave beside the images of a case is not part of it.
+const NO_IMAGE = /^(__macosx|@eadir|dicomdir|license|readme)$|\.(txt|md|csv|tsv|jsonl?|xml|xmp|ya?ml|py)$/i;
 
 export const named = (files) => [...files].map((file) => ({ file, name: file.name }));
+
+export function inChosenFolder(files) {
+  const found = [...files].map((file) => ({ file, name: file.webkitRelativePath }));
+  return found.filter(({ name }) => !name.split("/").slice(1).some((part) => LITTER.test(part) || NO_IMAGE.test(part)));
+}
 
 // With all that is inside any folder. A drop can be read only while its event runs, so entries are taken first.
 export async function dropped({ items, files }) {

@@ -6,6 +6,7 @@ import { downloadCsv } from "./csv.js";
 import { $, notify } from "./dom.js";
 import { dropped, haveSameBytes, named } from "./files.js";
 import { chosenModel, describeModel, isServed, isTheOnlyChoice, refreshMenu } from "./menu.js";
+import { offerToSendCases } from "./send-case.js";
 import { counted } from "./words.js";
 
 const AT_ONCE = 4;
@@ -209,5 +210,6 @@ window.onbeforeunload = (event) => {
   if (images.length && !isSaved) event.preventDefault();
 };
 
+offerToSendCases();
 onKey(connect);
 keepChecking();

@@ -2,6 +2,7 @@
 
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const stated = (rate) => `${Number((100 * rate).toPrecision(6))}%`;
+export const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 export function percent(share) {
   const nearest = Math.min(share, 1 - share);
@@ -22,4 +23,20 @@ export function describeGuarantee(guarantee) {
     `on images like its calibration set${mix ? `, where ${mix}` : ""}.` +
     (guarantee.per_group ? " Each patient counts equally." : "")
   );
+}
+
+export function describeCaseGuarantee(guarantee) {
+  const { confidence, case_call: label, max_missed_cases: missed, max_false_cases: wrong, certified_cases: cases } = guarantee;
+  const ofNegative = wrong ? `At most ${stated(wrong)} of the cases with none are called positive.` : "No case is positive until a reader confirms it.";
+  return (
+    `Certified with ${stated(confidence)} confidence: at most ${stated(missed)} of the cases with any ${label} image are called negative. ${ofNegative} ` +
+    `This assumes a reader who is right, and cases like the ${(cases.positive + cases.negative).toLocaleString("en")} that certified it. ` +
+    `Those had ${cases.fewest_images.toLocaleString("en")} to ${counted(cases.most_images, "image")}, and each positive one had at least ${counted(cases.fewest_positive_images, `${label} image`)}.`
+  );
+}
+
+export function outcomeOf({ state, call, reasons }) {
+  if (call) return call === "positive" ? "Positive" : "Negative";
+  if (state !== "done") return state === "open" ? "Open" : "Waiting for a reader";
+  return reasons.includes("no_certified_call") ? "Counted" : "No result";
 }

@@ -1,38 +1,32 @@
-"""The routes of the review database: the queue, decisions with their verdicts, and cases."""
+"""The routes of the review database: the queue, and decisions with their verdicts."""
 
 import asyncio
-from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from demur.errors import DatabaseError
 from demur.images import Preprocessing
 from demur.images.decoding import Job
 from demur.images.display import ForDisplay
-from demur.review import cases, decisions, files, queue, verdicts
+from demur.review import decisions, files, queue, verdicts
 from demur.review.database import Database
-from demur.schema.review import CaseReport, DecisionRecord, Erasure, NewVerdict, ReviewPage
-from demur.service.http.access import KeyedRoute, OperatorRoute, RecordRoute, ReviewerRoute, core_of
+from demur.schema.review import DecisionRecord, NewVerdict, ReviewPage
+from demur.service.http.access import KeyedRoute, RecordRoute, ReviewerRoute, core_of
 from demur.service.http.openapi import BINARY, problems
 from demur.service.http.options import CaseId, Name
 from demur.serving.reviewed import Reviewed
 
-SCRUB_SECONDS = 2
-NOT_YET_SCRUBBED = "The case is erased. It leaves the database's files once their reader, such as a backup, has ended."
-
 Limit = Annotated[int, Query(ge=1, le=500)]
+After = Annotated[int, Query(ge=0, lt=2**63)]
 Holder = Annotated[Name, Query(description="Tells apart the pages or programs that share one key.")]
 
 
-def _router(route_class: type[KeyedRoute]) -> APIRouter:
+def record_router(route_class: type[KeyedRoute]) -> APIRouter:
     responses = problems(400, 401, 403, 404, 409, 413, 422, 503)
     return APIRouter(tags=["review"], route_class=route_class, responses=responses)
 
 
-review_routers = for_reviewers, for_any_key, for_operators = [
-    _router(kind) for kind in (ReviewerRoute, RecordRoute, OperatorRoute)
-]
+review_routers = for_reviewers, for_any_key = [record_router(kind) for kind in (ReviewerRoute, RecordRoute)]
 
 
 @for_reviewers.get("/reviews")
@@ -41,10 +35,10 @@ def reviews(
     model: Name | None = None,
     case: CaseId | None = None,
     limit: Limit = 50,
-    after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
+    after: After = 0,
 ) -> ReviewPage:
-    """What waits for a person, oldest first. To work through it beside others, claim."""
-    with _database(request).reading() as connection:
+    """What waits for a person, oldest first, or a closed case's looks first. To work beside others, claim."""
+    with database_of(request).reading() as connection:
         return queue.page(connection, queue.Wanted(model or None, case or None), after, limit)
 
 
@@ -54,15 +48,15 @@ def claim(
 ) -> ReviewPage:
     """Take the oldest images that no one else holds. Asking again renews the hold; otherwise it lapses."""
     wanted, seconds = queue.Wanted(model or None, case or None), request.app.state.settings.review_hold_seconds
-    with _database(request).writing() as connection:
+    with database_of(request).writing() as connection:
         return queue.claim(connection, wanted, _holder(request, holder), limit, seconds)
 
 
 @for_any_key.get("/decisions/{decision_id}")
 def decision(request: Request, decision_id: Name) -> DecisionRecord:
     """One decision with its verdicts."""
-    with _database(request).reading() as connection:
-        return decisions.record_of(connection, decision_id, blind=request.state.caller.role == "reviewer")
+    with database_of(request).reading() as connection:
+        return decisions.record_of(connection, decision_id, blind=is_blind(request))
 
 
 @for_reviewers.get(
@@ -72,7 +66,7 @@ async def image(request: Request, decision_id: Name) -> Response:
     """The image as a PNG, whatever its format, and without its metadata."""
 
     def fetch() -> tuple[bytes, Preprocessing, int]:
-        with _database(request).reading() as connection:
+        with database_of(request).reading() as connection:
             row = decisions.find(connection, decision_id)
             return (
                 files.content_of(connection, row.image),
@@ -88,7 +82,7 @@ async def image(request: Request, decision_id: Name) -> Response:
 @for_reviewers.put("/decisions/{decision_id}/verdict")
 def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict) -> DecisionRecord:
     """Give or correct the verdict. A null label is "cannot tell"."""
-    with _database(request).writing() as connection:
+    with database_of(request).writing() as connection:
         contradicted = verdicts.give(connection, decision_id, verdict, request.state.caller.name)
         record = decisions.record_of(connection, decision_id, blind=False)
     for predictor in core_of(request).registry:
@@ -101,39 +95,23 @@ def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict) -> De
 def withdraw_verdict(request: Request, decision_id: Name, holder: Holder = "") -> DecisionRecord:
     """Take the verdict back. It stays in the history, and the image waits again."""
     caller, seconds = request.state.caller, request.app.state.settings.review_hold_seconds
-    with _database(request).writing() as connection:
+    with database_of(request).writing() as connection:
         verdicts.withdraw(connection, decision_id, caller.name, _holder(request, holder), seconds)
-        return decisions.record_of(connection, decision_id, blind=caller.role == "reviewer")
+        return decisions.record_of(connection, decision_id, blind=is_blind(request))
 
 
-@for_any_key.get("/cases/{case:path}")
-def case(request: Request, case: CaseId, model: Name | None = None) -> CaseReport:
-    """Counts by label, with verdicts merged in, and what still waits."""
-    with _database(request).reading() as connection:
-        return cases.report(connection, case, model or None, blind=request.state.caller.role == "reviewer")
+def database_of(request: Request) -> Database:
+    return _reviewed(request).database
 
 
-@for_operators.delete("/cases/{case:path}")
-def erase_case(request: Request, response: Response, case: CaseId) -> Erasure:
-    """Erase the case's id, its images, their hashes and the comments on them."""
-    database = _database(request)
-    with database.writing() as connection:
-        erasure = cases.erase(connection, case)
-    with suppress(DatabaseError):  # it is erased all the same, and the keeper scrubs as soon as it can
-        database.scrub(SCRUB_SECONDS)
-    if database.holds_deleted_data:
-        response.headers["Warning"] = f'299 - "{NOT_YET_SCRUBBED}"'
-    return erasure
+def is_blind(request: Request) -> bool:
+    return bool(request.state.caller.role == "reviewer")
 
 
 def _reviewed(request: Request) -> Reviewed:
     oversight = core_of(request).oversight
     assert isinstance(oversight, Reviewed), "these routes exist only with a database"
     return oversight
-
-
-def _database(request: Request) -> Database:
-    return _reviewed(request).database
 
 
 def _holder(request: Request, token: str) -> str:

@@ -49,8 +49,8 @@ async def metrics(request: Request) -> Response:
 
 
 async def no_database() -> None:
-    raise HTTPException(404, "This server keeps no decisions. Start it with --database FILE.")
+    raise HTTPException(404, "This server keeps no decisions or cases. Start it with --database FILE.")
 
 
-for path in ("/reviews", "/reviews/claim", "/decisions/{rest:path}", "/cases/{rest:path}"):
+for path in ("/reviews", "/reviews/claim", "/decisions/{rest:path}", "/cases", "/cases/{rest:path}"):
     no_database_router.add_api_route(path, no_database, methods=["GET", "POST", "PUT", "DELETE"])

@@ -1,0 +1,120 @@
+"""Close a case, and keep its call and the queue in step with the verdicts. Each change is an entry in its history."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from demur.review import cases, closings, events, files, queue
+from demur.review.cases import Contents
+from demur.review.closings import Entry
+from demur.review.tables import AnyRow
+from demur.schema.cases import CaseReason, CaseState, Change
+from demur.triage.cases import doubts_of_size
+from demur.watch.standing import Standing
+
+
+def close(connection: Connection, case: str, model: str | None, by: str) -> list[int]:
+    """Returns the images that were kept for the call and that it cannot need. Closing twice changes nothing."""
+    entry = cases.find(connection, case, model)
+    if entry.state == "open":
+        contents = Contents.of(connection, entry)
+        doubts = contents.doubts_as_sent(entry)
+        if certified := entry.detail.terms.certified:
+            doubts += doubts_of_size(len(contents.images), len(contents.unreadable), certified)
+        last_decision = max((row.number for row in contents.decisions), default=0)
+        closed = entry.with_detail(change="closed", last_decision=last_decision, doubts=doubts)
+        closed = _advanced(with_present_doubts(connection, closed, contents), contents)
+        closings.add(connection, replace(closed, by=by))
+    return _spare_images(settle(connection, entry.case))
+
+
+def settle(
+    connection: Connection, case: int, by: str | None = None, *, corrected: bool = False
+) -> list[tuple[Entry, Contents]]:
+    """Call it when a verdict has changed, or an image has gone. A verdict serves all of the case's models."""
+    closed = []
+    for entry in closings.latest(connection, [case]):
+        if entry.state != "open":
+            contents = Contents.of(connection, entry)
+            closed.append((_settled(connection, entry, contents, by, corrected=corrected), contents))
+    if closed:
+        queue.set_looks(connection, case, [look for each in closed for look in _looks_in_order(*each)])
+    return closed
+
+
+def settle_waiting(connection: Connection, holding: Sequence[int] | None = None) -> None:
+    for case in closings.waiting(connection, holding):
+        settle(connection, case)
+
+
+def expire(connection: Connection, stored_before: float) -> files.Deleted:
+    """Delete some of the files that are past their time. No case goes on waiting for them."""
+    too_old = files.older_than(connection, stored_before)
+    deleted = files.delete(connection, too_old)
+    settle_waiting(connection, holding=too_old)
+    return deleted
+
+
+def deciding_images(entry: Entry, contents: Contents) -> list[AnyRow]:
+    """Those whose verdicts bear on the call."""
+    rule = entry.rule
+    if rule is None or entry.state == "open":
+        return []
+    depth = len(contents.images) if entry.detail.doubts else rule.most_looks(contents.suspicions)
+    beyond = [image for image in contents.images[depth:] if image.verdict == rule.label]
+    return [image for image in contents.images[:depth] if image.reviewed] + beyond
+
+
+def _settled(connection: Connection, entry: Entry, contents: Contents, by: str | None, *, corrected: bool) -> Entry:
+    later = _advanced(entry, contents)
+    if entry.state != "done" or _outcome(later) != _outcome(entry):  # a result that stands keeps its guarantee
+        later = _advanced(with_present_doubts(connection, entry, contents), contents)
+    if _outcome(later) == _outcome(entry) and not corrected:
+        return entry
+    change: Change = "settled" if (entry.state, later.state) == ("waiting", "done") else "amended"
+    later = replace(later.with_detail(change=change), by=by)
+    closings.add(connection, later)
+    return later
+
+
+def _advanced(entry: Entry, contents: Contents) -> Entry:
+    """As far as the verdicts take it. With no rule there is no call, and only the shares wait for a person."""
+    if entry.rule is None:
+        is_waiting = any(image.abstained and image.waiting for image in contents.images)
+        return replace(entry, state="waiting" if is_waiting else "done")
+    progress = contents.progress(entry.rule, entry.detail.doubts)
+    state: CaseState = "waiting" if progress.to_look_at else "done"
+    later = replace(entry, state=state, call=progress.call)
+    return later.with_detail(obstacles=progress.obstacles, looks=len(deciding_images(later, contents)))
+
+
+def _outcome(entry: Entry) -> tuple[object, list[CaseReason]]:
+    return entry.call, entry.reasons
+
+
+def with_present_doubts(connection: Connection, entry: Entry, contents: Contents) -> Entry:
+    doubts = [*entry.detail.doubts, *contents.doubts_since(Standing(events.every(connection)))]
+    return entry.with_detail(doubts=list(dict.fromkeys(doubts)))
+
+
+def _looks_in_order(entry: Entry, contents: Contents) -> list[queue.Look]:
+    if entry.rule is None:
+        return []
+    places = contents.progress(entry.rule, entry.detail.doubts).to_look_at
+    looks = [queue.Look(contents.images[place], place) for place in places]
+    if entry.detail.doubts:  # all its images will be seen, so those that the audit has drawn can stay blind
+        return [look for look in looks if not (look.decision.audited and look.decision.waiting)]
+    return looks
+
+
+def _spare_images(closed: list[tuple[Entry, Contents]]) -> list[int]:
+    """The most suspicious stay even where no one looks, since a correction or a late image may call for them."""
+    stored, kept = set(), set()
+    for entry, contents in closed:
+        if entry.rule is not None:
+            stored |= {row.image for row in contents.decisions if row.stored}
+            may_be_seen = contents.images if entry.detail.doubts else contents.images[: entry.rule.depth]
+            kept |= {row.image for row in may_be_seen}
+        kept |= {row.image for row in contents.decisions if row.abstained or row.audited or row.reviewed}
+    return sorted(stored - kept)

@@ -1,0 +1,140 @@
+// One case: look at its most suspicious images until it is settled, print its result, and move on to the next.
+
+import { address, ask, onKey } from "./api.js";
+import { drawSheet } from "./case-sheet.js";
+import { asked, claim, giveVerdict, inTurn, keyedButton, keysFor, onKeys, pictureOf, poll, preload, putOnTheDesk, takeBack } from "./desk.js";
+import { $, element } from "./dom.js";
+import { makeZoomable } from "./zoom.js";
+
+const HELD = 3;
+const IMAGES_LISTED = 40;
+const IN_THE_GALLERY = 12;
+
+const query = new URLSearchParams(location.search);
+const [id, model] = [query.get("id") ?? "", query.get("model") ?? ""];
+const zoom = makeZoomable($("stage"));
+const given = []; // on this page, to be undone
+let report = null;
+let shown = null; // the decision on the desk
+let chosen = null; // from the gallery, in the place of the next look
+let answers = new Map(); // key -> what it does
+
+async function refresh() {
+  const latest = await ask(address(["cases", id], { model, include: "images", limit: IMAGES_LISTED }));
+  const { reviews } = latest.state === "waiting" ? await claim({ case: id, model: latest.model, limit: HELD }) : { reviews: [] };
+  const looks = reviews.map((review) => review.decision_id);
+  // An image that waits for a blind reading is not shown beside the others.
+  const gallery = latest.image_list.filter((image) => image.has_image && (image.look || !image.waiting)).slice(0, IN_THE_GALLERY);
+  preload([...looks, ...gallery.map((image) => image.decision_id), ...(chosen ? [chosen] : [])]);
+
+  if (JSON.stringify(latest) !== JSON.stringify(report)) {
+    report = latest;
+    drawSheet(report);
+    drawGallery(gallery);
+    drawAnswers();
+  }
+  await show(chosen ?? looks[0] ?? null);
+  if (report.state === "waiting" && !shown) $("last").textContent = "Another reader is looking at this case.";
+  $("close").hidden = report.state !== "open";
+  $("print").hidden = report.state !== "done";
+  $("undo").hidden = !given.length;
+  $("leave").hidden = !chosen;
+  $("case").hidden = false;
+}
+
+async function show(decision) {
+  if (decision === shown) return;
+  shown = null; // no key counts until the new picture is on the screen
+  try {
+    if (decision) $("origin").textContent = await putOnTheDesk(decision);
+    zoom.fit();
+    shown = decision;
+  } finally {
+    $("desk").hidden = !shown;
+  }
+}
+
+function drawGallery(images) {
+  const figures = images.map(({ decision_id: decision, reviewer, verdict, look }) => {
+    const picture = Object.assign(element("img"), { alt: "Open this image" });
+    pictureOf(decision).then((url) => (picture.src = url), () => {});
+    const judged = `${verdict ?? "Cannot tell"} (${reviewer})`;
+    const figure = element("figure", keyedButton(null, picture, () => choose(decision)), element("figcaption", reviewer ? judged : look ? "To be seen" : "Not seen"));
+    figure.classList.toggle("confirmed", verdict !== null && verdict === report.call_label);
+    return figure;
+  });
+  $("gallery").replaceChildren(...figures);
+  $("pictures").hidden = !images.length;
+  $("pictures").firstElementChild.textContent = report.call_label ? "The most suspicious images" : "The most doubtful images";
+}
+
+// A denial is a verdict like any other, so among several other labels the reader names one.
+function drawAnswers() {
+  const wanted = report.call_label;
+  const others = Object.keys(report.shares).filter((label) => label !== wanted);
+  const keys = wanted && others.length === 1 ? "n" : keysFor(others).replace(wanted ? "y" : "", "");
+  const choices = others.map((label, place) => [keys[place], label, wanted ? `No: ${label}` : label]);
+  if (wanted) choices.unshift(["y", wanted, `Yes: ${wanted}`]);
+
+  answers = new Map(choices.map(([key, label]) => [key, () => give(label)]));
+  $("labels").replaceChildren(...choices.map(([key, label, words]) => keyedButton(key, words, () => give(label))));
+  $("question").textContent = wanted ? `Is it ${wanted}?` : "What is it?";
+}
+
+function give(label) {
+  const decision = shown;
+  if (!decision) return;
+  asked(async () => {
+    await giveVerdict(decision, label);
+    given.push(decision);
+    $("last").textContent = `You said ${label ?? "that you cannot tell"}.`;
+    chosen = null;
+    await refresh();
+  });
+}
+
+function undo() {
+  asked(async () => {
+    if (!given.length) return;
+    await takeBack(given.at(-1));
+    chosen = given.pop();
+    $("last").textContent = "Taken back. The image has no verdict now.";
+    await refresh();
+  });
+}
+
+function choose(decision) {
+  chosen = decision;
+  inTurn(refresh).then(() => $("title").scrollIntoView());
+}
+
+function close() {
+  asked(async () => {
+    await ask(address(["cases", id, "close"], { model }), { method: "POST" });
+    await refresh();
+  });
+}
+
+// The oldest that waits and that no one else is looking at.
+function next() {
+  asked(async () => {
+    const { cases } = await ask(address(["cases"], { state: "waiting", model: sessionStorage.worklistModel }));
+    for (const other of cases.filter((each) => each.case !== report.case || each.model !== report.model)) {
+      const { reviews } = await claim({ case: other.case, model: other.model, limit: 1 });
+      if (reviews.length) return location.assign(address(["case"], { id: other.case, model: other.model }));
+    }
+    location.assign("worklist");
+  });
+}
+
+const COMMANDS = { " ": next, u: undo, x: () => give(null), escape: () => choose(null), "+": zoom.in, "=": zoom.in, "-": zoom.out };
+
+onKeys((key) => report && (COMMANDS[key] ?? answers.get(key)));
+$("cannot-tell").onclick = () => give(null);
+$("leave").onclick = () => choose(null);
+$("undo").onclick = undo;
+$("close").onclick = close;
+$("next").onclick = next;
+$("print").onclick = () => print();
+onKey(() => inTurn(refresh));
+poll(refresh);

@@ -1,0 +1,89 @@
+// Send a folder as one case, close it, and go to its page.
+
+import { KeyNeeded, Refusal, address, ask, showTrouble } from "./api.js";
+import { $ } from "./dom.js";
+import { inChosenFolder } from "./files.js";
+import { chosenModel } from "./menu.js";
+import { counted } from "./words.js";
+
+const AT_ONCE = 4;
+const UNREADABLE = [413, 415, 422]; // the case counts these itself
+
+let files = [];
+let mayAddTo = null; // the id of a case that exists, once the user has been told so
+let isSending = false;
+
+const say = (words) => ($("case-progress").textContent = words);
+
+function choose({ target }) {
+  files = inChosenFolder(target.files);
+  target.value = "";
+  mayAddTo = null;
+  $("case-form").hidden = false;
+  $("case-send").disabled = !files.length;
+  $("case-id").value = files[0]?.name.split("/")[0] ?? "";
+  $("case-id").select();
+  const folders = new Set(files.map(({ name }) => name.split("/").slice(0, -1).join("/")));
+  const several = folders.size > 1 ? ` They lie in ${folders.size} folders, and will all be one case.` : "";
+  say(files.length ? `${counted(files.length, "file")}.${several}` : "That folder holds no images.");
+}
+
+async function exists(id, model) {
+  await ask(address(["cases"], { limit: 1 })); // fails where the server keeps no cases
+  return ask(address(["cases", id], { model })).then(Boolean, (error) => {
+    if (error.status !== 404) throw error;
+    return false;
+  });
+}
+
+// Returns what went wrong with each file that the case does not know of.
+async function sendAll(path) {
+  const [left, lost] = [[...files], []];
+  async function sendSome() {
+    for (let each; (each = left.shift()); ) {
+      try {
+        await ask(path, { method: "POST", body: each.file });
+      } catch (error) {
+        if (!(error instanceof Refusal)) {
+          left.length = 0; // so that the other senders stop too
+          throw error;
+        }
+        const isCounted = UNREADABLE.includes(error.status) && !error.message.includes("DEMUR_MAX_BODY_BYTES");
+        if (!isCounted) lost.push(`${each.name}: ${error.message}`);
+      }
+      say(`Sent ${(files.length - left.length).toLocaleString("en")} of ${counted(files.length, "file")}.`);
+    }
+  }
+  const outcomes = await Promise.allSettled(Array.from({ length: AT_ONCE }, sendSome));
+  const failure = outcomes.find(({ status }) => status === "rejected");
+  if (failure) throw failure.reason;
+  return lost;
+}
+
+async function send(id, model) {
+  if (id !== mayAddTo && (await exists(id, model))) {
+    mayAddTo = id;
+    return say("A case with this id exists already. Choose another id, or send again to add these files to it.");
+  }
+  mayAddTo = id;
+  const lost = await sendAll(address(["models", model, "predict"], { case: id, source: $("case-source").value.trim() }));
+  if (lost.length) return say(`The case is still open, since ${counted(lost.length, "file")} did not arrive. ${lost[0]}`);
+  await ask(address(["cases", id, "close"], { model }), { method: "POST" });
+  location.assign(address(["case"], { id, model }));
+}
+
+export function offerToSendCases() {
+  $("choose-folder").onclick = () => isSending || $("folder").click();
+  $("folder").onchange = choose;
+  $("case-form").onsubmit = async (event) => {
+    event.preventDefault();
+    $("case-send").disabled = isSending = true;
+    try {
+      await send($("case-id").value.trim(), chosenModel());
+    } catch (error) {
+      if (error instanceof KeyNeeded) showTrouble(error);
+      say(`${error.message} The case has not been closed. A file that is sent again counts once.`);
+    }
+    $("case-send").disabled = isSending = false;
+  };
+}
