@@ -13,7 +13,7 @@ from demur.predictor import Predictor
 from demur.schema import Guarantee
 from demur.schema.cases import Call, CaseReason, Share
 from demur.triage.assessment import Assessment
-from demur.triage.cases import Look, doubts_of_size, progress, reasons_of
+from demur.triage.cases import Look, doubts_of_counts, progress, reasons_of
 from demur.triage.shares import error_allowance, shares_of
 from demur.watch.odd_case import odd_sign
 from demur.watch.signs import colour_signs, signs_of
@@ -25,6 +25,7 @@ class SeenImage:
 
     label: int
     answered: bool
+    unfamiliar: bool
     suspicion: float  # with no rule for cases, its uncertainty
     signs: Array
 
@@ -42,7 +43,13 @@ class FolderResult:
 
 def seen_images(predictor: Predictor, found: Assessment, signs: Array) -> list[SeenImage]:
     suspicions = predictor.suspicions(found) if predictor.case_rule else found.scores[predictor.info.score]
-    columns = found.mean.argmax(1).tolist(), found.answered.tolist(), suspicions.tolist(), signs
+    columns = (
+        found.mean.argmax(1).tolist(),
+        found.answered.tolist(),
+        found.unfamiliar.tolist(),
+        suspicions.tolist(),
+        signs,
+    )
     return [SeenImage(*row) for row in zip(*columns, strict=True)]
 
 
@@ -56,7 +63,8 @@ def doubts_about(
     if predictor.reference and odd_sign(predictor.reference, [(image.signs, image.label) for image in images]):
         doubts.append("drifted")
     if guarantee.certified_cases:
-        doubts += doubts_of_size(len(images), unreadable, guarantee.certified_cases)
+        unfamiliar = sum(image.unfamiliar for image in images)
+        doubts += doubts_of_counts(guarantee.certified_cases, len(images), unreadable=unreadable, unfamiliar=unfamiliar)
     return doubts
 
 
@@ -92,14 +100,14 @@ def decide_files(predictor: Predictor, files: Sequence[Path], frame: int | None 
 def _see_files(
     predictor: Predictor, files: Sequence[Path], frame: int | None
 ) -> tuple[dict[Path, SeenImage], dict[Path, str]]:
-    """Those that can be read, and those that cannot. A copy of a file is neither."""
+    """Those that can be read, without their copies, and all that cannot."""
     seen, unreadable, hashes = {}, {}, set()
     for file in files:
         try:
             content = read_file(file)
             if (sha256 := hashlib.sha256(content).digest()) not in hashes:
-                hashes.add(sha256)
                 seen[file] = _see(predictor, content, frame)
+                hashes.add(sha256)
         except (ImageError, InferenceError) as error:
             unreadable[file] = str(error)
     return seen, unreadable

@@ -7,6 +7,7 @@ from demur.schema import Prediction
 
 DEFAULT_SOURCE = "default"
 DEFAULT_TOP_K = 20
+NOT_DECIDED = "It got no decision, through no fault of its own. Send it again."
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,8 @@ def test_predict_by_case(caller_model, tmp_path):
     for file in sorted((tmp_path / "slide-8-02").iterdir())[2:]:
         file.unlink()
     (tmp_path / "slide-8-03").mkdir()
+    for name in ("a.png", "b.png"):
+        (tmp_path / "slide-8-03" / name).touch()
 
     done = run_cli("predict", caller_model, tmp_path, "--by-case", "--format", "jsonl")
     healthy, ill, small, empty = map(json.loads, done.out.splitlines())
@@ -125,7 +127,7 @@ def test_predict_by_case(caller_model, tmp_path):
     assert (ill["call"], ill["reasons"], ill["images"], ill["unreadable"]) == (None, ["waiting"], SIZE, 1)
     assert (sorted(ill["look_at"][:2]), len(ill["look_at"])) == (["10.png", "11.png"], 3)
     assert (small["call"], small["guarantee"], small["reasons"]) == (None, None, ["waiting", "too_few_images"])
-    assert (empty["call"], empty["images"]) == (None, 0)
+    assert (empty["call"], empty["images"], empty["unreadable"]) == (None, 0, 2)
 
 
 def test_a_model_with_no_call_gives_shares_by_case(certified_model, tmp_path):

@@ -7,7 +7,7 @@ from scipy.stats import beta, binom
 from demur.calibration.cases import CaseTrial
 from demur.certify.cases import LabelledCase, choose_rule, count_cases
 from demur.schema import CertifiedCases, Guarantee
-from demur.triage.cases import CaseRule, ClearPositive, doubts_of_size, progress
+from demur.triage.cases import CaseRule, ClearPositive, doubts_of_counts, progress
 
 TARGET = Guarantee(max_error=0.1, confidence=0.95, case_call="ill", max_missed_cases=0.1)
 RULE = CaseRule(label="ill", score="probability", threshold=0.5, depth=3)
@@ -84,18 +84,25 @@ def test_only_denials_make_a_case_negative(looks, doubts, call, to_look_at, obst
     assert (found.call, found.to_look_at, found.obstacles) == (call, to_look_at, obstacles)
 
 
-def test_a_clear_case_needs_no_one_until_it_is_doubted_or_denied():
-    rule, suspicions = RULE.model_copy(update={"clear": ClearPositive(images=2, threshold=0.8)}), [0.9, 0.8, 0.2]
+def test_a_clear_case_needs_no_one_unless_it_is_doubted_larger_or_denied():
+    rule, suspicions = (
+        RULE.model_copy(update={"clear": ClearPositive(images=2, threshold=0.8, largest_case=3)}),
+        [0.9, 0.8, 0.2],
+    )
     assert progress(rule, suspicions, ["unseen"] * 3).call == "positive"
     assert progress(rule, suspicions, ["unseen"] * 3, ["drifted"]).call is None
+    assert progress(rule, [*suspicions, 0.1], ["unseen"] * 4).call is None
     assert progress(rule, suspicions, ["denied", "unseen", "unseen"]).to_look_at == [1, 2]
 
 
 def test_sizes_that_are_far_from_the_certified_ones():
     sizes = {"fewest_images": 60, "most_images": 80, "fewest_positive_images": 1}
     certified = CertifiedCases(positive=50, missed=0, negative=0, false=0, **sizes)
-    found = [doubts_of_size(*size, certified) for size in ((29, 0), (30, 3), (160, 0), (161, 0), (71, 8))]
-    assert found == [["too_few_images"], [], [], ["too_many_images"], ["unreadable"]]
+    counts = (29, 0, 0), (30, 3, 6), (160, 0, 0), (161, 0, 0), (71, 8, 0), (74, 0, 15)
+    found = [
+        doubts_of_counts(certified, images, unreadable=lost, unfamiliar=strange) for images, lost, strange in counts
+    ]
+    assert found == [["too_few_images"], [], [], ["too_many_images"], ["unreadable"], ["unfamiliar"]]
 
 
 def is_certified(target, tuning, certifying):
@@ -131,6 +138,7 @@ def test_false_certificates_for_clear_positives_stay_within_it_too():
         certifying = draw_cases(rng, 40) + draw_cases(rng, 61, positive_images=0, dirty=0.101)
         passes, rule = is_certified(target, tuning, certifying)
         assert rule.clear.images <= SIZE // 4
+        assert rule.clear.largest_case == SIZE
         false += passes
     assert 0 < false <= binom.ppf(0.95, runs, 0.05)
 

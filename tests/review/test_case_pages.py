@@ -78,6 +78,21 @@ def test_from_a_folder_to_a_printed_result(page, caller, tmp_path):
         expect(page.locator("[data-state=done] tbody tr")).to_contain_text(["Positive", HOSTILE])
 
 
+def test_a_second_reader_gets_another_case(page, caller, tmp_path):
+    with serve_in_thread([caller], database=tmp_path / "reviews.db", audit_rate=1) as server:
+        for case in "abcd":
+            send_slide(server.client, case, discs=1)
+            server.client.close_case(case)
+        server.client.claim(case="b", limit=3, holder="a colleague")
+        page.goto(f"{server.url}/case?id=b")
+        expect(page.locator("#held")).to_be_visible()
+        expect(page.locator("#desk")).to_be_hidden()
+        for following in "cdac":
+            page.keyboard.press(" ")
+            expect(page.locator("#name")).to_have_text(f"Case {following}")
+            expect(page.locator("#desk")).to_be_visible()
+
+
 def test_the_worklist_finds_and_closes_a_case_that_was_left_open(page, certified, tmp_path):
     settings = {"database": tmp_path / "reviews.db", "audit_rate": 0, "case_overdue_seconds": 0.001}
     with serve_in_thread([certified], **settings) as server:

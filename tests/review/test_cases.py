@@ -1,6 +1,7 @@
 """Closing a case and confirming its call, through a real server."""
 
 import asyncio
+import base64
 import shutil
 import time
 
@@ -9,7 +10,7 @@ import pytest
 from PIL import ImageEnhance
 
 from demur import Predictor
-from demur.client import AsyncClient, Client, ImageRejectedError, NotFoundError, RequestRefusedError
+from demur.client import AsyncClient, BusyError, Client, ImageRejectedError, NotFoundError, RequestRefusedError
 from demur.review import calls
 from demur.serving.oversight import event_for
 from support import draw_shape, encode, run_cli
@@ -150,7 +151,7 @@ def test_a_corrected_verdict_amends_the_case(client):
     ]
 
 
-def test_a_retry_changes_nothing_and_a_late_image_reopens_it(client):
+def test_a_retry_changes_nothing_and_a_late_image_reopens_it(client, database):
     images = [shape("square")[0] for _ in range(SIZE)]
     for image in images + images[:3]:
         client.predict(image, case="a")
@@ -166,6 +167,7 @@ def test_a_retry_changes_nothing_and_a_late_image_reopens_it(client):
         None,
         [("closed", "done", "negative"), ("reopened", "open", None)],
     )
+    assert query(database, "SELECT DISTINCT needed FROM files") == [(True,)]
     assert client.close_case("a").looks_waiting == 3
     assert waiting(client, "a")[0] == late.decision_id
     assert read(client, "a", "square", "square", "square").call == "negative"
@@ -180,11 +182,12 @@ def test_unreadable_files_are_counted_once_and_many_bar_a_negative_call(lab, cli
     assert (done.images, done.unreadable, done.call) == (SIZE, 1, "negative")
     assert (done.unreadable_images[0].source, "not an image" in done.unreadable_images[0].reason) == ("north", True)
 
-    lab.http.post("/predict?case=a", content=b"")
+    for _ in range(2):
+        lab.http.post("/predict?case=a", content=b"")
     lab.http.post("/predict/batch", data={"case": "a"}, files=[("file", ("x.png", shape()[0][:-30]))])
-    assert (client.case("a").state, client.case("a").unreadable) == ("open", 3)
+    assert (client.case("a").state, client.case("a").unreadable) == ("open", 4)
     closed = client.close_case("a")
-    assert (closed.guarantee, closed.reasons) == (None, ["waiting", "unreadable"])
+    assert (closed.guarantee, closed.reasons) == (None, ["waiting", "unreadable", "images_gone"])
 
     lab.http.post("/predict?case=b", content=b"torn")
     nothing = client.close_case("b")
@@ -215,8 +218,11 @@ def test_an_odd_case_is_read_in_full(client):
     for _ in range(SIZE):
         client.predict(encode(ImageEnhance.Brightness(draw_shape("square", rng)).enhance(0.9)), case="a")
     closed = client.close_case("a")
-    assert (closed.call, closed.guarantee, closed.reasons) == (None, None, ["waiting", "drifted"])
+    assert (closed.call, closed.guarantee, closed.reasons[:2]) == (None, None, ["waiting", "drifted"])
     assert (closed.watch.cause, len(waiting(client, "a")), closed.shares["disc"].high) == ("odd_case", SIZE, 1)
+    client.erase_case("a")
+    send_slide(client, "a")
+    assert client.close_case("a").guarantee
 
 
 @pytest.mark.parametrize("kind", ["drifted", "suspended"])
@@ -231,13 +237,88 @@ def test_an_alarm_reaches_the_cases_that_are_not_yet_done(lab, client, caller, k
 
     assert client.case("done") == done
     for report in (client.case("open"), client.case("waiting"), client.close_case("open")):
-        assert (report.call, report.guarantee, report.watch.status, report.reasons[-1]) == (None, None, kind, kind)
+        assert (report.call, report.guarantee, report.watch.status, report.reasons[1]) == (None, None, kind, kind)
     stuck = read(client, "waiting", *["square"] * len(waiting(client, "waiting")))
     assert (stuck.call, stuck.reasons) == (None, [kind, "images_gone"])
     for image in images:
         client.predict(image, case="waiting")
     client.close_case("waiting")
     assert read(client, "waiting", *["square"] * len(waiting(client, "waiting"))).call == "negative"
+
+
+@pytest.mark.parametrize(("source", "is_covered"), [("default", False), ("(others)", False), ("north", True)])
+def test_a_reset_gives_no_case_from_before_it_its_guarantee_back(lab, client, caller, source, is_covered):
+    send_slide(client, "a")
+    lab.app.state.core.oversight.record(event_for(caller.info, "drifted", source=source))
+    client.reset("slides", source, reason="A new lamp")
+    assert bool(client.close_case("a").guarantee) == is_covered
+    send_slide(client, "a", size=1)
+    assert bool(client.close_case("a").guarantee) == is_covered
+    send_slide(client, "b")
+    assert client.close_case("b").guarantee
+
+
+def test_too_many_unfamiliar_images_make_no_case_negative(client):
+    send_slide(client, "a")
+    assert all("unfamiliar" in client.predict(foreign(), case="a").reasons for _ in range(4))
+    closed = client.close_case("a")
+    assert (closed.call, closed.guarantee, closed.reasons) == (None, None, ["waiting", "unfamiliar"])
+
+
+def test_a_sound_file_that_got_no_decision_bars_the_call_until_it_comes_again(lab, client):
+    send_slide(client, "a", size=2 * SIZE - 1)
+    disc = shape("disc")[0]
+    files = [base64.b64encode(content).decode() for content in (disc, b"torn")]
+    body = {
+        "inputs": [{"name": "image", "datatype": "BYTES", "shape": [2], "data": files}],
+        "parameters": {"case": "a"},
+    }
+    assert lab.http.post("/v2/models/slides/infer", json=body).status_code == 415
+    closed = client.close_case("a")
+    assert (closed.call, closed.guarantee, closed.reasons, closed.unreadable) == (
+        None,
+        None,
+        ["waiting", "incomplete"],
+        2,
+    )
+    client.predict(disc, case="a")
+    closed = client.close_case("a")
+    assert (closed.reasons, closed.unreadable, closed.looks_waiting) == (["waiting"], 1, 3)
+
+
+def test_so_does_one_that_the_cap_refused(caller, tmp_path):
+    images = [shape("square")[0] for _ in range(SIZE)]
+    settings = {"database": tmp_path / "r.db", "audit_rate": 0, "max_stored_image_bytes": sum(map(len, images))}
+    with serve_in_thread([caller], **settings) as server:
+        *_, last = server.client.predict_many([*images, shape("disc")[0]], case="a", concurrency=1)
+        assert isinstance(last, BusyError)
+        assert server.client.close_case("a").reasons == ["waiting", "incomplete"]
+
+
+def test_a_stale_key_press_replaces_no_verdict(lab, client):
+    [*_, disc] = send_slide(client, "a", discs=1)
+    client.close_case("a")
+    assert [review.look for review in client.reviews(case="a").reviews][:3] == [True] * 3
+    assert not any(review.look for review in client.reviews().reviews)
+    client.give_verdict(disc, "disc")
+    stale = lab.http.put(f"/decisions/{disc}/verdict?replace=false", json={"label": "square"})
+    assert (stale.status_code, client.case("a").call) == (409, "positive")
+    client.give_verdict(disc, "disc", comment="A ring form")
+    assert changes(client.case("a"))[-1] == ("settled", "done", "positive")
+
+
+def test_a_clear_case_is_positive_with_no_look_until_a_reader_denies_it(model, slides, tmp_path):
+    flags = ("--max-error", 0.1, "--case-call", "disc", "--max-missed-cases", 0.1, "--max-false-cases", 0.15)
+    assert run_cli("calibrate", model, slides, *flags).code == 0
+    predictor = Predictor(model)
+    with serve_in_thread([predictor], database=tmp_path / "r.db", audit_rate=0) as server:
+        client = server.client
+        discs = send_slide(client, "a", discs=5)[-5:]
+        closed = client.close_case("a")
+        assert (closed.call, closed.abstain, closed.looks, closed.readers) == ("positive", False, 0, [])
+        for disc in discs:
+            client.give_verdict(disc, "square")
+        assert changes(client.case("a"))[-1] == ("amended", "done", "negative")
 
 
 def test_no_case_waits_for_images_that_have_expired(lab, client):
@@ -265,9 +346,14 @@ def test_a_reload_in_the_midst_of_a_case(caller_model, slides, tmp_path):
         client, old = server.client, server.client.models()[0]
         send_slide(client, "whole")
         send_slide(client, "split", size=6)
+        client.predict(retried := shape("square")[0], case="done")
+        send_slide(client, "done")
+        done = client.close_case("done")
         assert run_cli("calibrate", model, slides, "--max-error", 0.1, "--max-missed-cases", 0.2).code == 0
         new = client.reload("slides")
         send_slide(client, "split", size=6)
+        client.predict(retried, case="done")
+        assert client.case("done") == done
         whole, split = client.close_case("whole"), client.close_case("split")
         assert (whole.call, whole.guarantee, whole.versions) == ("negative", old.guarantee, [old.version])
         assert (split.call, split.guarantee, split.reasons[-1]) == (None, None, "mixed_versions")

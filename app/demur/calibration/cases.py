@@ -34,6 +34,9 @@ class CaseTrial:
     @classmethod
     def of(cls, guarantee: Guarantee, tuning: list[LabelledCase], certifying: list[LabelledCase]) -> "CaseTrial":
         rule = choose_rule(tuning, guarantee, len(independent(certifying, positive=True)))
+        if rule.clear:  # this can only make it hold less often
+            largest = max((len(case.has_label) for case in certifying if not case.is_positive), default=0)
+            rule = rule.model_copy(update={"clear": rule.clear.model_copy(update={"largest_case": largest})})
         return cls(guarantee, rule, count_cases(rule, certifying))
 
     def shortfalls(self) -> Iterator[str]:

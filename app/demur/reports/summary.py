@@ -77,7 +77,7 @@ def _what_happened_to_cases(figures: Figures) -> Iterator[str]:
             )
     yield f"A right reader needed {by_case.mean_looks:.2f} looks for each case, and at most {by_case.most_looks:,}."
     if by_case.read_in_full:
-        yield f"That includes {counted(by_case.read_in_full, 'case')} with no guarantee: odd, or of an unusual size."
+        yield f"That includes {counted(by_case.read_in_full, 'case')} with no guarantee. cases.csv says why."
 
 
 def _what_happened(figures: Figures) -> Iterator[str]:

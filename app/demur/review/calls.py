@@ -1,17 +1,16 @@
 """Close a case, and keep its call and the queue in step with the verdicts. Each change is an entry in its history."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from demur.review import cases, closings, events, files, queue
+from demur.review import cases, closings, files, queue
 from demur.review.cases import Contents
 from demur.review.closings import Entry
-from demur.review.tables import AnyRow
+from demur.review.tables import AnyRow, decisions
 from demur.schema.cases import CaseReason, CaseState, Change
-from demur.triage.cases import doubts_of_size
-from demur.watch.standing import Standing
+from demur.schema.watch import Event
+from demur.watch.drift import OTHER_SOURCES
 
 
 def close(connection: Connection, case: str, model: str | None, by: str) -> list[int]:
@@ -21,7 +20,7 @@ def close(connection: Connection, case: str, model: str | None, by: str) -> list
         contents = Contents.of(connection, entry)
         doubts = contents.doubts_as_sent(entry)
         if certified := entry.detail.terms.certified:
-            doubts += doubts_of_size(len(contents.images), len(contents.unreadable), certified)
+            doubts += contents.doubts_of_counts(certified)
         last_decision = max((row.number for row in contents.decisions), default=0)
         closed = entry.with_detail(change="closed", last_decision=last_decision, doubts=doubts)
         closed = _advanced(with_present_doubts(connection, closed, contents), contents)
@@ -34,17 +33,27 @@ def settle(
 ) -> list[tuple[Entry, Contents]]:
     """Call it when a verdict has changed, or an image has gone. A verdict serves all of the case's models."""
     closed = []
-    for entry in closings.latest(connection, [case]):
+    for entry in closings.latest(connection, case):
         if entry.state != "open":
             contents = Contents.of(connection, entry)
             closed.append((_settled(connection, entry, contents, by, corrected=corrected), contents))
+    # The looks of several models take turns, so that no two share a rank.
+    looks = {
+        place * len(closed) + turn: image
+        for turn, (entry, contents) in enumerate(closed)
+        for place, image in _looks(entry, contents).items()
+    }
     if closed:
-        queue.set_looks(connection, case, [look for each in closed for look in _looks_in_order(*each)])
+        queue.set_looks(connection, case, looks)
     return closed
 
 
-def settle_waiting(connection: Connection, holding: Sequence[int] | None = None) -> None:
-    for case in closings.waiting(connection, holding):
+def heed(connection: Connection, alarm: Event) -> None:
+    """Take the guarantee from the waiting cases that it concerns."""
+    concerned = (decisions.c.model == alarm.model) & (decisions.c.version == alarm.version)
+    if alarm.source not in (None, OTHER_SOURCES):
+        concerned &= decisions.c.source == alarm.source
+    for case in closings.waiting(connection, holding=concerned):
         settle(connection, case)
 
 
@@ -52,7 +61,8 @@ def expire(connection: Connection, stored_before: float) -> files.Deleted:
     """Delete some of the files that are past their time. No case goes on waiting for them."""
     too_old = files.older_than(connection, stored_before)
     deleted = files.delete(connection, too_old)
-    settle_waiting(connection, holding=too_old)
+    for case in closings.waiting(connection, holding=decisions.c.image.in_(too_old)):
+        settle(connection, case)
     return deleted
 
 
@@ -79,10 +89,9 @@ def _settled(connection: Connection, entry: Entry, contents: Contents, by: str |
 
 
 def _advanced(entry: Entry, contents: Contents) -> Entry:
-    """As far as the verdicts take it. With no rule there is no call, and only the shares wait for a person."""
+    """As far as the verdicts take it."""
     if entry.rule is None:
-        is_waiting = any(image.abstained and image.waiting for image in contents.images)
-        return replace(entry, state="waiting" if is_waiting else "done")
+        return replace(entry, state="waiting" if contents.awaited(entry) else "done")
     progress = contents.progress(entry.rule, entry.detail.doubts)
     state: CaseState = "waiting" if progress.to_look_at else "done"
     later = replace(entry, state=state, call=progress.call)
@@ -94,18 +103,16 @@ def _outcome(entry: Entry) -> tuple[object, list[CaseReason]]:
 
 
 def with_present_doubts(connection: Connection, entry: Entry, contents: Contents) -> Entry:
-    doubts = [*entry.detail.doubts, *contents.doubts_since(Standing(events.every(connection)))]
+    doubts = [*entry.detail.doubts, *contents.doubts_of_alarms(connection, entry.model)]
     return entry.with_detail(doubts=list(dict.fromkeys(doubts)))
 
 
-def _looks_in_order(entry: Entry, contents: Contents) -> list[queue.Look]:
-    if entry.rule is None:
-        return []
-    places = contents.progress(entry.rule, entry.detail.doubts).to_look_at
-    looks = [queue.Look(contents.images[place], place) for place in places]
+def _looks(entry: Entry, contents: Contents) -> dict[int, AnyRow]:
+    """The images to put in order of suspicion, by their places."""
+    awaited = contents.awaited(entry) if entry.rule else {}
     if entry.detail.doubts:  # all its images will be seen, so those that the audit has drawn can stay blind
-        return [look for look in looks if not (look.decision.audited and look.decision.waiting)]
-    return looks
+        return {place: image for place, image in awaited.items() if not (image.audited and image.waiting)}
+    return awaited
 
 
 def _spare_images(closed: list[tuple[Entry, Contents]]) -> list[int]:

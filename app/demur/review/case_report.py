@@ -38,7 +38,7 @@ def report(
     unknown = len(contents.images) + len(contents.unreadable) - counts.total()
     wrong = len(answers) * error_allowance(guarantee, was_certified=any(image.certified for image in answers))
     deciding = deciding_images(entry, contents)
-    pending = _pending(entry, contents)
+    pending = {image.number for image in contents.awaited(entry).values()} if entry.state == "waiting" else set()
 
     return CaseReport(
         case=case,
@@ -90,16 +90,6 @@ def _watch(contents: Contents, doubts: list[CaseReason]) -> Watch | None:
     return Watch(status="ok") if watches else None
 
 
-def _pending(entry: Entry, contents: Contents) -> set[int]:
-    """The decisions that the case waits for."""
-    if entry.state != "waiting":
-        return set()
-    if entry.rule is None:
-        return {image.number for image in contents.images if image.abstained and image.waiting}
-    places = contents.progress(entry.rule, entry.detail.doubts).to_look_at
-    return {contents.images[place].number for place in places}
-
-
 def _readers(entry: Entry, deciding: list[AnyRow]) -> list[str]:
     if entry.call == "positive" and entry.rule:
         deciding = [image for image in deciding if image.verdict == entry.rule.label]
@@ -119,7 +109,7 @@ def _image_list(contents: Contents, pending: set[int], blind: bool) -> list[Case
         CaseImage(
             decision_id=image.id,
             label=image.label if image.reviewed or not blind else None,
-            suspicion=image.suspicion if image.reviewed or not blind else None,
+            suspicion=None if blind else image.suspicion,
             waiting=image.waiting,
             look=image.number in pending,
             has_image=image.stored,

@@ -7,17 +7,20 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from demur.decision import NOT_DECIDED
 from demur.errors import NotFoundError, RefusedError
-from demur.review import closings, identity, refusals
+from demur.review import closings, events, identity, refusals
 from demur.review.closings import Entry
 from demur.review.decisions import IN_FULL, REVIEWED, VERDICT, WAITING
 from demur.review.tables import AnyRow, decisions, files, images, queue, readings, verdicts
-from demur.schema import ModelId
+from demur.schema import CertifiedCases, ModelId
 from demur.schema.cases import CaseReason
-from demur.triage.cases import CaseRule, Look, Progress, progress
+from demur.triage.cases import CaseRule, Look, Progress, doubts_of_counts, progress
+from demur.watch.drift import OTHER_SOURCES
 from demur.watch.standing import Standing
 
 UNKNOWN = "There is no such case, or it has been erased."
+WITHDRAWN: tuple[CaseReason, ...] = ("drifted", "suspended")
 
 DECISIONS_IN_FULL = select(
     decisions,
@@ -49,9 +52,7 @@ class Contents:
         rows = connection.execute(query.order_by(decisions.c.number)).all()
         if (last := entry.detail.last_decision) is not None:
             rows = [row for row in rows if row.number <= last]
-        read = {row.sha256 for row in rows}
-        refused = refusals.of_case(connection, entry.case)
-        return cls(list(rows), [row for row in refused if row.model == entry.model and row.sha256 not in read])
+        return cls(list(rows), refusals.outstanding(connection, entry.case, entry.model, rows))
 
     @cached_property
     def predictions(self) -> dict[int, dict[str, Any]]:
@@ -88,18 +89,39 @@ class Contents:
     def doubts_as_sent(self, entry: Entry) -> list[CaseReason]:
         """Why any of its images had no guarantee, or they had no one guarantee together."""
         statuses = {(each["watch"] or {}).get("status") for each in self.sent if each["guarantee"] is None}
-        doubts: list[CaseReason] = [status for status in ("drifted", "suspended") if status in statuses]
-        if statuses - {"drifted", "suspended"}:
+        doubts: list[CaseReason] = [status for status in WITHDRAWN if status in statuses]
+        if statuses.difference(WITHDRAWN):
             doubts.append("uncertified")
         if len({*self.versions, entry.detail.terms.version} - {None}) > 1:
             doubts.append("mixed_versions")
         return doubts
 
-    def doubts_since(self, standing: Standing) -> list[CaseReason]:
-        """An alarm comes some time after its cause, so it counts against a case that is not yet done."""
-        origins = {(row.model, row.version, row.source) for row in self.images}
-        statuses = {standing.status(ModelId(name=name, version=version), source) for name, version, source in origins}
-        return [status for status in ("drifted", "suspended") if status in statuses]
+    def doubts_of_counts(self, certified: CertifiedCases) -> list[CaseReason]:
+        undecided = sum(row.reason == NOT_DECIDED for row in self.unreadable)
+        unfamiliar = sum("unfamiliar" in self.predictions[row.number]["reasons"] for row in self.images)
+        unreadable = len(self.unreadable) - undecided
+        doubts = doubts_of_counts(certified, len(self.images), unreadable=unreadable, unfamiliar=unfamiliar)
+        return [*doubts, "incomplete"] if undecided else doubts
+
+    def doubts_of_alarms(self, connection: Connection, model: str) -> list[CaseReason]:
+        """An alarm comes some time after its cause, so it counts against the images from before it too."""
+        if not self.decisions:
+            return []
+        standing, origins = Standing(events.every(connection)), {(row.version, row.source) for row in self.images}
+        raised: set[str] = {
+            standing.status(ModelId(name=model, version=version), source) for version, source in origins
+        }
+        for alarm in events.alarms(connection, model, since_decision=self.decisions[0].number):
+            is_for_any_source = alarm.source in (None, OTHER_SOURCES)  # which those are is not on record
+            if (alarm.version, alarm.source) in origins or (alarm.version in self.versions and is_for_any_source):
+                raised.add(alarm.kind)
+        return [status for status in WITHDRAWN if status in raised]
+
+    def awaited(self, entry: Entry) -> dict[int, AnyRow]:
+        """The images that it waits for, by their places. With no rule there is no call, and only the shares wait."""
+        if entry.rule is None:
+            return {place: row for place, row in enumerate(self.images) if row.abstained and row.waiting}
+        return {place: self.images[place] for place in self.progress(entry.rule, entry.detail.doubts).to_look_at}
 
     def progress(self, rule: CaseRule, doubts: list[CaseReason]) -> Progress:
         return progress(rule, self.suspicions, [_look_at(row, rule) for row in self.images], doubts)
@@ -117,7 +139,7 @@ def find(connection: Connection, case: str, model: str | None) -> Entry:
     number = number_of(connection, case)
     decided_by = select(decisions.c.model).distinct().join(images).where(images.c.case == number)
     by_model = {name: Entry(number, name) for name in connection.scalars(decided_by)}
-    by_model |= {entry.model: entry for entry in closings.latest(connection, [number])}
+    by_model |= {entry.model: entry for entry in closings.latest(connection, number)}
     names = sorted(name for name in by_model if model in (None, name))
     if not names:
         raise NotFoundError(UNKNOWN)

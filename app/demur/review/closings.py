@@ -1,22 +1,24 @@
 """The history of each case under each model. Its latest entry says where it stands."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 from sqlalchemy import ColumnElement, Connection, select
 
-from demur.review import direct
+from demur.review import direct, files
 from demur.review.identity import Image
-from demur.review.tables import closings, images
+from demur.review.tables import closings, decisions, images
 from demur.schema import CertifiedCases
 from demur.schema.cases import Call, CaseReason, CaseState, Change
 from demur.triage.cases import CaseRule, reasons_of
 
-LATEST = 'SELECT number, state, detail FROM closings WHERE "case" = :case AND model = :model AND latest'
-IS_A_RETRY = "SELECT 1 FROM decisions WHERE image = :image AND model = :model AND version = :version LIMIT 1"
+LATEST = 'SELECT number, state, call, detail FROM closings WHERE "case" = :case AND model = :model AND latest'
+# Not `latest = true`, for which SQLite would go through the index of all cases.
+IS_LATEST = closings.c.latest.is_not(False)
+IS_A_RETRY = "SELECT 1 FROM decisions WHERE image = :image AND model = :model LIMIT 1"
+MENDED_BY_A_RETRY = {"images_gone", "mixed_versions"}
 
 
 class CaseTerms(BaseModel):
@@ -74,17 +76,23 @@ def note_image(connection: Connection, image: Image, model: str, terms: CaseTerm
     if not found:
         add(connection, Entry(image.case, model, detail=Detail(terms=terms)))
         return True
-    number, state, detail = found[0], found[1], Detail.model_validate_json(found[2])
+    number, state, call, stored = found
+    detail = Detail.model_validate_json(stored)
     if state == "open":
         if detail.terms.version != terms.version:
             renewed = _as_json(detail.model_copy(update={"terms": terms}))
             connection.execute(closings.update().where(closings.c.number == number).values(detail=renewed))
         return True
-    is_a_retry = direct.run(connection, IS_A_RETRY, image=image.number, model=model, version=terms.version)
-    if is_a_retry and "images_gone" not in detail.obstacles:
+    can_be_mended = call is None and MENDED_BY_A_RETRY.intersection(detail.doubts + detail.obstacles)
+    if direct.run(connection, IS_A_RETRY, image=image.number, model=model) and not can_be_mended:
         return False
     add(connection, Entry(image.case, model, detail=Detail(change="reopened", terms=terms)))
+    files.note_needs_in_case(connection, image.case)
     return True
+
+
+def is_open(connection: Connection, image: Image, model: str) -> bool:
+    return "open" in direct.run(connection, LATEST, case=image.case, model=model)
 
 
 def add(connection: Connection, entry: Entry) -> None:
@@ -101,9 +109,9 @@ def history(connection: Connection, case: int, model: str) -> list[Entry]:
     return entries(connection, closings.c.case == case, closings.c.model == model)
 
 
-def latest(connection: Connection, cases: Sequence[int]) -> list[Entry]:
-    """Under each of their models."""
-    return entries(connection, closings.c.case.in_(cases), closings.c.latest)
+def latest(connection: Connection, case: int) -> list[Entry]:
+    """Under each of its models."""
+    return entries(connection, closings.c.case == case, IS_LATEST)
 
 
 def latest_number(connection: Connection) -> int:
@@ -117,12 +125,11 @@ def finished_after(connection: Connection, number: int) -> list[Entry]:
     return [entry for entry in done if entry.detail.change != "amended"]
 
 
-def waiting(connection: Connection, holding: Sequence[int] | None = None) -> list[int]:
-    """The cases that wait for a person: all, or those that hold one of these images."""
+def waiting(connection: Connection, *, holding: ColumnElement[bool]) -> list[int]:
+    """The cases that wait for a person, and hold a decision that fits."""
+    its_decisions = select(decisions.c.number).join(images).where(images.c.case == closings.c.case, holding)
     query = select(closings.c.case).distinct().filter_by(latest=True, state="waiting")
-    if holding is not None:
-        query = query.where(closings.c.case.in_(select(images.c.case).where(images.c.number.in_(holding))))
-    return list(connection.scalars(query))
+    return list(connection.scalars(query.where(its_decisions.exists())))
 
 
 def entries(connection: Connection, *conditions: ColumnElement[bool]) -> list[Entry]:

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, func, select
 
 from demur.review import direct, draws, models
-from demur.review.tables import decisions, events
+from demur.review.tables import AnyRow, decisions, events
 from demur.schema import ModelId
 from demur.schema.watch import Event
 
@@ -22,6 +22,13 @@ def add(connection: Connection, event: Event) -> None:
 def latest_number(connection: Connection) -> int:
     [number] = direct.run(connection, "SELECT coalesce(max(number), 0) FROM events")
     return int(number)
+
+
+def alarms(connection: Connection, model: str, since_decision: int) -> list[AnyRow]:
+    """Those that went off after that decision, whether or not they have been ended since."""
+    is_later = events.c.last_decision >= since_decision
+    query = select(events).where(events.c.model == model, events.c.kind.in_(["drifted", "suspended"]), is_later)
+    return list(connection.execute(query))
 
 
 def every(connection: Connection) -> list[Event]:

@@ -5,9 +5,9 @@ Within one case, the looks that its call waits for come first, in their order.
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, false, func, or_, select
 
@@ -19,11 +19,6 @@ from demur.schema.review import Review, ReviewPage
 COUNTED_UP_TO = 1000
 CLOCK_SLACK_SECONDS = 3600
 AFTER_A_LOOK = 2**52  # from here on, `after` holds a rank and not the number of a decision
-
-
-class Look(NamedTuple):
-    decision: AnyRow
-    rank: int
 
 
 @dataclass(frozen=True)
@@ -86,13 +81,12 @@ def claim(connection: Connection, wanted: Wanted, holder: str, limit: int, secon
     return _page(connection, wanted, numbers, None)
 
 
-def set_looks(connection: Connection, case: int, looks: Sequence[Look]) -> None:
-    """Make these the case's looks. An image that is one no longer goes on waiting only for its own sake."""
+def set_looks(connection: Connection, case: int, looks: Mapping[int, AnyRow]) -> None:
+    """Make these decisions, by rank, the case's looks. A former look stays only if it needs a person anyway."""
     in_the_case = queue.c.image.in_(select(images.c.number).where(images.c.case == case))
     present = {(row.image, row.question): row for row in connection.execute(select(queue).where(in_the_case))}
-    wanted = {(look.decision.image, look.decision.question): look for look in looks}
+    ranks = {(look.image, look.question): rank for rank, look in looks.items()}
 
-    ranks = {key: look.rank for key, look in wanted.items()}
     changed = [(row.decision, ranks.get(key)) for key, row in present.items() if row.rank != ranks.get(key)]
     if changed:
         rerank = queue.update().where(queue.c.decision == bindparam("number")).values(rank=bindparam("new_rank"))
@@ -100,7 +94,7 @@ def set_looks(connection: Connection, case: int, looks: Sequence[Look]) -> None:
     if released := [{"number": number} for number, rank in changed if rank is None]:
         needs_a_person = exists().where(about_the_same(queue), decisions.c.abstained | decisions.c.audited)
         connection.execute(queue.delete().where(queue.c.decision == bindparam("number"), ~needs_a_person), released)
-    if new := [_as_row(look) for key, look in wanted.items() if key not in present]:
+    if new := [_as_row(looks[rank], rank) for key, rank in ranks.items() if key not in present]:
         connection.execute(queue.insert(), new)
     files.note_needs_in_case(connection, case)
 
@@ -115,15 +109,18 @@ def backlog(connection: Connection) -> dict[str, tuple[int, float]]:
     return {model: (length, since) for model, length, since in connection.execute(query)}
 
 
-def _as_row(look: Look) -> dict[str, Any]:
-    decision = look.decision
+def _as_row(decision: AnyRow, rank: int) -> dict[str, Any]:
     about = {"image": decision.image, "question": decision.question, "model": decision.model}
-    return about | {"decision": decision.number, "rank": look.rank, "held_until": 0}
+    return about | {"decision": decision.number, "rank": rank, "held_until": 0}
 
 
 def _page(connection: Connection, wanted: Wanted, numbers: list[int], following: int | None) -> ReviewPage:
     columns = [decisions.c[name] for name in ("id", "time", "model", "source")]
-    query = select(*columns, CASE_ID, models.c.labels).select_from(IN_FULL).where(decisions.c.number.in_(numbers))
+    query = (
+        select(*columns, CASE_ID, models.c.labels, queue.c.rank)
+        .select_from(IN_FULL)
+        .where(decisions.c.number.in_(numbers))
+    )
     reviews = [
         Review(
             decision_id=row.id,
@@ -132,6 +129,7 @@ def _page(connection: Connection, wanted: Wanted, numbers: list[int], following:
             labels=json.loads(row.labels),
             source=row.source,
             case=row.case_id,
+            look=wanted.case is not None and row.rank is not None,
         )
         for row in connection.execute(query.order_by(*wanted.order))
     ]

@@ -1,8 +1,9 @@
-"""Files that came as part of a case, and got no decision because they could not be read."""
+"""Files that came as part of a case, and got no decision."""
 
 import time
+from collections.abc import Sequence
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, select
 
 from demur.decision import Upload
 from demur.review import closings, identity
@@ -11,18 +12,39 @@ from demur.review.tables import AnyRow, decisions, images, refusals
 
 
 def note(connection: Connection, upload: Upload, sha256: str, model: str, terms: CaseTerms, reason: str) -> None:
-    """A file counts once, and not at all if some frame of it has been read."""
+    """A file counts once. Empty ones cannot be told apart, so while the case is open each of those counts."""
     image = identity.note(connection, upload, sha256)
     same_file = select(images.c.number).filter_by(case=image.case, bucket=identity.bucket_of(sha256), sha256=sha256)
-    for table in (decisions, refusals):
-        if connection.scalar(select(exists().where(table.c.image.in_(same_file), table.c.model == model))):
+    frames_read = (
+        select(images.c.frame).join(decisions).where(images.c.number.in_(same_file), decisions.c.model == model)
+    )
+    if _is_made_good(upload.frame or 0, connection.scalars(frames_read).all()):
+        return
+
+    earlier = refusals.c.image == image.number, refusals.c.model == model
+    if connection.scalar(select(refusals.c.number).where(*earlier).limit(1)):
+        if not closings.is_open(connection, image, model):
+            return
+        if upload.content:
+            connection.execute(refusals.update().where(*earlier).values(reason=reason))
             return
     closings.note_image(connection, image, model, terms)
     row = {"image": image.number, "time": time.time(), "source": upload.source, "model": model, "reason": reason}
     connection.execute(refusals.insert(), row)
 
 
-def of_case(connection: Connection, case: int) -> list[AnyRow]:
-    """Under any model, oldest first."""
-    query = select(refusals, images.c.sha256).join(images).where(images.c.case == case)
-    return list(connection.execute(query.order_by(refusals.c.number)))
+def outstanding(connection: Connection, case: int, model: str, decided: Sequence[AnyRow]) -> list[AnyRow]:
+    """Those that no decision has made good since, oldest first."""
+    query = select(refusals, images.c.sha256, images.c.frame).join(images)
+    refused = connection.execute(
+        query.where(images.c.case == case, refusals.c.model == model).order_by(refusals.c.number)
+    )
+    frames_read: dict[str, list[int]] = {}
+    for decision in decided:
+        frames_read.setdefault(decision.sha256, []).append(decision.frame)
+    return [row for row in refused if not _is_made_good(row.frame, frames_read.get(row.sha256, []))]
+
+
+def _is_made_good(frame: int, frames_read: Sequence[int]) -> bool:
+    """A file that was refused for naming no frame is stored as frame 0, and any frame of it will do."""
+    return frame in frames_read or (frame == 0 and len(frames_read) > 0)

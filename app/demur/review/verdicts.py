@@ -12,7 +12,7 @@ from demur.review.tables import AnyRow, queue, readings, verdicts
 from demur.schema.review import NewVerdict
 
 
-def give(connection: Connection, decision_id: str, given: NewVerdict, reader: str) -> set[str]:
+def give(connection: Connection, decision_id: str, given: NewVerdict, reader: str, *, replace: bool = True) -> set[str]:
     """Returns the models in whose audits the verdict contradicts a decision."""
     decision = find(connection, decision_id)
     labels = json.loads(decision.labels)
@@ -23,6 +23,9 @@ def give(connection: Connection, decision_id: str, given: NewVerdict, reader: st
 
     earlier, said = readings_of(connection, decision), (reader, given.label, given.comment or None)
     is_a_retry = decision.reviewed and [(each.reader, each.value, each.comment) for each in earlier[-1:]] == [said]
+    is_a_correction = decision.reviewed and decision.verdict != given.label
+    if is_a_correction and not replace:
+        raise ConflictError(f"{earlier[-1].reader} has just given this image another verdict, which stands.")
     if not is_a_retry:
         # A reader is shown the model's opinion after a verdict, and may look it up for an image that does not wait.
         # A look's place in its case tells them something too.
@@ -32,7 +35,7 @@ def give(connection: Connection, decision_id: str, given: NewVerdict, reader: st
         connection.execute(queue.delete().filter_by(**_about(decision)))
         files.note_need(connection, decision.image)
         if decision.case is not None:
-            calls.settle(connection, decision.case, reader, corrected=decision.reviewed)
+            calls.settle(connection, decision.case, reader, corrected=is_a_correction)
     return draws.contradicted(connection, decision.image, given.label)
 
 

@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sqlalchemy import Connection, case, func, select, true
+from sqlalchemy import ColumnElement, Connection, case, func, select, true
 
-from demur.review import closings as history
+from demur.review.closings import IS_LATEST, entries
 from demur.review.tables import cases, closings
 from demur.schema.cases import CasePage, CaseState, CaseSummary
 
@@ -28,8 +28,11 @@ class Backlog(NamedTuple):
 
 def page(connection: Connection, wanted: Wanted, after: int, limit: int, overdue_seconds: float) -> CasePage:
     """A case that went to several models has a line for each."""
-    filters = {"state": wanted.state, "model": wanted.model}
-    fits = [closings.c.latest == true(), *(closings.c[name] == value for name, value in filters.items() if value)]
+    fits: list[ColumnElement[bool]] = [IS_LATEST]
+    if wanted.state:
+        fits = [closings.c.latest == true(), closings.c.state == wanted.state]  # as its index has them
+    if wanted.model:
+        fits.append(closings.c.model == wanted.model)
     query = select(closings.c.case).distinct().where(*fits)
     if after:
         query = query.where(closings.c.case < after if wanted.newest_first else closings.c.case > after)
@@ -38,7 +41,7 @@ def page(connection: Connection, wanted: Wanted, after: int, limit: int, overdue
     numbers = found[:limit]
 
     named = {row.number: row for row in connection.execute(select(cases).where(cases.c.number.in_(numbers)))}
-    entries = history.entries(connection, closings.c.case.in_(numbers), *fits)
+    lines = entries(connection, closings.c.case.in_(numbers), *fits)
     summaries = [
         CaseSummary(
             case=named[entry.case].name,
@@ -50,7 +53,7 @@ def page(connection: Connection, wanted: Wanted, after: int, limit: int, overdue
             reasons=entry.reasons,
             overdue=entry.state == "open" and entry.time < time.time() - overdue_seconds,
         )
-        for entry in sorted(entries, key=lambda entry: entry.case, reverse=wanted.newest_first)
+        for entry in sorted(lines, key=lambda entry: entry.case, reverse=wanted.newest_first)
     ]
     return CasePage(cases=summaries, next=numbers[-1] if len(found) > limit else None)
 

@@ -20,6 +20,8 @@ CaseReason = Literal[
     "too_few_images",
     "too_many_images",
     "unreadable",
+    "incomplete",
+    "unfamiliar",
     "cannot_tell",
     "images_gone",
 ]
@@ -27,7 +29,7 @@ CaseReason = Literal[
 
 class Share(Message):
     share: float
-    """Of the images that have a label."""
+    """Of the images that have a label. It is 0 while none has."""
     low: float
     high: float
 
@@ -35,8 +37,9 @@ class Share(Message):
 class CaseImage(Message):
     decision_id: str
     label: str | None
-    """The model's likeliest. Like `suspicion`, it is hidden from a reviewer's key while the image waits."""
+    """The model's likeliest. A reviewer's key sees it only once there is a verdict."""
     suspicion: float | None
+    """Never shown to a reviewer's key, since it bounds that of the next image."""
     waiting: bool
     look: bool
     """The call waits for it."""

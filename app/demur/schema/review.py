@@ -9,7 +9,7 @@ from demur.schema.cases import Call, CaseChange, CaseImage, CaseState, Share, Un
 
 
 class Review(Message):
-    """An image that waits. Nothing here tells what the model thought, or why it was sent."""
+    """An image that waits. Apart from `look`, nothing here tells what the model thought, or why it was sent."""
 
     decision_id: str
     time: datetime
@@ -17,6 +17,8 @@ class Review(Message):
     labels: list[str]
     source: str
     case: str | None
+    look: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
+    """Only where one case was asked for: it is among the most suspicious, and the call waits for it."""
 
 
 class ReviewPage(Message):
@@ -100,7 +102,7 @@ class CaseReport(Message):
     readers: list[str] = []
     """Who confirmed a positive case, or denied the images of a negative one."""
     unreadable: int = 0
-    """Files that were refused. They are not among `images`."""
+    """Files that were refused or got no decision. They are not among `images`."""
     unreadable_images: list[UnreadableImage] = []
     history: list[CaseChange] = []
     """Oldest first."""

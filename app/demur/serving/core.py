@@ -5,10 +5,11 @@ import hashlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import ExitStack, asynccontextmanager, nullcontext
+from dataclasses import replace
 from typing import TextIO, TypeVar
 
-from demur.decision import Decision, Upload
-from demur.errors import DatabaseError, DeadlineError, ImageError, InferenceError
+from demur.decision import NOT_DECIDED, Decision, Upload
+from demur.errors import DatabaseError, DatabaseFullError, DeadlineError, ImageError, InferenceError, SingleFrameError
 from demur.images.decoding import Job
 from demur.images.display import as_png
 from demur.images.preprocessing import unpack
@@ -19,12 +20,12 @@ from demur.serving.admission import Admission, Ticket
 from demur.serving.health import Health
 from demur.serving.lanes import Lanes
 from demur.serving.metrics import Metrics, WorkerCollector
-from demur.serving.oversight import Draft, Oversight
+from demur.serving.oversight import Draft, Oversight, Undecided
 from demur.serving.recorder import Recorder
 from demur.serving.registry import Registry, load_predictors
 from demur.serving.settings import Settings
 from demur.serving.watch_report import WatchCollector
-from demur.serving.work import Opinion, Task
+from demur.serving.work import Task
 from demur.serving.workers import Workers
 
 STUCK_SECONDS = 60
@@ -78,19 +79,20 @@ class Core:
         A door that had to be admitted before it read the uploads passes its `ticket`.
         """
         predictors = {upload.model: self.registry.get(upload.model) for upload in uploads}
-        with nullcontext(ticket) if ticket else self.admission.ticket() as ticket:
-            self.admission.extend(ticket, images=len(uploads), size=sum(len(upload.content) for upload in uploads))
-            drafts: list[Draft] = []
-            try:
-                async with self._until(ticket.deadline):
-                    steps = [self._draft(predictors[upload.model], upload, ticket.deadline) for upload in uploads]
-                    drafts = await _all_of(steps)
-                    return await self.recorder.record(drafts)
-            except DeadlineError:
-                if drafts and self._database_has_taken(HELD_UP_SECONDS):
-                    self.health.fail(error := DatabaseError(NO_ANSWER), drafts)
-                    raise error from None
-                raise
+        faults: dict[int, Exception] = {}  # by place
+        try:
+            with nullcontext(ticket) if ticket else self.admission.ticket() as ticket:
+                return await self._decide_all(predictors, uploads, ticket, faults)
+        except (ImageError, InferenceError, DeadlineError, DatabaseFullError):
+            # Or their cases would look whole.
+            refused = [
+                _refusal(predictors[upload.model], upload, faults.get(place))
+                for place, upload in enumerate(uploads)
+                if upload.case is not None
+            ]
+            if refused:
+                await asyncio.to_thread(self.oversight.note_refusals, refused)
+            raise
 
     async def preview(self, upload: Upload) -> bytes:
         """The image as its model sees it."""
@@ -122,16 +124,35 @@ class Core:
     def _database_has_taken(self, seconds: float) -> bool:
         return self.settings.database is not None and self.recorder.in_the_database.seconds > seconds
 
-    async def _draft(self, predictor: Predictor, upload: Upload, deadline: float) -> Draft:
-        try:
-            opinion = await self._opinion(predictor, upload, deadline)
-        except (ImageError, InferenceError) as error:
-            if upload.case is not None:  # which must not look whole
-                await asyncio.to_thread(self.oversight.note_unreadable, predictor.info, upload, str(error))
-            raise
-        return Draft(upload, await _sha256(upload.content), opinion)
+    async def _decide_all(
+        self,
+        predictors: dict[str | None, Predictor],
+        uploads: Sequence[Upload],
+        ticket: Ticket,
+        faults: dict[int, Exception],
+    ) -> list[Decision]:
+        """`faults` takes the error of each upload that is itself to blame."""
 
-    async def _opinion(self, predictor: Predictor, upload: Upload, deadline: float) -> Opinion:
+        async def draft(place: int, upload: Upload) -> Draft:
+            try:
+                return await self._draft(predictors[upload.model], upload, ticket.deadline)
+            except (ImageError, InferenceError) as error:
+                faults[place] = error
+                raise
+
+        self.admission.extend(ticket, images=len(uploads), size=sum(len(upload.content) for upload in uploads))
+        drafts: list[Draft] = []
+        try:
+            async with self._until(ticket.deadline):
+                drafts = await _all_of([draft(place, upload) for place, upload in enumerate(uploads)])
+                return await self.recorder.record(drafts)
+        except DeadlineError:
+            if drafts and self._database_has_taken(HELD_UP_SECONDS):
+                self.health.fail(error := DatabaseError(NO_ANSWER), drafts)
+                raise error from None
+            raise
+
+    async def _draft(self, predictor: Predictor, upload: Upload, deadline: float) -> Draft:
         job = _job(predictor, upload)
         task = Task(job, upload.frame, upload.top_k, upload.draws, upload.request_id)
         opinion = None
@@ -141,7 +162,7 @@ class Core:
             with self.metrics.decode_seconds.time():
                 pixels = await self.lanes.read(job, deadline)
             opinion = await self.workers.assess_pixels(predictor, task, pixels)
-        return opinion
+        return Draft(upload, await _sha256(upload.content), opinion)
 
     @asynccontextmanager
     async def _until(self, deadline: float) -> AsyncIterator[None]:
@@ -181,6 +202,12 @@ class Core:
 
 def _job(predictor: Predictor, upload: Upload) -> Job:
     return Job(upload.content, predictor.manifest.preprocessing, upload.frame, predictor.max_pixels)
+
+
+def _refusal(predictor: Predictor, upload: Upload, fault: Exception | None) -> Undecided:
+    if isinstance(fault, SingleFrameError):  # there is no such frame to send again
+        upload = replace(upload, frame=None)
+    return Undecided(predictor.info, upload, str(fault) if fault else NOT_DECIDED)
 
 
 async def _sha256(content: bytes) -> str:

@@ -30,6 +30,15 @@ class Draft:
     opinion: Opinion
 
 
+@dataclass(frozen=True)
+class Undecided:
+    """A file of a case that got no decision."""
+
+    model: ModelId
+    upload: Upload
+    reason: str
+
+
 class Oversight:
     """Keeps its events in memory. `Reviewed` keeps them in the database, and adds the audit."""
 
@@ -64,8 +73,14 @@ class Oversight:
         """For each request, all of its decisions or why it gets none."""
         return [[self._decide(draft, self.record) for draft in drafts] for drafts in requests]
 
-    def note_unreadable(self, model: ModelId, upload: Upload, reason: str) -> None:
-        """A file of a case got no decision."""
+    def note_refusals(self, refused: Sequence[Undecided]) -> None:
+        """Only a database keeps cases."""
+
+    def forget_case(self, case: str) -> None:
+        """It is erased, and its id may be used again."""
+        with self._lock:
+            for watch in self._watches.values():
+                watch.forget_case(case)
 
     def record(self, event: Event) -> None:
         with self._lock:

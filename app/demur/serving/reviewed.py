@@ -19,7 +19,7 @@ from demur.review.tables import probes
 from demur.review.totals import AuditState, Totals
 from demur.schema import ModelId, Prediction
 from demur.schema.watch import Event
-from demur.serving.oversight import Draft, Oversight, event_for
+from demur.serving.oversight import Draft, Oversight, Undecided, event_for
 from demur.serving.settings import Settings
 from demur.watch.audit import Audit, Terms, audit
 
@@ -96,10 +96,12 @@ class Reviewed(Oversight):
             connection.execute(probes.insert(), {"content": secrets.token_bytes(size + ROWS_BYTES)})
             connection.execute(probes.delete())
 
-    def note_unreadable(self, model: ModelId, upload: Upload, reason: str) -> None:
-        sha256, terms = hashlib.sha256(upload.content).hexdigest(), self._case_terms[model.name, model.version]
+    def note_refusals(self, refused: Sequence[Undecided]) -> None:
+        hashes = [hashlib.sha256(each.upload.content).hexdigest() for each in refused]
         with self._writing() as connection:
-            refusals.note(connection, upload, sha256, model.name, terms, reason)
+            for each, sha256 in zip(refused, hashes, strict=True):
+                terms = self._case_terms[each.model.name, each.model.version]
+                refusals.note(connection, each.upload, sha256, each.model.name, terms, each.reason)
 
     def record(self, event: Event) -> None:
         with self._writing() as connection:
@@ -186,7 +188,7 @@ class Reviewed(Oversight):
     def _add(self, connection: Connection, event: Event) -> None:
         events.add(connection, event)
         if event.kind in ("drifted", "suspended"):
-            calls.settle_waiting(connection)
+            calls.heed(connection, event)
         self._catch_up(connection)
 
     def _catch_up(self, connection: Connection) -> None:

@@ -20,10 +20,12 @@ SuspicionScore = Literal["probability", "probability_plus_deviation"]
 # What is known of one image. One that is `gone` was deleted before anyone saw it.
 Look = Literal["unseen", "confirmed", "denied", "cannot_tell", "gone"]
 
+NOT_SEEN: tuple[Look, ...] = ("unseen", "gone")
 SUSPICION_SCORES: tuple[SuspicionScore, ...] = get_args(SuspicionScore)
 SIZE_FACTOR = 2  # how much smaller or larger than those that certified a case may be
-MAX_UNREADABLE = 0.1
-POOR_SAMPLE: set[CaseReason] = {"too_few_images", "unreadable"}  # to find nothing in such a case shows nothing
+MAX_UNREADABLE, MAX_UNFAMILIAR = 0.1, 0.2  # as shares of a case
+# To find nothing in such a case shows nothing.
+POOR_SAMPLE: set[CaseReason] = {"too_few_images", "unreadable", "incomplete"}
 
 
 class ClearPositive(Value):
@@ -31,6 +33,7 @@ class ClearPositive(Value):
 
     images: PositiveInt
     threshold: float
+    largest_case: int | None = None  # of the negative ones that certified it. A larger one has more false alarms.
 
     def holds_for(self, suspicions: Sequence[float] | Floats) -> bool:
         return sum(suspicion >= self.threshold for suspicion in suspicions) >= self.images
@@ -43,6 +46,12 @@ class CaseRule(Value):
     depth: PositiveInt
     clear: ClearPositive | None = None
 
+    def is_clear(self, suspicions: Sequence[float], looks: Sequence[Look]) -> bool:
+        """An image that a person has seen no longer counts on the model's word."""
+        if self.clear is None or len(suspicions) > (self.clear.largest_case or 0):
+            return False
+        return self.clear.holds_for([each for each, look in zip(suspicions, looks, strict=True) if look in NOT_SEEN])
+
     def most_looks(self, suspicions: Sequence[float] | Floats) -> int:
         """How many of a case's images must be denied before it is negative."""
         is_below = all(suspicion < self.threshold for suspicion in suspicions)
@@ -53,7 +62,7 @@ class CaseRule(Value):
 class Progress:
     call: Call | None = None
     to_look_at: list[int] = field(default_factory=list)  # by their places in the ranking
-    obstacles: list[CaseReason] = field(default_factory=list)  # why no further look can settle it
+    obstacles: list[CaseReason] = field(default_factory=list)  # why it cannot end negative
 
 
 def suspicion_of(score: SuspicionScore, mean: Floats, variance: Floats) -> Floats:
@@ -68,22 +77,18 @@ def progress(
 
     `doubts` say why the certificate does not cover it. With any, the rule is set aside and a person sees every image.
     """
-    if "confirmed" in looks:
-        return Progress("positive")
-    unjudged = [suspicion for suspicion, look in zip(suspicions, looks, strict=True) if look in ("unseen", "gone")]
-    if not doubts and rule.clear and rule.clear.holds_for(unjudged):
+    if "confirmed" in looks or (not doubts and rule.is_clear(suspicions, looks)):
         return Progress("positive")
 
     needed = looks if doubts else looks[: rule.most_looks(suspicions)]
-    if to_look_at := [place for place, look in enumerate(needed) if look == "unseen"]:
-        return Progress(to_look_at=to_look_at)
+    to_look_at = [place for place, look in enumerate(needed) if look == "unseen"]
     obstacles: list[CaseReason] = []
-    if "cannot_tell" in needed:
+    if "cannot_tell" in needed and not to_look_at:
         obstacles.append("cannot_tell")
     if "gone" in needed:
         obstacles.append("images_gone")
-    is_negative = not obstacles and POOR_SAMPLE.isdisjoint(doubts)
-    return Progress("negative" if is_negative else None, obstacles=obstacles)
+    is_negative = not to_look_at and not obstacles and POOR_SAMPLE.isdisjoint(doubts)
+    return Progress("negative" if is_negative else None, to_look_at, obstacles)
 
 
 def reasons_of(state: CaseState, rule: CaseRule | None, others: Sequence[CaseReason]) -> list[CaseReason]:
@@ -93,8 +98,11 @@ def reasons_of(state: CaseState, rule: CaseRule | None, others: Sequence[CaseRea
     return [*unfinished, *no_rule, *others]
 
 
-def doubts_of_size(images: int, unreadable: int, certified: CertifiedCases) -> list[CaseReason]:
-    """More images hide a positive one among more false alarms, and fewer may have left it out."""
+def doubts_of_counts(certified: CertifiedCases, images: int, *, unreadable: int, unfamiliar: int) -> list[CaseReason]:
+    """More images hide a positive one among more false alarms, and fewer may have left it out.
+
+    That an unfamiliar image is not suspicious means little, so a case may hold only a few.
+    """
     doubts: list[CaseReason] = []
     if images < certified.fewest_images / SIZE_FACTOR:
         doubts.append("too_few_images")
@@ -102,4 +110,6 @@ def doubts_of_size(images: int, unreadable: int, certified: CertifiedCases) -> l
         doubts.append("too_many_images")
     if unreadable > MAX_UNREADABLE * (images + unreadable):
         doubts.append("unreadable")
+    if unfamiliar > MAX_UNFAMILIAR * images:
+        doubts.append("unfamiliar")
     return doubts

@@ -86,6 +86,10 @@ class DriftWatch:
             for recent in (self._images, self._images_in_cases, self._cases):
                 recent.forget(name)
 
+    def forget_case(self, case: str) -> None:
+        for name in self.sources:
+            self._cases.drop(name, case)
+
     def label_mix(self, source: Source) -> tuple[Floats, bool]:
         """The latest share of each label, and whether any is further from the reference than chance allows."""
         expected, latest = self.reference.label_mix, list(source.labels)
@@ -96,9 +100,9 @@ class DriftWatch:
 
     def _test_case(self, name: str, case: str, image: Hashable, signs: Array, label: int) -> CaseTest:
         test = self._cases.get(name, case) or CaseTest()
-        if not self._images_in_cases.get(name, (case, image)):
+        if not self._images_in_cases.get(name, (test.number, image)):
             test.observe(self.reference, signs, label)
-        self._images_in_cases.put(name, (case, image), True)
+        self._images_in_cases.put(name, (test.number, image), True)
         self._cases.put(name, case, test)
         return test
 
@@ -118,6 +122,9 @@ class _Recent(Generic[Known]):
         self._known.move_to_end(key)
         if len(self._known) > REMEMBERED:
             self._known.popitem(last=False)
+
+    def drop(self, source: str, thing: Hashable) -> None:
+        self._known.pop((source, hash(thing)), None)
 
     def forget(self, source: str) -> None:
         self._known = OrderedDict((key, known) for key, known in self._known.items() if key[0] != source)

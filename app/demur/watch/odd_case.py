@@ -5,6 +5,7 @@ average that out. So each image counts only for how far it is beyond an allowanc
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import count
 
 import numpy as np
 
@@ -18,11 +19,14 @@ MOST_FOR_ONE_IMAGE, LIMIT = 2, 12
 SEVERAL = ((3, 3), (5, 10))
 LATEST_CASES = max(latest for _, latest in SEVERAL)
 
+_numbers = count()
+
 
 class CaseTest:
-    __slots__ = ("_sums", "sign")  # there is one for each case that is remembered
+    __slots__ = ("_sums", "number", "sign")  # there is one for each case that is remembered
 
     def __init__(self) -> None:
+        self.number = next(_numbers)  # an id can be erased and used again
         self._sums = np.zeros((len(DIRECTIONS), len(SIGNS)), np.float32)
         self.sign: str | None = None  # what first made it odd. It stays so.
 

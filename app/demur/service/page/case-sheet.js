@@ -12,7 +12,9 @@ const WHY = {
   mixed_versions: "Its images went to more than one version of the model.",
   too_few_images: "It has far fewer images than the cases that certified the model, so it cannot be called negative.",
   too_many_images: "It has far more images than the cases that certified the model.",
-  unreadable: "Too many of its files could not be read, so it cannot be called negative.",
+  unreadable: "Too many of its files could not be read, so it cannot be called negative. Send sound files under a new case id.",
+  incomplete: "Some of its files got no decision, so it cannot be called negative. Send the case again.",
+  unfamiliar: "Too many of its images are unlike those that the model knows.",
   cannot_tell: "The reader could not tell what an image shows. Have another judge it below, or read the specimen by hand.",
   images_gone: "Images that a person must see are no longer stored. Send the case again.",
   no_certified_call: "This model makes no call on cases. It gives their shares.",
@@ -20,7 +22,7 @@ const WHY = {
 const CHANGES = { opened: "Opened", closed: "Closed", settled: "Settled", amended: "Amended", reopened: "Reopened by a late image" };
 
 export function drawSheet(report) {
-  $("name").textContent = `Case ${report.case}`;
+  $("name").textContent = $("signed").textContent = `Case ${report.case}`;
   const isPlain = report.call ? !report.abstain : !report.call_label && report.guarantee;
   $("result").className = `banner ${report.call === "positive" ? "broken" : isPlain ? "kept" : "inconclusive"}`;
   const sentences = [grounds(report), ...report.reasons.map((reason) => why(reason, report))].filter(Boolean);
@@ -38,10 +40,13 @@ function headline(report) {
   return outcomeOf(report) + (call ? ` for ${label}` : "") + (isAmended ? " (amended)" : "");
 }
 
-function grounds({ state, call, call_label: label, looks, looks_waiting: waiting, abstain }) {
+function grounds({ state, call, call_label: label, looks, looks_waiting: waiting, readers, abstain }) {
   if (state === "open") return "More images may come. Close the case once all are in.";
   if (state === "waiting") return label ? `It is positive once one image is confirmed. At most ${counted(waiting, "look")} to go.` : `${counted(waiting, "image")} to go.`;
-  if (call === "positive") return looks ? "A reader confirmed it." : "It was clear enough to need no reader.";
+  if (call === "positive") {
+    if (readers.length) return "A reader confirmed it.";
+    return `It was clear enough to need no reader.${looks ? ` A reader has since seen ${counted(looks, "image")} and confirmed none.` : ""}`;
+  }
   if (call !== "negative") return "";
   if (!looks) return "No image was suspicious enough to need a reader.";
   return abstain ? "A reader denied every image." : `A reader denied its ${counted(looks, "most suspicious image")}.`;
@@ -55,15 +60,17 @@ function why(reason, { watch }) {
 function facts(report) {
   const { images, unreadable, unreadable_images: refused, readers, call, sources, model, versions } = report;
   const causes = [...new Set(refused.map(({ reason }) => reason))].slice(0, UNREADABLE_SHOWN);
-  const lost = [`${counted(unreadable, "file")}, which the result does not cover`, ...causes.map((cause) => element("small", cause))];
+  const unsettled = call === "negative" ? report.waiting + report.cannot_tell + report.expired : 0;
+  const warning = (...cells) => Object.assign(row(...cells), { className: "warning" });
   return [
-    ...(readers.length ? [row(call === "positive" ? "Confirmed by" : "Read by", readers.join(", "))] : []),
+    readers.length && row(call === "positive" ? "Confirmed by" : "Read by", readers.join(", ")),
     row("Images", images.toLocaleString("en")),
+    unsettled && warning("Unlabelled", `${counted(unsettled, "image")}, not suspicious enough to hold up the call`),
+    unreadable && warning("Unreadable", [`${counted(unreadable, "file")}, which the result does not cover`, ...causes.map((cause) => element("small", cause))]),
     row("Source", sources.join(", ")),
-    ...(unreadable ? [Object.assign(row("Unreadable", lost), { className: "warning" })] : []),
     row("Model", `${model}, version ${versions.join(" and ") || "unknown"}`),
     row("Guarantee", guaranteeOf(report)),
-  ];
+  ].filter(Boolean);
 }
 
 function guaranteeOf({ guarantee, call_label: label, state, call }) {

@@ -15,31 +15,41 @@ const [id, model] = [query.get("id") ?? "", query.get("model") ?? ""];
 const zoom = makeZoomable($("stage"));
 const given = []; // on this page, to be undone
 let report = null;
+let drawn = ""; // the report that the gallery shows
 let shown = null; // the decision on the desk
-let chosen = null; // from the gallery, in the place of the next look
+let chosen = null; // { decision, isJudged } from the gallery, in the place of the next look
 let answers = new Map(); // key -> what it does
 
 async function refresh() {
   const latest = await ask(address(["cases", id], { model, include: "images", limit: IMAGES_LISTED }));
-  const { reviews } = latest.state === "waiting" ? await claim({ case: id, model: latest.model, limit: HELD }) : { reviews: [] };
-  const looks = reviews.map((review) => review.decision_id);
+  const hasChanged = JSON.stringify(latest) !== JSON.stringify(report);
+  report = latest;
+  if (hasChanged) drawSheet(report); // first, since a key that may not review can still read this
+  $("close").hidden = report.state !== "open";
+  $("print").hidden = report.state !== "done";
+  $("case").hidden = false;
+
+  const looks = report.state === "waiting" ? await claimLooks(report, HELD) : [];
   // An image that waits for a blind reading is not shown beside the others.
   const gallery = latest.image_list.filter((image) => image.has_image && (image.look || !image.waiting)).slice(0, IN_THE_GALLERY);
-  preload([...looks, ...gallery.map((image) => image.decision_id), ...(chosen ? [chosen] : [])]);
+  preload([...looks, ...gallery.map((image) => image.decision_id), ...(chosen ? [chosen.decision] : [])]);
 
-  if (JSON.stringify(latest) !== JSON.stringify(report)) {
-    report = latest;
-    drawSheet(report);
+  if (drawn !== JSON.stringify(report)) {
+    drawn = JSON.stringify(report);
     drawGallery(gallery);
     drawAnswers();
   }
-  await show(chosen ?? looks[0] ?? null);
-  if (report.state === "waiting" && !shown) $("last").textContent = "Another reader is looking at this case.";
-  $("close").hidden = report.state !== "open";
-  $("print").hidden = report.state !== "done";
+  await show(chosen?.decision ?? looks[0] ?? null);
+  $("held").hidden = report.state !== "waiting" || Boolean(shown);
   $("undo").hidden = !given.length;
   $("leave").hidden = !chosen;
-  $("case").hidden = false;
+}
+
+// A case with a certified call waits only for its looks. Any other waits for all that is queued.
+async function claimLooks({ case: id, model, reasons }, limit) {
+  const { reviews } = await claim({ case: id, model, limit });
+  const isCertified = reasons.every((reason) => reason === "waiting");
+  return reviews.filter((review) => review.look || !isCertified).map((review) => review.decision_id);
 }
 
 async function show(decision) {
@@ -59,7 +69,7 @@ function drawGallery(images) {
     const picture = Object.assign(element("img"), { alt: "Open this image" });
     pictureOf(decision).then((url) => (picture.src = url), () => {});
     const judged = `${verdict ?? "Cannot tell"} (${reviewer})`;
-    const figure = element("figure", keyedButton(null, picture, () => choose(decision)), element("figcaption", reviewer ? judged : look ? "To be seen" : "Not seen"));
+    const figure = element("figure", keyedButton(null, picture, () => choose({ decision, isJudged: reviewer !== null })), element("figcaption", reviewer ? judged : look ? "To be seen" : "Not seen"));
     figure.classList.toggle("confirmed", verdict !== null && verdict === report.call_label);
     return figure;
   });
@@ -85,9 +95,14 @@ function give(label) {
   const decision = shown;
   if (!decision) return;
   asked(async () => {
-    await giveVerdict(decision, label);
-    given.push(decision);
-    $("last").textContent = `You said ${label ?? "that you cannot tell"}.`;
+    try {
+      await giveVerdict(decision, label, chosen?.isJudged);
+      given.push(decision);
+      $("last").textContent = `You said ${label ?? "that you cannot tell"}.`;
+    } catch (error) {
+      if (error.status !== 409) throw error;
+      $("last").textContent = error.message;
+    }
     chosen = null;
     await refresh();
   });
@@ -97,14 +112,14 @@ function undo() {
   asked(async () => {
     if (!given.length) return;
     await takeBack(given.at(-1));
-    chosen = given.pop();
+    chosen = { decision: given.pop(), isJudged: false };
     $("last").textContent = "Taken back. The image has no verdict now.";
     await refresh();
   });
 }
 
-function choose(decision) {
-  chosen = decision;
+function choose(image) {
+  chosen = image;
   inTurn(refresh).then(() => $("title").scrollIntoView());
 }
 
@@ -115,13 +130,14 @@ function close() {
   });
 }
 
-// The oldest that waits and that no one else is looking at.
+// The oldest that waits and that no one else is looking at. One that is skipped comes last.
 function next() {
   asked(async () => {
     const { cases } = await ask(address(["cases"], { state: "waiting", model: sessionStorage.worklistModel }));
-    for (const other of cases.filter((each) => each.case !== report.case || each.model !== report.model)) {
-      const { reviews } = await claim({ case: other.case, model: other.model, limit: 1 });
-      if (reviews.length) return location.assign(address(["case"], { id: other.case, model: other.model }));
+    const place = cases.findIndex((each) => each.case === report.case && each.model === report.model);
+    for (const other of [...cases.slice(place + 1), ...cases.slice(0, Math.max(place, 0))]) {
+      const looks = await claimLooks(other, 1);
+      if (looks.length) return location.assign(address(["case"], { id: other.case, model: other.model }));
     }
     location.assign("worklist");
   });

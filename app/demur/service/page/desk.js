@@ -32,7 +32,10 @@ export async function poll(step) {
 }
 
 export const claim = (wanted) => ask(address(["reviews", "claim"], { ...wanted, holder: sessionStorage.holder }), { method: "POST" });
-export const giveVerdict = (id, label) => ask(address(["decisions", id, "verdict"]), { method: "PUT", json: { label } });
+
+// Unless the reader means to correct it, a verdict that a colleague has just given stands.
+export const giveVerdict = (id, label, replace = false) =>
+  ask(address(["decisions", id, "verdict"], { replace }), { method: "PUT", json: { label } });
 
 export async function takeBack(id) {
   await ask(address(["decisions", id, "verdict"], { holder: sessionStorage.holder }), { method: "DELETE" }).catch((error) => {

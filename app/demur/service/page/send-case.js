@@ -7,7 +7,7 @@ import { chosenModel } from "./menu.js";
 import { counted } from "./words.js";
 
 const AT_ONCE = 4;
-const UNREADABLE = [413, 415, 422]; // the case counts these itself
+const UNREADABLE = [415, 422]; // the case counts these itself
 
 let files = [];
 let mayAddTo = null; // the id of a case that exists, once the user has been told so
@@ -36,7 +36,7 @@ async function exists(id, model) {
   });
 }
 
-// Returns what went wrong with each file that the case does not know of.
+// Returns what went wrong with each file that the case may not know of.
 async function sendAll(path) {
   const [left, lost] = [[...files], []];
   async function sendSome() {
@@ -48,8 +48,7 @@ async function sendAll(path) {
           left.length = 0; // so that the other senders stop too
           throw error;
         }
-        const isCounted = UNREADABLE.includes(error.status) && !error.message.includes("DEMUR_MAX_BODY_BYTES");
-        if (!isCounted) lost.push(`${each.name}: ${error.message}`);
+        if (!UNREADABLE.includes(error.status)) lost.push(`${each.name}: ${error.message}`);
       }
       say(`Sent ${(files.length - left.length).toLocaleString("en")} of ${counted(files.length, "file")}.`);
     }

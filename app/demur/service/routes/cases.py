@@ -9,7 +9,7 @@ from demur.errors import DatabaseError
 from demur.review import calls, case_report, erasure, files, worklist
 from demur.schema.cases import CasePage, CaseState
 from demur.schema.review import CaseReport, Erasure
-from demur.service.http.access import OperatorRoute, RecordRoute
+from demur.service.http.access import OperatorRoute, RecordRoute, core_of
 from demur.service.http.options import CaseId, Name
 from demur.service.routes.review import After, Limit, database_of, is_blind, record_router
 
@@ -69,6 +69,7 @@ def erase_case(request: Request, response: Response, case: CaseId) -> Erasure:
     database = database_of(request)
     with database.writing() as connection:
         erased = erasure.erase(connection, case)
+    core_of(request).oversight.forget_case(case)
     with suppress(DatabaseError):  # it is erased all the same, and the keeper scrubs as soon as it can
         database.scrub(SCRUB_SECONDS)
     if database.holds_deleted_data:

@@ -80,10 +80,10 @@ async def image(request: Request, decision_id: Name) -> Response:
 
 
 @for_reviewers.put("/decisions/{decision_id}/verdict")
-def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict) -> DecisionRecord:
-    """Give or correct the verdict. A null label is "cannot tell"."""
+def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict, replace: bool = True) -> DecisionRecord:
+    """Give or correct the verdict. A null label is "cannot tell". Unless it may `replace` another, that is a 409."""
     with database_of(request).writing() as connection:
-        contradicted = verdicts.give(connection, decision_id, verdict, request.state.caller.name)
+        contradicted = verdicts.give(connection, decision_id, verdict, request.state.caller.name, replace=replace)
         record = decisions.record_of(connection, decision_id, blind=False)
     for predictor in core_of(request).registry:
         if predictor.name in contradicted:  # agreeing with a model cannot break its promise
