@@ -27,7 +27,7 @@ from demur.schema.review import CaseReport
 from support.servers import serve_in_process
 
 SLIDES, CELLS_ON_A_SLIDE = 20, 100
-SIZES, TURNS = (1000, 10_000), 3
+SIZES, TURNS = (1000, 10_000), 5
 
 
 def unseen_patients(data: Path, model: Path) -> dict[str, list[LabelledImage]]:

@@ -11,7 +11,7 @@ from demur.review.calls import deciding_images, with_present_doubts
 from demur.review.cases import Contents
 from demur.review.closings import Entry
 from demur.review.tables import AnyRow, models
-from demur.schema import Guarantee, Watch
+from demur.schema import ODD_CASE, Prediction, Watch
 from demur.schema.cases import CaseChange, CaseImage, CaseReason, UnreadableImage
 from demur.schema.review import CaseReport
 from demur.triage.shares import error_allowance, shares_of
@@ -27,7 +27,9 @@ def report(
     contents = Contents.of(connection, entry)
     if entry.state == "open":
         entry = with_present_doubts(connection, entry.with_detail(doubts=contents.doubts_as_sent(entry)), contents)
-    guarantee = Guarantee(**contents.sent[-1]["guarantee"]) if contents.sent and not entry.detail.doubts else None
+    guarantee = None
+    if contents.images and not entry.detail.doubts:  # then all its images carry the same
+        guarantee = Prediction.model_validate_json(contents.images[0].prediction).guarantee
 
     by_state: dict[ImageState, list[AnyRow]] = {state: [] for state in get_args(ImageState)}
     for image in contents.images:
@@ -84,10 +86,11 @@ def _labels(connection: Connection, entry: Entry, contents: Contents) -> list[st
 def _watch(contents: Contents, doubts: list[CaseReason]) -> Watch | None:
     if "suspended" in doubts:
         return Watch(status="suspended")
-    watches = [each["watch"] for each in contents.sent if each["watch"]]
+    if odd_sign := next((each.odd_sign for each in contents.sent if each.odd_sign), None):
+        return Watch(status="drifted", cause=ODD_CASE, sign=odd_sign)
     if "drifted" in doubts:
-        return next((Watch(**watch) for watch in watches if "cause" in watch), Watch(status="drifted"))
-    return Watch(status="ok") if watches else None
+        return Watch(status="drifted")
+    return Watch(status="ok") if any(each.status for each in contents.sent) else None
 
 
 def _readers(entry: Entry, deciding: list[AnyRow]) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
@@ -39,6 +39,28 @@ DECISIONS_IN_FULL = select(
 )
 
 
+class AsSent(NamedTuple):
+    """What a case needs of a stored prediction. Holding thousands of them whole would be slow."""
+
+    has_guarantee: bool
+    status: str | None
+    odd_sign: str | None
+    unfamiliar: bool
+    uncertainty: float
+
+    @classmethod
+    def of(cls, decision: AnyRow) -> "AsSent":
+        prediction = json.loads(decision.prediction)
+        watch = prediction["watch"] or {}
+        return cls(
+            has_guarantee=prediction["guarantee"] is not None,
+            status=watch.get("status"),
+            odd_sign=watch.get("sign"),
+            unfamiliar="unfamiliar" in prediction["reasons"],
+            uncertainty=prediction["uncertainty"]["value"],
+        )
+
+
 @dataclass(frozen=True)
 class Contents:
     """What one model has made of a case."""
@@ -55,9 +77,9 @@ class Contents:
         return cls(list(rows), refusals.outstanding(connection, entry.case, entry.model, rows))
 
     @cached_property
-    def predictions(self) -> dict[int, dict[str, Any]]:
-        """By decision, as they were sent."""
-        return {row.number: json.loads(row.prediction) for row in self.decisions}
+    def predictions(self) -> dict[int, AsSent]:
+        """By decision."""
+        return {row.number: AsSent.of(row) for row in self.decisions}
 
     @cached_property
     def images(self) -> list[AnyRow]:
@@ -68,7 +90,7 @@ class Contents:
 
         def place(row: AnyRow) -> tuple[bool, float, str]:
             has_none = row.suspicion is None
-            suspicion = self.predictions[row.number]["uncertainty"]["value"] if has_none else row.suspicion
+            suspicion = self.predictions[row.number].uncertainty if has_none else row.suspicion
             return has_none, -suspicion, row.sha256  # the order of sending must not settle a tie
 
         return sorted(latest.values(), key=place)
@@ -82,13 +104,13 @@ class Contents:
         return sorted({row.version for row in self.images})
 
     @cached_property
-    def sent(self) -> list[dict[str, Any]]:
+    def sent(self) -> list[AsSent]:
         """Every prediction of those versions. A retry does not win back a guarantee that its image has lost."""
         return [self.predictions[row.number] for row in self.decisions if row.version in self.versions]
 
     def doubts_as_sent(self, entry: Entry) -> list[CaseReason]:
         """Why any of its images had no guarantee, or they had no one guarantee together."""
-        statuses = {(each["watch"] or {}).get("status") for each in self.sent if each["guarantee"] is None}
+        statuses = {each.status for each in self.sent if not each.has_guarantee}
         doubts: list[CaseReason] = [status for status in WITHDRAWN if status in statuses]
         if statuses.difference(WITHDRAWN):
             doubts.append("uncertified")
@@ -98,7 +120,7 @@ class Contents:
 
     def doubts_of_counts(self, certified: CertifiedCases) -> list[CaseReason]:
         undecided = sum(row.reason == NOT_DECIDED for row in self.unreadable)
-        unfamiliar = sum("unfamiliar" in self.predictions[row.number]["reasons"] for row in self.images)
+        unfamiliar = sum(self.predictions[row.number].unfamiliar for row in self.images)
         unreadable = len(self.unreadable) - undecided
         doubts = doubts_of_counts(certified, len(self.images), unreadable=unreadable, unfamiliar=unfamiliar)
         return [*doubts, "incomplete"] if undecided else doubts

@@ -35,14 +35,13 @@ def note(connection: Connection, upload: Upload, sha256: str, model: str, terms:
 
 def outstanding(connection: Connection, case: int, model: str, decided: Sequence[AnyRow]) -> list[AnyRow]:
     """Those that no decision has made good since, oldest first."""
-    query = select(refusals, images.c.sha256, images.c.frame).join(images)
-    refused = connection.execute(
-        query.where(images.c.case == case, refusals.c.model == model).order_by(refusals.c.number)
-    )
-    frames_read: dict[str, list[int]] = {}
+    query = select(refusals, images.c.sha256, images.c.frame).join(images).order_by(refusals.c.number)
+    refused = connection.execute(query.where(images.c.case == case, refusals.c.model == model)).all()
+    frames_read: dict[str, list[int]] = {row.sha256: [] for row in refused}
     for decision in decided:
-        frames_read.setdefault(decision.sha256, []).append(decision.frame)
-    return [row for row in refused if not _is_made_good(row.frame, frames_read.get(row.sha256, []))]
+        if decision.sha256 in frames_read:
+            frames_read[decision.sha256].append(decision.frame)
+    return [row for row in refused if not _is_made_good(row.frame, frames_read[row.sha256])]
 
 
 def _is_made_good(frame: int, frames_read: Sequence[int]) -> bool:
