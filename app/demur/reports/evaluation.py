@@ -174,7 +174,7 @@ def _caveats(
     if seen_before:
         yield "The model has used these images before, so the figures may flatter it."
     if len(np.unique(images.units[indices])) < 0.95 * len(indices):
-        yield "Many images share a patient or are copies. The outcome allows for that, but the ranges do not."
+        yield "Many images share a patient or are copies. The outcome allows for that, but ranges by image do not."
     if picked := sum(not images.entries[index].random_sample for index in indices):
         yield f"The figures include {counted(picked, 'image')} outside the random sample. The outcome does not."
     yield from images.caveats()
