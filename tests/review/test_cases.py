@@ -189,7 +189,7 @@ def test_unreadable_files_are_counted_once_and_many_bar_a_negative_call(lab, cli
     closed = client.close_case("a")
     assert (closed.guarantee, closed.reasons) == (None, ["waiting", "unreadable", "images_gone"])
 
-    lab.http.post("/predict?case=b", content=b"torn")
+    assert lab.http.post(f"/predict?case=b&frame={10**30}", content=b"torn").status_code == 415
     nothing = client.close_case("b")
     assert (nothing.images, nothing.call, nothing.reasons) == (0, None, ["too_few_images", "unreadable"])
 
@@ -318,7 +318,8 @@ def test_a_clear_case_is_positive_with_no_look_until_a_reader_denies_it(model, s
         assert (closed.call, closed.abstain, closed.looks, closed.readers) == ("positive", False, 0, [])
         for disc in discs:
             client.give_verdict(disc, "square")
-        assert changes(client.case("a"))[-1] == ("amended", "done", "negative")
+        denied = client.case("a")
+        assert (denied.call, denied.history[2].change) == ("negative", "amended")
 
 
 def test_no_case_waits_for_images_that_have_expired(lab, client):

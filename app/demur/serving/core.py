@@ -30,6 +30,7 @@ from demur.serving.workers import Workers
 
 STUCK_SECONDS = 60
 HELD_UP_SECONDS, HUNG_SECONDS = 1, 10  # in the database, which takes milliseconds
+MAX_FRAME = 2**31  # no file has more, and the database could not store every number
 NO_ANSWER = "The review database does not answer."
 
 Result = TypeVar("Result")
@@ -205,7 +206,7 @@ def _job(predictor: Predictor, upload: Upload) -> Job:
 
 
 def _refusal(predictor: Predictor, upload: Upload, fault: Exception | None) -> Undecided:
-    if isinstance(fault, SingleFrameError):  # there is no such frame to send again
+    if isinstance(fault, SingleFrameError) or (upload.frame or 0) > MAX_FRAME:  # there is no such frame
         upload = replace(upload, frame=None)
     return Undecided(predictor.info, upload, str(fault) if fault else NOT_DECIDED)
 

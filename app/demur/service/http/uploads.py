@@ -56,9 +56,7 @@ async def read_files(
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         parts = await _read_form(request, ticket, most)
     else:
-        body = await read_body(request, ticket)
-        is_an_empty_file_of_a_case = not body and request.query_params.get("case")  # which must count it
-        parts = [Part(None, body, {})] if is_an_empty_file_of_a_case else await _parts_in(body)
+        parts = await _parts_in(await read_body(request, ticket), has_a_case=bool(request.query_params.get("case")))
     if not parts:
         raise HTTPException(422, f"The request holds no image. {SEND_AN_IMAGE}")
     if len(parts) > most:
@@ -110,11 +108,12 @@ async def _chunks(request: Request, ticket: Ticket) -> AsyncGenerator[bytes, Non
         yield chunk
 
 
-async def _parts_in(body: bytes) -> list[Part]:
+async def _parts_in(body: bytes, *, has_a_case: bool) -> list[Part]:
+    """For a case, an empty body is an empty file, which it must count."""
     if json_images.is_json(body):
         images = await json_images.in_turn(json_images.images_in, body)
         return [Part(None, content, fields) for content, fields in images]
-    return [Part(None, body, {})] if body else []
+    return [Part(None, body, {})] if body or has_a_case else []
 
 
 async def _read_form(request: Request, ticket: Ticket, most: int) -> list[Part]:
