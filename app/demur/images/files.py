@@ -44,8 +44,9 @@ def find_cases(paths: Iterable[Path]) -> dict[Path, list[Path]]:
     for path in paths:
         if not path.is_dir():
             raise DataError(f"--by-case takes folders, and {printable(path)!r} is none.")
-        folders = [entry for entry in entries(path) if entry.is_dir()]
-        loose = [entry for entry in entries(path) if not entry.is_dir()]
+        inside = entries(path)
+        folders = [entry for entry in inside if entry.is_dir()]
+        loose = [entry for entry in inside if not entry.is_dir()]
         if folders and loose:
             raise DataError(f"{printable(loose[0])!r} lies beside the cases' folders. Move it into one, or away.")
         cases |= {folder: list(files_under(folder)) for folder in folders or [path]}

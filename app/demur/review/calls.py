@@ -77,8 +77,8 @@ def deciding_images(entry: Entry, contents: Contents) -> list[AnyRow]:
 
 
 def _settled(connection: Connection, entry: Entry, contents: Contents, by: str | None, *, corrected: bool) -> Entry:
-    later = _advanced(entry, contents)
-    if entry.state != "done" or _outcome(later) != _outcome(entry):  # a result that stands keeps its guarantee
+    later = _advanced(entry, contents) if entry.state == "done" else None
+    if later is None or _outcome(later) != _outcome(entry):  # a result that stands keeps its guarantee
         later = _advanced(with_present_doubts(connection, entry, contents), contents)
     if _outcome(later) == _outcome(entry) and not corrected:
         return entry

@@ -38,7 +38,7 @@ class Detail(BaseModel):
     terms: CaseTerms = CaseTerms()
     last_decision: int | None = None  # at the close. Later ones are retries, which change nothing.
     doubts: list[CaseReason] = []  # why it has no guarantee
-    obstacles: list[CaseReason] = []  # why it is done without a call
+    obstacles: list[CaseReason] = []  # why it cannot end negative
     looks: int = 0
 
 
@@ -92,7 +92,8 @@ def note_image(connection: Connection, image: Image, model: str, terms: CaseTerm
 
 
 def is_open(connection: Connection, image: Image, model: str) -> bool:
-    return "open" in direct.run(connection, LATEST, case=image.case, model=model)
+    assert image.case is not None
+    return any(entry.model == model and entry.state == "open" for entry in latest(connection, image.case))
 
 
 def add(connection: Connection, entry: Entry) -> None:

@@ -61,9 +61,8 @@ def store(connection: Connection, decision: Decision, question: int, terms: Case
 def find(connection: Connection, decision_id: str) -> AnyRow:
     of_the_model = models.c.labels, models.c.preprocessing
     of_the_image = images.c.frame, images.c.case, CASE_ID, cases.c.erased
-    query = select(decisions, *of_the_model, *of_the_image, REVIEWED, VERDICT, WAITING, queue.c.rank).select_from(
-        IN_FULL
-    )
+    its_standing = REVIEWED, VERDICT, WAITING, queue.c.rank
+    query = select(decisions, *of_the_model, *of_the_image, *its_standing).select_from(IN_FULL)
     row = connection.execute(query.where(decisions.c.id == decision_id)).first()
     if row is None:
         raise NotFoundError(f"There is no decision {decision_id!r}.")

@@ -57,7 +57,7 @@ def page(connection: Connection, wanted: Wanted, after: int, limit: int) -> Revi
     if len(rows) > limit:
         last = rows[limit - 1]
         following = last.decision if wanted.case is None or last.rank is None else AFTER_A_LOOK + last.rank
-    return _page(connection, wanted, [row.decision for row in rows[:limit]], following)
+    return _page(connection, wanted, waiting, [row.decision for row in rows[:limit]], following)
 
 
 def claim(connection: Connection, wanted: Wanted, holder: str, limit: int, seconds: float) -> ReviewPage:
@@ -78,7 +78,7 @@ def claim(connection: Connection, wanted: Wanted, holder: str, limit: int, secon
     connection.execute(
         queue.update().where(queue.c.decision.in_(numbers)).values(holder=holder, held_until=now + seconds)
     )
-    return _page(connection, wanted, numbers, None)
+    return _page(connection, wanted, waiting, numbers, None)
 
 
 def set_looks(connection: Connection, case: int, looks: Mapping[int, AnyRow]) -> None:
@@ -114,7 +114,9 @@ def _as_row(decision: AnyRow, rank: int) -> dict[str, Any]:
     return about | {"decision": decision.number, "rank": rank, "held_until": 0}
 
 
-def _page(connection: Connection, wanted: Wanted, numbers: list[int], following: int | None) -> ReviewPage:
+def _page(
+    connection: Connection, wanted: Wanted, waiting: Select[Any], numbers: list[int], following: int | None
+) -> ReviewPage:
     columns = [decisions.c[name] for name in ("id", "time", "model", "source")]
     query = (
         select(*columns, CASE_ID, models.c.labels, queue.c.rank)
@@ -133,6 +135,6 @@ def _page(connection: Connection, wanted: Wanted, numbers: list[int], following:
         )
         for row in connection.execute(query.order_by(*wanted.order))
     ]
-    counted = wanted.waiting(connection).limit(COUNTED_UP_TO).subquery()
+    counted = waiting.limit(COUNTED_UP_TO).subquery()
     count = connection.execute(select(func.count()).select_from(counted))
     return ReviewPage(reviews=reviews, waiting=count.scalar_one(), next=following)

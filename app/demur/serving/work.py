@@ -6,7 +6,7 @@ What goes in and what comes out is plain data, so this runs as well in another p
 import time
 from dataclasses import dataclass, field
 
-from demur.arrays import Array
+from demur.arrays import Array, Floats
 from demur.images.decoding import Job
 from demur.images.preprocessing import PackedPixels, pack
 from demur.images.reading import read_if_small
@@ -94,10 +94,13 @@ def _assess(predictor: Predictor, tasks: list[Task], images: list[PackedPixels])
         return [_assess(predictor, [task], [image])[0] for task, image in zip(tasks, images, strict=True)]
 
     signs = signs_of(colour_signs(images), found, predictor.manifest.policy.score) if predictor.reference else None
-    return [_opinion(predictor, task, found, row, signs) for row, task in enumerate(tasks)]
+    suspicions = predictor.suspicions(found) if predictor.case_rule else None
+    return [_opinion(predictor, task, found, row, signs, suspicions) for row, task in enumerate(tasks)]
 
 
-def _opinion(predictor: Predictor, task: Task, found: Assessment, row: int, signs: Array | None) -> Opinion | Exception:
+def _opinion(
+    predictor: Predictor, task: Task, found: Assessment, row: int, signs: Array | None, suspicions: Floats | None
+) -> Opinion | Exception:
     try:
         prediction = predictor.describe(
             found, row, top_k=task.top_k, draws=task.draws, request_id=task.request_id, frame=task.frame
@@ -106,7 +109,7 @@ def _opinion(predictor: Predictor, task: Task, found: Assessment, row: int, sign
         return error
     label = int(found.mean[row].argmax())
     its_signs = None if signs is None or prediction.guarantee is None else signs[row]
-    suspicion = float(predictor.suspicions(found)[row]) if predictor.case_rule else None
+    suspicion = None if suspicions is None else float(suspicions[row])
     return Opinion(prediction, label, its_signs, suspicion)
 
 

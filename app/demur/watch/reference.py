@@ -73,9 +73,8 @@ class Reference:
         """How far each sign is from its median, in standard deviations. Each side has its own, as signs are skewed."""
         low, middle, high = self.quantiles[self.group_of_label[label]].T[[LOW, MIDDLE, HIGH]]
         two_deviations = np.where(signs > middle, high - middle, middle - low)
-        deviations = (
-            2 * (signs - middle) / np.maximum(two_deviations, 1e-12)
-        )  # some signs never vary, as in grey images
+        # Some signs never vary, as in grey images.
+        deviations = 2 * (signs - middle) / np.maximum(two_deviations, 1e-12)
         return np.asarray(deviations.clip(-FURTHEST, FURTHEST))
 
     def rank(self, signs: Array, label: int) -> tuple[Floats, float]:

@@ -68,8 +68,10 @@ function drawGallery(images) {
   const figures = images.map(({ decision_id: decision, reviewer, verdict, look }) => {
     const picture = Object.assign(element("img"), { alt: "Open this image" });
     pictureOf(decision).then((url) => (picture.src = url), () => {});
-    const judged = `${verdict ?? "Cannot tell"} (${reviewer})`;
-    const figure = element("figure", keyedButton(null, picture, () => choose({ decision, isJudged: reviewer !== null })), element("figcaption", reviewer ? judged : look ? "To be seen" : "Not seen"));
+    const button = keyedButton(null, picture, () => choose({ decision, isJudged: reviewer !== null }));
+    const unjudged = look ? "To be seen" : "Not seen";
+    const caption = reviewer ? `${verdict ?? "Cannot tell"} (${reviewer})` : unjudged;
+    const figure = element("figure", button, element("figcaption", caption));
     figure.classList.toggle("confirmed", verdict !== null && verdict === report.call_label);
     return figure;
   });
