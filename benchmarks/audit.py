@@ -1,38 +1,107 @@
-"""How soon the audit catches a broken promise of 1%, by simulation: python -m benchmarks.audit"""
+"""The audit of a 1% promise in a simulated laboratory, with real scores: python -m benchmarks.audit DATA"""
 
-import bisect
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from benchmarks.laboratory import Day, Device, Laboratory, Scores
 from benchmarks.timing import print_table
-from demur.watch.sequential import Cusum
+from demur import Predictor
+from demur.serving.drawing import tiers_for
+from demur.watch.chances import Tiers
 
-PROMISE, CLEAN_RATE, CLEAN_VERDICTS = 0.01, 0.005, 2000
-RUNS, MOST_VERDICTS = 200, 20_000
-
-
-def verdicts_until_alarm(rate: float, seed: int) -> float:
-    rates = np.repeat([CLEAN_RATE, rate], [CLEAN_VERDICTS, MOST_VERDICTS])
-    failures = np.random.default_rng(seed).random(len(rates)) < rates
-
-    def has_alarmed(count: int) -> bool:
-        seen = failures[: CLEAN_VERDICTS + count]
-        return Cusum.of(np.ones(len(seen)), seen, PROMISE).evidence >= 1
-
-    return bisect.bisect_left(range(MOST_VERDICTS), True, key=has_alarmed) if has_alarmed(MOST_VERDICTS) else np.inf
+RUNS, YEAR, GOOD = 400, 365, 0.005
 
 
-def row(rate: float) -> list[str]:
-    waits = np.array([verdicts_until_alarm(rate, seed) for seed in range(RUNS)])
-    return [
-        f"{rate:.1%}",
-        f"{np.median(waits):.0f}",
-        *(f"{(waits <= most).mean():.1%}" for most in (200, MOST_VERDICTS)),
+def real_scores(data: Path) -> Scores:
+    """Of the test cells, which had no say in the audit's constants."""
+    predictor, files = Predictor("blood-cells"), sorted(data.glob("blood-cells/test/*/*"))
+    answers = [
+        (each, file) for each, file in zip(predictor.predict_many(files), files, strict=True) if not each.abstain
     ]
+    scores = np.array([answer.uncertainty.value for answer, _ in answers])
+    is_wrong = np.array([answer.label != file.parent.name for answer, file in answers])
+    return Scores(scores[~is_wrong], scores[is_wrong], tiers_for(predictor))
+
+
+def first_day(scores: Scores, error: float, conclusion: str, options: dict, seed: int) -> tuple[float, float]:
+    """The verdicts and readings until that conclusion, if it comes within a year."""
+    day = Laboratory(scores, {"main": Device(1, error)}, seed, **options).until(conclusion, YEAR)
+    return (day.verdicts, day.readings) if day else (np.inf, np.inf)
+
+
+def after_a_change(laboratory: Laboratory, device: str, error: float, clean_days: int) -> Iterator[tuple[Day, Day]]:
+    """The last clean day, with each later one."""
+    for day in laboratory.days(clean_days + YEAR):
+        if day.number == clean_days:
+            before = day
+            laboratory.devices = {**laboratory.devices, device: laboratory.devices[device]._replace(error=error)}
+        elif day.number > clean_days:
+            yield before, day
+
+
+def sudden_failure(scores: Scores, seed: int) -> float:
+    days = after_a_change(Laboratory(scores, {"main": Device(1, GOOD)}, seed, slip=0.05), "main", 0.1, 100)
+    return next(day.verdicts - before.verdicts for before, day in days if day.pooled.conclusion == "broken")
+
+
+def small_source(scores: Scores, seed: int) -> tuple[float, float, bool]:
+    """The days until it is out, the verdicts as a multiple of the audit's rate, and whether no other went first."""
+    laboratory = Laboratory(scores, {"main": Device(0.95, GOOD), "small": Device(0.05, GOOD)}, seed, slip=0.03)
+    for before, day in after_a_change(laboratory, "small", 0.1, 60):
+        if day.to_take_out or day.pooled.conclusion == "broken":
+            plain = day.number * laboratory.images_a_day * laboratory.audit_rate
+            return day.number - before.number, day.verdicts / plain, day.to_take_out == "small"
+    return np.inf, 0, False
+
+
+def rows(scores: Scores, pool: ProcessPoolExecutor) -> Iterator[list[str]]:
+    def runs(experiment, *arguments) -> np.ndarray:
+        return np.array(list(pool.map(partial(experiment, *arguments), range(RUNS), chunksize=20)))
+
+    def how_often(*arguments) -> str:
+        return f"{np.isfinite(runs(first_day, *arguments)[:, 0]).sum()} of {RUNS}"
+
+    def median(*arguments) -> str:
+        verdicts, readings = np.median(runs(first_day, *arguments), axis=0)
+        return f"{verdicts:,.0f} ({readings:,.0f} readings)"
+
+    even, slipping = scores._replace(tiers=Tiers()), {"slip": 0.03}
+    yield ["Good models suspended in a year, readers slip 3%", how_often(scores, GOOD, "broken", slipping)]
+    yield ["  with one reader", how_often(scores, GOOD, "broken", slipping | {"second_readers": False})]
+    for subject, error, conclusion in (("kept, at 0.5%", GOOD, "kept"), ("2% is caught", 0.02, "broken")):
+        yield [f"Verdicts until {subject}", median(scores, error, conclusion, {})]
+        yield ["  with even chances", median(even, error, conclusion, {})]
+        yield ["  readers slip 3%", median(scores, error, conclusion, slipping)]
+        yield ["  cases of 100", median(scores, error, conclusion, {"case_size": 100})]
+
+    caught = runs(sudden_failure, scores)
+    yield [
+        "Verdicts until a sudden 10% is caught, readers slip 5%",
+        f"{np.median(caught):.0f}; most {caught.max():.0f}",
+    ]
+    days, load, was_the_one = runs(small_source, scores).T
+    in_time = int(((days <= 30) & (was_the_one == 1)).sum())
+    yield [
+        "A source of 5% turns 10% wrong: out within 30 days",
+        f"{in_time} of {RUNS}; median {np.median(days):.0f} days",
+    ]
+    yield ["  verdicts in all, against the audit's rate", f"{np.median(load):.2f}; most {load.max():.2f}"]
+
+    hidden = scores._replace(wrong=np.sort(scores.right)[: len(scores.right) // 2])
+    yield ["Kept is shown in a year at a true 1.01%", how_often(scores, 0.0101, "kept", {})]
+    yield ["  errors among the surest answers", how_often(hidden, 0.0101, "kept", {})]
+    yield [
+        "  and whole cases of 100 fail",
+        how_often(hidden, 0.0101, "kept", {"whole_cases_fail": True, "case_size": 100}),
+    ]
+    yield ["  among the surest, readers slip 3%", how_often(hidden, 0.0101, "kept", slipping)]
 
 
 if __name__ == "__main__":
-    header = ["True error", "Median verdicts", "Caught within 200", f"Within {MOST_VERDICTS:,}"]
-    print_table(
-        f"After {CLEAN_VERDICTS:,} clean verdicts", header, [row(rate) for rate in (0.1, 0.05, 0.03, 0.01, 0.005)]
-    )
+    with ProcessPoolExecutor() as processes:
+        print_table("The audit", ["", "Result"], rows(real_scores(Path(sys.argv[1])), processes))

@@ -1,5 +1,6 @@
 """What a door gives the serving core, and what it gets back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -25,6 +26,15 @@ class Upload:
 
 
 @dataclass(frozen=True)
+class Draw:
+    """How an image was drawn for checking."""
+
+    chance: float
+    weights: Mapping[str, float]  # in each audit that it counts in, by that audit's scope
+    representative: bool = True  # its score did not get it drawn, so it may certify
+
+
+@dataclass(frozen=True)
 class Decision:
     """One version's answer about one image, as it is recorded."""
 
@@ -34,13 +44,13 @@ class Decision:
     image_sha256: str
     confident: bool  # by the model's own policy, before any watch had a say
     covered_by_certificate: bool  # even where the watch has withheld the guarantee
-    audit_chance: float | None  # with which it was drawn for the audit, if it was
+    draw: Draw | None
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
     suspicion: float | None = None  # for a model that calls cases
 
     @property
     def audited(self) -> bool:
-        return self.audit_chance is not None
+        return self.draw is not None
 
     @property
     def needs_a_person(self) -> bool:

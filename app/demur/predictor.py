@@ -24,7 +24,7 @@ from demur.triage.describing import describe
 from demur.triage.familiarity import KnownData
 from demur.triage.measures import Measures, measure
 from demur.triage.views import sample_views
-from demur.watch.reference import Reference
+from demur.watch.reference import Reference, from_arrays
 
 log = logging.getLogger(__name__)
 
@@ -72,8 +72,10 @@ class Predictor:
         self.on_gpu = measurer_for(self.sampler, self.manifest, self._known, takes_sharpness=self._takes_features)
         self.certificate = self._certificate_that_holds()
         self._info = self.manifest.info(self.name, self.certificate)
-        is_watched = self.certificate and "reference" in bundle.files
-        self.reference = Reference(**bundle.arrays("reference")) if is_watched else None
+        self.reference: Reference | None = None
+        self.source_references: dict[str, Reference] = {}
+        if self.certificate and "reference" in bundle.files:
+            self.reference, self.source_references = from_arrays(bundle.arrays("reference"))
         self.case_rule = self.manifest.policy.cases if self.certificate else None
 
     @property

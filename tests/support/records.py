@@ -13,12 +13,13 @@ import psycopg
 from sqlalchemy import MetaData
 
 from demur import Predictor
-from demur.decision import Decision, Upload
-from demur.review import decisions, draws, models
+from demur.decision import Decision, Draw, Upload
+from demur.review import audits, decisions, models, samples
+from demur.review.audits import POOLED
 from demur.review.closings import CaseTerms
 from demur.review.opening import connect, migrate
 from demur.review.totals import Totals
-from demur.watch.audit import Terms, audit
+from demur.watch.audit import Audit, Terms
 from release import SECOND
 
 LABELS = ("disc", "square")
@@ -35,7 +36,7 @@ def _prediction():
     return plain().predict(SECOND / "images/disc.png")
 
 
-def store(connection, content, *, case=None, source="default", label="disc", abstain=False, audited=False):
+def store(connection, content, *, case=None, source="default", label="disc", abstain=False, audited=False, weight=1):
     """Returns the decision's id."""
     decision = Decision(
         id=uuid.uuid4().hex,
@@ -44,7 +45,7 @@ def store(connection, content, *, case=None, source="default", label="disc", abs
         image_sha256=hashlib.sha256(content).hexdigest(),
         confident=not abstain,
         covered_by_certificate=True,
-        audit_chance=1 if audited else None,
+        draw=Draw(1, {POOLED: weight}) if audited else None,
     )
     decisions.store(connection, decision, models.note(connection, "plain", plain().manifest), CaseTerms())
     return decision.id
@@ -112,10 +113,10 @@ def write_format_1(location, size, seed=0):
     return rows, resumed
 
 
-def audit_of(database, *, by_case):
+def audit_of(database, *, by_case, scope=POOLED):
     """Through the stored totals."""
     model = plain().info
-    terms = Terms(model.guarantee.model_copy(update={"per_group": by_case}), model.labels)
+    terms = Terms.of(model.guarantee.model_copy(update={"per_group": by_case}), model.labels)
     with database.writing() as connection:
-        totals = Totals(connection, draws.current_audit(connection, model), terms)
-        return audit(terms, totals.units, totals.of_first, 1).report
+        totals = Totals(connection, audits.current(connection, model)[scope], terms, samples.images)
+        return Audit(terms, totals.whole()).report(1, [Audit(terms, tally) for tally in totals.course()])

@@ -71,7 +71,7 @@ def labelled_cases(
 def why_there_are_no_cases(images: ImageSet, indices: Indices) -> str | None:
     if not images.has_groups(indices):
         return "These images name no cases. Give a table with a group column, such as the slide or the patient."
-    if not all(entry.random_sample for entry in images.entries):
+    if images.sample_gaps or not all(entry.random_sample for entry in images.entries):
         return "These images are a sample of their cases, as an export of verdicts is. Give every image of each case."
     return None
 

@@ -1,10 +1,10 @@
 """Store with a model what its certifying images looked like, for the drift watch."""
 
-from dataclasses import asdict
+from collections import Counter
 
 import numpy as np
 
-from demur.arrays import Indices
+from demur.arrays import Flags, Indices
 from demur.bundle import Bundle
 from demur.calibration.measuring import assess_all, signs_for
 from demur.datasets import ImageSet
@@ -12,16 +12,26 @@ from demur.datasets.record import Record
 from demur.errors import CertificationError
 from demur.predictor import Predictor
 from demur.triage.assessment import Assessment
-from demur.watch.reference import Reference
+from demur.watch.reference import MIN_UNITS, Reference, as_arrays
 
 MOST_OF_THEM = 0.9
 
 
 def with_reference(bundle: Bundle, images: ImageSet, certifying: Indices, found: Assessment) -> Bundle:
+    """One of all the images, and one for each source that has enough of them."""
     manifest = bundle.manifest
     signs = signs_for(images, certifying, found, manifest.policy.score)
-    reference = Reference.of(signs, found.mean.argmax(1), images.units[certifying], len(manifest.labels))
-    return bundle.with_arrays("reference", asdict(reference))
+    predicted, units = found.mean.argmax(1), images.units[certifying]
+    sources = np.array([images.entries[index].device or "" for index in certifying], object)
+
+    def reference_of(members: Flags) -> Reference:
+        return Reference.of(signs[members], predicted[members], units[members], len(manifest.labels))
+
+    members_of = {
+        source: sources == source for source, count in Counter(sources).items() if source and count >= MIN_UNITS
+    }
+    by_source = {source: reference_of(members) for source, members in members_of.items() if not members.all()}
+    return bundle.with_arrays("reference", as_arrays(reference_of(np.ones(len(signs), bool)), by_source))
 
 
 def with_late_reference(bundle: Bundle, predictor: Predictor, images: ImageSet) -> Bundle:

@@ -11,7 +11,7 @@ from demur.arrays import Flags, Indices
 from demur.bundle import Bundle
 from demur.bundle.certificate import Certificate, Provenance
 from demur.calibration.cases import CaseTrial, labelled_cases
-from demur.calibration.measuring import assess_all, outcomes_of
+from demur.calibration.measuring import assess_all, outcomes_of, with_gaps
 from demur.calibration.request import Request
 from demur.certify.advice import explain_failure
 from demur.certify.promises import Outcomes, Target, has_large_groups
@@ -36,6 +36,7 @@ class Trial:
     noun: str  # for one independent unit
     tuning: Outcomes
     certifying: Outcomes
+    at_worst: Outcomes  # those, and the images of their sample that got no label
     assessment: Assessment  # of the certifying images
     threshold: float | None
     cases: CaseTrial | None = None
@@ -55,7 +56,7 @@ class Trial:
             return of_cases
         if not self.request.certify:
             return ["No threshold meets the target even on these images. Loosen it, or improve the model."]
-        explanation = explain_failure(self.tuning, self.certifying, self.target, self.bundle.manifest.labels, self.noun)
+        explanation = explain_failure(self.tuning, self.at_worst, self.target, self.bundle.manifest.labels, self.noun)
         if self.cases is None:
             return [explanation, "Or pass --no-guarantee for a threshold that is plainly marked as uncertified."]
         subject = f"Single images are certified too, at --max-error {self.target.max_error:g}."
@@ -98,16 +99,17 @@ def run_trial(bundle: Bundle, images: ImageSet, split: CalibrationSplit, request
     found = assess_all(predictor, images, split.certifying, "Certifying")
     truth, units = images.class_numbers(labels)[split.certifying], images.units[split.certifying]
     certifying = outcomes_of(found, bundle.manifest.policy.score, truth, units)
+    at_worst = with_gaps(certifying, predictor, images, request.guarantee)
 
     choose_threshold = certify if request.certify else uncertified_threshold
-    threshold = choose_threshold(tuning, certifying, target)
+    threshold = choose_threshold(tuning, at_worst, target)
     noun = "patient" if has_groups else "distinct image"
     cases = None
     if (label := request.guarantee.case_call) is not None:
         to_tune = labelled_cases(images, split.tuning, found_in_tuning, label, labels.index(label))
         to_certify = labelled_cases(images, split.certifying, found, label, labels.index(label))
         cases = CaseTrial.of(request.guarantee, to_tune, to_certify)
-    return Trial(request, bundle, predictor, target, noun, tuning, certifying, found, threshold, cases)
+    return Trial(request, bundle, predictor, target, noun, tuning, certifying, at_worst, found, threshold, cases)
 
 
 def _tune(bundle: Bundle, images: ImageSet, indices: Indices, request: Request) -> tuple[Bundle, Outcomes, Assessment]:

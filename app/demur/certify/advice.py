@@ -16,6 +16,7 @@ from demur.wording import counted, percent, stated
 # From 0.1% to 50%.
 ROUND_RATES = [step * scale for scale in (1e-3, 1e-2, 1e-1) for step in (1, 1.5, 2, 2.5, 3, 4, 5, 7.5)][:-1]
 MAX_UNITS = 1_000_000
+FEW_ANSWERS = 0.5  # as a share of the images
 
 
 def shows_kept(evidence: Evidence, confidence: float) -> bool:
@@ -54,11 +55,20 @@ def explain_failure(tuning: Outcomes, certifying: Outcomes, target: Target, labe
     best = total_doubt(gather(certifying, plan.thresholds, target)).argmin()
     size = counted(units, noun) + (f" ({counted(len(certifying), 'image')} in all)" if units < len(certifying) else "")
     lines = [f"Cannot certify that with {stated(target.confidence)} confidence on {size}."]
-    for promise, evidence in zip(target.promises, gather(certifying, plan.thresholds[[best]], target), strict=True):
+    threshold = plan.thresholds[[best]]
+    answered = certifying.answered(threshold)[0]
+    for promise, evidence in zip(target.promises, gather(certifying, threshold, target), strict=True):
+        trials = promise.trials(answered, certifying.predicted, certifying.truth)
+        count, wrong = int(trials.sum()), int((trials & answered & certifying.wrong).sum())
         seen = evidence.failures[0] / evidence.trials[0] if evidence.trials[0] else None
         lines.append(
-            f"At best, {percent(seen)} of {_subject(promise, labels)} were wrong. "
+            f"At best, {percent(seen)} of {_subject(promise, labels)} were wrong: {wrong:,} of {count:,}. "
             + _shortfall(evidence, units, target.confidence, noun)
+        )
+    if answered.mean() < FEW_ANSWERS:
+        lines.append(
+            f"That is with only {answered.sum():,} of {counted(len(certifying), 'image')} answered. Of all of them, "
+            f"the model gets {percent(certifying.wrong.mean())} wrong: check the labels, or improve the model."
         )
     return "\n".join([*lines, _reachable(tuning, certifying, target, labels, noun)])
 

@@ -12,6 +12,7 @@ from demur.arrays import Floats
 from demur.certify.advice import least_units, shows_kept, units_needed
 from demur.certify.evidence import Evidence, gather
 from demur.certify.promises import Outcomes, Target, class_mix
+from demur.certify.thresholds import met_as_counted
 from demur.schema import Guarantee
 from demur.wording import all_promised, listed, promised, promised_of_cases
 
@@ -68,6 +69,16 @@ def examine_guarantee(
     doubted = list(dict.fromkeys(promise for promise, _ in undecided))
     needed = _units_to_decide([evidence for _, evidence in undecided], outcomes.unit_count, confidence, alarm_level)
     return Examination("inconclusive", doubted, more_needed=max(1, needed - outcomes.unit_count) if needed else None)
+
+
+def excess_as_counted(outcomes: Outcomes, threshold: float, guarantee: Guarantee, labels: Sequence[str]) -> list[str]:
+    """The tests take each patient once, so a few with many wrong images can hide. This says so, if they do."""
+    thresholds = np.array([threshold])
+    if met_as_counted(outcomes, thresholds, Target.of(guarantee, labels))[0]:
+        return []
+    answered = outcomes.answered(thresholds)[0]
+    wrong = int((answered & outcomes.wrong).sum())
+    return [f"By patient it holds, but not image by image: {wrong:,} of {answered.sum():,} answers are wrong."]
 
 
 def _shows_broken(evidence: Evidence, level: float) -> bool:

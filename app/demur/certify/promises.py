@@ -25,6 +25,9 @@ class Outcomes:
     def __len__(self) -> int:
         return len(self.scores)
 
+    def __add__(self, more: "Outcomes") -> "Outcomes":
+        return Outcomes(**{name: np.concatenate([values, getattr(more, name)]) for name, values in vars(self).items()})
+
     @property
     def wrong(self) -> Flags:
         return np.asarray(self.predicted != self.truth)

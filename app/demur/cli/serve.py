@@ -28,6 +28,9 @@ def serve(
     on_drift: Annotated[
         Literal["withdraw", "abstain"] | None, Option(help="Withdraw the guarantee (the default), or also abstain.")
     ] = None,
+    sources: Annotated[
+        str | None, Option(metavar="NAME,...", help="The sources that the guarantee covers. Default: any.")
+    ] = None,
     device: Annotated[str | None, Option(help="auto (the default), cpu, cuda or cuda:N.")] = None,
     engine: Annotated[Literal["split", "replicate"] | None, Option(help="replicate is the slow baseline.")] = None,
     samples: shared.Samples = None,
@@ -54,6 +57,7 @@ def serve(
         "database": database,
         "audit_rate": audit_rate,
         "on_drift": on_drift,
+        "sources": sources,
         "device": device,
         "engine": engine,
         "samples": samples,

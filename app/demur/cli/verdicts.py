@@ -43,12 +43,12 @@ def verdicts(
     print(f"{exported.random:,} of them are a random sample of the traffic, and only those may certify.")
     if exported.gaps and exported.random:
         log.warning(
-            "%s of the sample had no label, so no certificate covers their like.",
+            "%s of the sample had no settled label. A certificate counts each as an error if it answers it.",
             counted(exported.gaps, "image"),
         )
     elif exported.gaps:
         log.warning(
-            'With %s passed over or answered "cannot tell", the rest is no fair sample. Review those first.',
+            'With %s passed over, unsettled or answered "cannot tell", the rest is no fair sample. Review those first.',
             counted(exported.gaps, "drawn image"),
         )
 
@@ -63,7 +63,8 @@ def _whole_or_empty(folder: Path) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        shutil.rmtree(folder / "images", ignore_errors=True)
+        for subfolder in filter(Path.is_dir, folder.iterdir()):
+            shutil.rmtree(subfolder, ignore_errors=True)
         if not was_there:
             shutil.rmtree(folder)
         raise

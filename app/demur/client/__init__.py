@@ -29,6 +29,7 @@ from demur.client.images import ImageInput
 from demur.errors import first_line
 from demur.schema import ModelInfo, Prediction
 from demur.schema.cases import CasePage, CaseState
+from demur.schema.readers import DisagreementPage, ReadersReport
 from demur.schema.review import CaseReport, DecisionRecord, Erasure, ReviewPage
 from demur.schema.watch import WatchReport
 
@@ -83,14 +84,20 @@ class Client:
     def watch(self, model: str) -> WatchReport:
         return self._send(exchanges.watch(model))
 
-    def reload(self, model: str, *, reinstate: bool = False) -> ModelInfo:
-        return self._send(exchanges.reload(model, reinstate))
+    def reload(self, model: str, *, reinstate: bool = False, reason: str = "") -> ModelInfo:
+        return self._send(exchanges.reload(model, reinstate, reason))
 
     def reset(self, model: str, source: str, *, reason: str) -> WatchReport:
         return self._send(exchanges.ruling(model, "reset", reason, source))
 
     def resume(self, model: str, *, reason: str) -> WatchReport:
         return self._send(exchanges.ruling(model, "resume", reason))
+
+    def disagreements(self, model: str, *, limit: int = 50, after: int | None = None) -> DisagreementPage:
+        return self._send(exchanges.disagreements(model, limit=limit, after=after))
+
+    def readers(self, model: str) -> ReadersReport:
+        return self._send(exchanges.readers(model))
 
     def reviews(
         self, *, model: str | None = None, case: str | None = None, limit: int = 50, after: int | None = None
@@ -180,14 +187,20 @@ class AsyncClient:
     async def watch(self, model: str) -> WatchReport:
         return await self._send(exchanges.watch(model))
 
-    async def reload(self, model: str, *, reinstate: bool = False) -> ModelInfo:
-        return await self._send(exchanges.reload(model, reinstate))
+    async def reload(self, model: str, *, reinstate: bool = False, reason: str = "") -> ModelInfo:
+        return await self._send(exchanges.reload(model, reinstate, reason))
 
     async def reset(self, model: str, source: str, *, reason: str) -> WatchReport:
         return await self._send(exchanges.ruling(model, "reset", reason, source))
 
     async def resume(self, model: str, *, reason: str) -> WatchReport:
         return await self._send(exchanges.ruling(model, "resume", reason))
+
+    async def disagreements(self, model: str, *, limit: int = 50, after: int | None = None) -> DisagreementPage:
+        return await self._send(exchanges.disagreements(model, limit=limit, after=after))
+
+    async def readers(self, model: str) -> ReadersReport:
+        return await self._send(exchanges.readers(model))
 
     async def reviews(
         self, *, model: str | None = None, case: str | None = None, limit: int = 50, after: int | None = None

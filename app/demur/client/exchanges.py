@@ -13,6 +13,7 @@ from demur.client.errors import OF_A_MODEL, OF_A_PREDICTION, OF_ANY_REQUEST, Cli
 from demur.client.images import ImageInput, at_frame, encode
 from demur.schema import ModelInfo, ModelList, Prediction, Problem
 from demur.schema.cases import CasePage
+from demur.schema.readers import DisagreementPage, ReadersReport
 from demur.schema.review import CaseReport, DecisionRecord, Erasure, ReviewPage
 from demur.schema.watch import WatchReport
 
@@ -82,14 +83,29 @@ def watch(model: str) -> Exchange[WatchReport]:
     return Exchange(WatchReport, "GET", _path("models", model, "watch"), errors=OF_A_MODEL)
 
 
-def reload(model: str, reinstate: bool) -> Exchange[ModelInfo]:
+def reload(model: str, reinstate: bool, reason: str) -> Exchange[ModelInfo]:
     query = {"reinstate": "true" if reinstate else None}
-    return Exchange(ModelInfo, "POST", _path("models", model, "reload"), query, errors=OF_A_MODEL)
+    return Exchange(
+        ModelInfo,
+        "POST",
+        _path("models", model, "reload"),
+        query,
+        {"json": {"reason": reason}} if reason else {},
+        OF_A_MODEL,
+    )
 
 
 def ruling(model: str, action: str, reason: str, source: str | None = None) -> Exchange[WatchReport]:
     body = {"json": {"reason": reason}}
     return Exchange(WatchReport, "POST", _path("models", model, action), {"source": source}, body, OF_A_MODEL)
+
+
+def disagreements(model: str, **query: object) -> Exchange[DisagreementPage]:
+    return Exchange(DisagreementPage, "GET", _path("models", model, "disagreements"), query)
+
+
+def readers(model: str) -> Exchange[ReadersReport]:
+    return Exchange(ReadersReport, "GET", _path("models", model, "readers"))
 
 
 def reviews(**query: object) -> Exchange[ReviewPage]:

@@ -101,12 +101,16 @@ class ImageSet:
         lost = sum(entry.part not in ignoring for entry, _ in self.unreadable)
         return lost > MAX_UNREADABLE * (used + lost)
 
+    @property
+    def sample_gaps(self) -> int:
+        return max(entry.sample_gaps for entry in self.entries)
+
     def caveats(self) -> list[str]:
-        gaps = max(entry.sample_gaps for entry in self.entries)
         lacking = (
-            f"The random sample lacks {counted(gaps, 'image')} that no reviewer labelled. Their like is not covered."
+            f"The random sample lacks {counted(self.sample_gaps, 'image')} that no reviewer labelled. "
+            "Each counts as an error if the model answers it."
         )
-        return [lacking] if gaps else []
+        return [lacking] if self.sample_gaps else []
 
     def pixels(self, indices: Iterable[int]) -> Pixels:
         """[len(indices), channels, size, size]"""

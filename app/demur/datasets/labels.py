@@ -43,6 +43,8 @@ class LabelledImage:
     group_missing: bool = False  # its table has a column of groups, but no id in this row
     random_sample: bool = True  # false where it was picked for what the model made of it
     sample_gaps: int = 0  # how many images of its random sample got no label
+    unlabelled: tuple[Path, ...] = ()  # those of them whose files are there
+    device: str | None = None  # what a table and a request call its source
 
 
 def clean_label(text: str) -> str:

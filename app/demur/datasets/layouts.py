@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from demur.datasets.labels import PART_NAMES, LabelledImage, Part, clean_label, require_one_spelling
-from demur.datasets.table import EXPORT_NAME, TableOptions, read_table
+from demur.datasets.table import EXPORT_NAME, LABELLED, UNLABELLED, TableOptions, read_table
 from demur.errors import DataError, first_line
 from demur.images.files import entries, files_under, printable
 from demur.wording import counted
@@ -28,7 +28,7 @@ def read_labelled_images(
     data: Path, labels: Sequence[str] | None = None, table: TableOptions | None = None
 ) -> list[LabelledImage]:
     """The images in a folder, an .npz or a CSV file. With `labels`, any other label is an error."""
-    if (data / EXPORT_NAME).is_file() and [path.name for path in entries(data)] == ["images"]:
+    if (data / EXPORT_NAME).is_file() and {path.name for path in entries(data)} - {UNLABELLED} == {LABELLED}:
         data /= EXPORT_NAME  # as `demur verdicts` lays it out
     if table and table.is_stated and (data.is_dir() or data.suffix == ".npz"):
         raise DataError(f"The flags for columns and --images are for a table, and {data} is none. Give the CSV file.")

@@ -5,7 +5,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from io import StringIO
 from itertools import zip_longest
@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 # `demur verdicts` writes a table of this name, with these further columns.
 EXPORT_NAME, RANDOM_SAMPLE, SAMPLE_GAPS = "labels.csv", "random_sample", "sample_gaps"
-SPLIT = "split"
+LABELLED, UNLABELLED = "images", "unlabelled"  # the folders beside it
+SPLIT, SOURCE = "split", "source"
 YES, NO = ("true", "yes", "1"), ("false", "no", "0")
 DELIMITERS = ",;\t|"
 MISSING = {"", "n/a", "#n/a", "na", "nan", "null", "-", "--", "?", "none", "unknown", "missing"}
@@ -111,6 +112,9 @@ def read_table(file: Path, options: TableOptions) -> list[LabelledImage]:
     _require_one_label_each(rows, columns, file)
     finder = Finder(options.images or [file.parent])
     images = [_labelled_image(row, columns, finder, f"{file}, line {line}") for line, row in rows.items()]
+    if SAMPLE_GAPS in header and (file.parent / UNLABELLED).is_dir():
+        unlabelled = tuple(files_under(file.parent / UNLABELLED))
+        images = [replace(image, unlabelled=unlabelled) for image in images]
     if len({image.part is None for image in images}) > 1:
         unsplit = next(image for image in images if image.part is None)
         raise DataError(f"{file}: {unsplit.name} has no split, though others have. Fill the column or remove it.")
@@ -140,7 +144,7 @@ def _find_header(lines: Sequence[str], options: TableOptions, file: Path) -> tup
         for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
             cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
             if _could_be_header(cells, options):
-                own_spelling = {_bare(name): name for name in (SPLIT, RANDOM_SAMPLE, SAMPLE_GAPS)}
+                own_spelling = {_bare(name): name for name in (SPLIT, SOURCE, RANDOM_SAMPLE, SAMPLE_GAPS)}
                 header = [own_spelling.get(_bare(cell), cell) for cell in cells]
                 if header.count(SPLIT) > 1:
                     raise DataError(f"{file} has two columns named {SPLIT}.")
@@ -192,6 +196,7 @@ def _labelled_image(row: Row, columns: Columns, finder: Finder, where: str) -> L
         group_missing=columns.group is not None and group.lower() in MISSING,
         random_sample=drawn in YES,
         sample_gaps=int(row[SAMPLE_GAPS]) if row.get(SAMPLE_GAPS, "").isdecimal() else 0,
+        device=row.get(SOURCE) or None,
     )
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from demur.arrays import Flags, Floats, Indices
 from demur.calibration.cases import why_there_are_no_cases
-from demur.calibration.measuring import assess_in_batches, in_batches, outcomes_of
+from demur.calibration.measuring import assess_in_batches, in_batches, outcomes_of, with_gaps
 from demur.certify.cases import evidence_on_cases
-from demur.certify.outcome import Examination, examine_guarantee
-from demur.certify.promises import has_large_groups
+from demur.certify.outcome import Examination, examine_guarantee, excess_as_counted
+from demur.certify.promises import Outcomes, has_large_groups
 from demur.certify.ranking import area_under_risk_coverage, error_auroc
 from demur.datasets import ImageSet
 from demur.datasets.record import Record, Role, roles_of
@@ -161,7 +161,7 @@ def evaluate(
         plain=np.concatenate(plain),
         samples_right=sum(samples_right),
         caveats=[*filter(None, [caveat]), *_caveats(predictor, model, images, indices, seen_before=seen_before)],
-        finding=_examine(model, images, indices, assessment, by_case, seen_before=seen_before),
+        finding=_examine(predictor, model, images, indices, assessment, by_case, seen_before=seen_before),
         left_out=left_out or {},
         changes=_under_changes(predictor, images, indices, changed_images) if changed_images else {},
         by_case=by_case,
@@ -185,6 +185,7 @@ def _caveats(
 
 
 def _examine(
+    predictor: Predictor,
     model: ModelInfo,
     images: ImageSet,
     indices: Indices,
@@ -209,12 +210,17 @@ def _examine(
 
     rows = rows[np.argsort(images.fingerprints[indices[rows]])]  # one image may have to stand for its patient
     truth = images.class_numbers(model.labels)[indices]
-    outcomes = outcomes_of(found, model.score, truth, images.units[indices]).among(rows)
+    everything = outcomes_of(found, model.score, truth, images.units[indices])
+    outcomes = everything.among(rows)
     every_image = has_groups and has_large_groups(outcomes)
     on_cases = evidence_on_cases(guarantee, by_case.counts) if by_case else []
-    examination = examine_guarantee(
-        outcomes, model.threshold, guarantee, model.labels, every_image=every_image, on_cases=on_cases
-    )
+
+    def examine(outcomes: Outcomes) -> Examination:
+        return examine_guarantee(
+            outcomes, model.threshold, guarantee, model.labels, every_image=every_image, on_cases=on_cases
+        )
+
+    examination = examine(outcomes)
 
     # These flatter the model, so they bar only the outcome "kept".
     obstacles = []
@@ -222,6 +228,11 @@ def _examine(
         obstacles.append("The model has already been trained, tuned or certified on these images.")
     if images.too_many_unreadable(len(indices), ignoring=("train", "val", "calibration")):
         obstacles.append("Too many files could not be read for the rest to be a fair sample.")
+    if examination.outcome == "kept":
+        drawn = everything.among(np.array([entry.random_sample for entry in entries]))
+        obstacles += excess_as_counted(drawn, model.threshold, guarantee, model.labels)
+        if images.sample_gaps and examine(with_gaps(outcomes, predictor, images, guarantee)).outcome != "kept":
+            obstacles.append("Too many of its answers in the random sample got no label, and they may all be wrong.")
     if examination.outcome == "broken" or not obstacles:
         return examination
     return replace(examination, outcome="inconclusive", more_needed=None, obstacles=obstacles + examination.obstacles)

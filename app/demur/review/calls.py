@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from demur.review import cases, closings, files, queue
+from demur.review import call_audit, cases, closings, files, queue
 from demur.review.cases import Contents
 from demur.review.closings import Entry
 from demur.review.tables import AnyRow, decisions
@@ -24,8 +24,8 @@ def close(connection: Connection, case: str, model: str | None, by: str) -> list
         last_decision = max((row.number for row in contents.decisions), default=0)
         closed = entry.with_detail(change="closed", last_decision=last_decision, doubts=doubts)
         closed = _advanced(with_present_doubts(connection, closed, contents), contents)
-        closings.add(connection, replace(closed, by=by))
-    return _spare_images(settle(connection, entry.case))
+        closings.add(connection, call_audit.enter_if_drawn(connection, replace(closed, by=by), contents))
+    return _spare_images(connection, settle(connection, entry.case))
 
 
 def settle(
@@ -84,7 +84,7 @@ def _settled(connection: Connection, entry: Entry, contents: Contents, by: str |
         return entry
     change: Change = "settled" if (entry.state, later.state) == ("waiting", "done") else "amended"
     later = replace(later.with_detail(change=change), by=by)
-    closings.add(connection, later)
+    closings.add(connection, call_audit.enter_if_drawn(connection, later, contents))
     return later
 
 
@@ -115,13 +115,14 @@ def _looks(entry: Entry, contents: Contents) -> dict[int, AnyRow]:
     return awaited
 
 
-def _spare_images(closed: list[tuple[Entry, Contents]]) -> list[int]:
+def _spare_images(connection: Connection, closed: list[tuple[Entry, Contents]]) -> list[int]:
     """The most suspicious stay even where no one looks, since a correction or a late image may call for them."""
     stored, kept = set(), set()
     for entry, contents in closed:
         if entry.rule is not None:
             stored |= {row.image for row in contents.decisions if row.stored}
-            may_be_seen = contents.images if entry.detail.doubts else contents.images[: entry.rule.depth]
+            may_be_read_in_full = entry.detail.doubts or call_audit.is_drawn(connection, entry)
+            may_be_seen = contents.images if may_be_read_in_full else contents.images[: entry.rule.depth]
             kept |= {row.image for row in may_be_seen}
         kept |= {row.image for row in contents.decisions if row.abstained or row.audited or row.reviewed}
     return sorted(stored - kept)

@@ -10,7 +10,7 @@ from demur.review import cases, closings
 from demur.review.calls import deciding_images, with_present_doubts
 from demur.review.cases import Contents
 from demur.review.closings import Entry
-from demur.review.tables import AnyRow, models
+from demur.review.tables import AnyRow, images, models, readings
 from demur.schema import ODD_CASE, Prediction, Watch
 from demur.schema.cases import CaseChange, CaseImage, CaseReason, UnreadableImage
 from demur.schema.review import CaseReport
@@ -20,9 +20,9 @@ ImageState = Literal["answered", "reviewed", "cannot_tell", "waiting", "expired"
 
 
 def report(
-    connection: Connection, case: str, model: str | None, *, blind: bool = False, images_listed: int = 0
+    connection: Connection, case: str, model: str | None, *, reviewer: str | None = None, images_listed: int = 0
 ) -> CaseReport:
-    """`blind` is for a reviewer, who must not learn the model's label for an image that waits, or still may."""
+    """A `reviewer` must not learn the model's label for an image that waits, or still may, nor a colleague's."""
     entry = cases.find(connection, case, model)
     contents = Contents.of(connection, entry)
     if entry.state == "open":
@@ -31,9 +31,10 @@ def report(
     if contents.images and not entry.detail.doubts:  # then all its images carry the same
         guarantee = Prediction.model_validate_json(contents.images[0].prediction).guarantee
 
+    blind, to_read = reviewer is not None, _still_to_read(connection, entry, contents, reviewer)
     by_state: dict[ImageState, list[AnyRow]] = {state: [] for state in get_args(ImageState)}
     for image in contents.images:
-        by_state[_state(image, blind)].append(image)
+        by_state["waiting" if image.number in to_read else _state(image)].append(image)
     hides_answers = blind and entry.rule is not None and entry.state != "done"
     answers = [] if hides_answers else by_state["answered"]
     counts = Counter([image.label for image in answers] + [image.verdict for image in by_state["reviewed"]])
@@ -47,7 +48,7 @@ def report(
         model=entry.model,
         images=len(contents.images),
         counts=dict(counts.most_common()),
-        **{state: len(images) for state, images in by_state.items()},
+        **{state: len(members) for state, members in by_state.items()},
         state=entry.state,
         closed=entry.state != "open",
         call=entry.call,
@@ -65,15 +66,24 @@ def report(
         unreadable=len(contents.unreadable),
         unreadable_images=[UnreadableImage.model_validate(row, from_attributes=True) for row in contents.unreadable],
         history=[_as_change(each) for each in closings.history(connection, entry.case, entry.model)],
-        image_list=_image_list(contents, pending, blind)[:images_listed] if images_listed else None,
+        image_list=_image_list(contents, pending, to_read, blind)[:images_listed] if images_listed else None,
     )
 
 
-def _state(image: AnyRow, blind: bool) -> ImageState:
-    """To a reviewer an audited answer counts as waiting, or its count would give the model's opinion away."""
+def _still_to_read(connection: Connection, entry: Entry, contents: Contents, reviewer: str | None) -> set[int]:
+    """By decision. To the reviewer these count as waiting, or their counts would give an opinion away."""
+    if reviewer is None:
+        return set()
+    waiting = [image for image in contents.images if image.waiting]
+    theirs = select(readings.c.image).join(images).where(images.c.case == entry.case, readings.c.reader == reviewer)
+    read_by_them = set(connection.scalars(theirs)) if waiting else set()
+    return {image.number for image in waiting if not (image.reviewed and image.image in read_by_them)}
+
+
+def _state(image: AnyRow) -> ImageState:
     if image.reviewed:
         return "cannot_tell" if image.verdict is None else "reviewed"
-    if not image.abstained and not (blind and image.waiting):
+    if not image.abstained:
         return "answered"
     return "waiting" if image.waiting else "expired"
 
@@ -89,7 +99,7 @@ def _watch(contents: Contents, doubts: list[CaseReason]) -> Watch | None:
     if odd_sign := next((each.odd_sign for each in contents.sent if each.odd_sign), None):
         return Watch(status="drifted", cause=ODD_CASE, sign=odd_sign)
     if "drifted" in doubts:
-        return Watch(status="drifted")
+        return Watch(status="drifted", cause=next((each.cause for each in contents.sent if each.cause), None))
     return Watch(status="ok") if any(each.status for each in contents.sent) else None
 
 
@@ -103,21 +113,21 @@ def _as_change(entry: Entry) -> CaseChange:
     return CaseChange(time=entry.time, change=entry.detail.change, by=entry.by, state=entry.state, call=entry.call)
 
 
-def _image_list(contents: Contents, pending: set[int], blind: bool) -> list[CaseImage]:
-    ordered = contents.images
-    if blind:  # its place in the order would give away an image that waits for a blind reading
-        hidden = {image.number: image for image in ordered if image.waiting and image.rank is None}
-        ordered = [image for image in ordered if image.number not in hidden] + [hidden[key] for key in sorted(hidden)]
-    return [
-        CaseImage(
+def _image_list(contents: Contents, pending: set[int], to_read: set[int], blind: bool) -> list[CaseImage]:
+    def as_sent(image: AnyRow) -> CaseImage:
+        shows_its_verdict = image.reviewed and image.number not in to_read
+        return CaseImage(
             decision_id=image.id,
-            label=image.label if image.reviewed or not blind else None,
+            label=image.label if shows_its_verdict or not blind else None,
             suspicion=None if blind else image.suspicion,
             waiting=image.waiting,
             look=image.number in pending,
             has_image=image.stored,
-            reviewer=image.reader,
-            verdict=image.verdict,
+            reviewer=image.reader if shows_its_verdict else None,
+            verdict=image.verdict if shows_its_verdict else None,
         )
-        for image in ordered
-    ]
+
+    # Its place in the order would give away an image that waits for a blind reading.
+    hidden = {image.number: image for image in contents.images if image.number in to_read and image.rank is None}
+    ordered = [image for image in contents.images if image.number not in hidden]
+    return [as_sent(image) for image in ordered + [hidden[number] for number in sorted(hidden)]]

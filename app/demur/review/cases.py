@@ -44,6 +44,7 @@ class AsSent(NamedTuple):
 
     has_guarantee: bool
     status: str | None
+    cause: str | None
     odd_sign: str | None
     unfamiliar: bool
     uncertainty: float
@@ -55,6 +56,7 @@ class AsSent(NamedTuple):
         return cls(
             has_guarantee=prediction["guarantee"] is not None,
             status=watch.get("status"),
+            cause=watch.get("cause"),
             odd_sign=watch.get("sign"),
             unfamiliar="unfamiliar" in prediction["reasons"],
             uncertainty=prediction["uncertainty"]["value"],
@@ -142,7 +144,11 @@ class Contents:
     def awaited(self, entry: Entry) -> dict[int, AnyRow]:
         """The images that it waits for, by their places. With no rule there is no call, and only the shares wait."""
         if entry.rule is None:
-            return {place: row for place, row in enumerate(self.images) if row.abstained and row.waiting}
+            return {
+                place: row
+                for place, row in enumerate(self.images)
+                if row.abstained and row.waiting and not row.reviewed
+            }
         return {place: self.images[place] for place in self.progress(entry.rule, entry.detail.doubts).to_look_at}
 
     def progress(self, rule: CaseRule, doubts: list[CaseReason]) -> Progress:

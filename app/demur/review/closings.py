@@ -29,6 +29,7 @@ class CaseTerms(BaseModel):
     version: str | None = None
     rule: CaseRule | None = None
     certified: CertifiedCases | None = None
+    audit_rate: float = 0  # the chance that its call is audited
 
 
 class Detail(BaseModel):
@@ -53,6 +54,7 @@ class Entry:
     by: str | None = None
     detail: Detail = field(default_factory=Detail)
     time: float = 0
+    chance: float | None = None  # only in a new entry whose call is drawn for the audit
 
     @property
     def rule(self) -> CaseRule | None:
@@ -102,7 +104,7 @@ def add(connection: Connection, entry: Entry) -> None:
         connection, 'UPDATE closings SET latest = false WHERE "case" = :case AND model = :model AND latest', **key
     )
     fields = {"state": entry.state, "call": entry.call, "by": entry.by, "detail": _as_json(entry.detail)}
-    direct.insert(connection, "closings", key | fields | {"time": time.time(), "latest": True})
+    direct.insert(connection, "closings", key | fields | {"time": time.time(), "latest": True, "chance": entry.chance})
 
 
 def history(connection: Connection, case: int, model: str) -> list[Entry]:

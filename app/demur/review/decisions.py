@@ -54,14 +54,14 @@ def store(connection: Connection, decision: Decision, question: int, terms: Case
     if decision.needs_a_person and not direct.run(connection, IS_SEEN_TO, **about):
         direct.insert(connection, "queue", about | {"decision": number, "model": model, "held_until": 0})
     files.note_need(connection, image.number)
-    if decision.audited and decision.covered_by_certificate:
-        draws.enter(connection, decision.prediction.model, number, image)
+    if decision.draw:
+        draws.enter(connection, decision.prediction.model, number, image, decision.draw.weights)
 
 
 def find(connection: Connection, decision_id: str) -> AnyRow:
     of_the_model = models.c.labels, models.c.preprocessing
     of_the_image = images.c.frame, images.c.case, CASE_ID, cases.c.erased
-    its_standing = REVIEWED, VERDICT, WAITING, queue.c.rank
+    its_standing = REVIEWED, VERDICT, WAITING, queue.c.rank, queue.c.chance.label("further_chance"), verdicts.c.reading
     query = select(decisions, *of_the_model, *of_the_image, *its_standing).select_from(IN_FULL)
     row = connection.execute(query.where(decisions.c.id == decision_id)).first()
     if row is None:
@@ -75,25 +75,31 @@ def readings_of(connection: Connection, decision: AnyRow) -> list[AnyRow]:
     return list(connection.execute(query))
 
 
-def record_of(connection: Connection, decision_id: str, *, blind: bool) -> DecisionRecord:
-    """`blind` hides the model's opinion until there is a verdict."""
+def record_of(connection: Connection, decision_id: str, *, reviewer: str | None = None) -> DecisionRecord:
+    """A `reviewer` sees no opinion that could sway their own: the model's, or a colleague's."""
     row = find(connection, decision_id)
-    history = [_as_sent(reading) for reading in readings_of(connection, row)]
+    history = {reading.number: as_sent(reading) for reading in readings_of(connection, row)}
+    is_still_to_read = (
+        reviewer is not None and row.waiting and all(each.reviewer != reviewer for each in history.values())
+    )
+    if is_still_to_read:
+        history = {}
+    hides_prediction = is_still_to_read or (reviewer is not None and not row.reviewed)
     return DecisionRecord(
         decision_id=row.id,
         time=row.time,
         model=ModelId(name=row.model, version=row.version),
         source=row.source,
         case=row.case_id,
-        prediction=None if blind and not row.reviewed else Prediction.model_validate_json(row.prediction),
+        prediction=None if hides_prediction else Prediction.model_validate_json(row.prediction),
         waiting=row.waiting,
         has_image=files.is_stored(connection, row.image),
-        verdict=history[-1] if row.reviewed and history else None,
-        verdicts=history,
+        verdict=history.get(row.reading),
+        verdicts=list(history.values()),
     )
 
 
-def _as_sent(reading: AnyRow) -> Verdict:
+def as_sent(reading: AnyRow) -> Verdict:
     comment = (reading.comment or "").strip(ERASED) or None
     return Verdict(
         label=reading.value, comment=comment, reviewer=reading.reader, time=reading.time, withdrawn=reading.withdrawn
@@ -114,7 +120,8 @@ def _row(decision: Decision) -> dict[str, Any]:
         "confident": decision.confident,
         "certified": decision.covered_by_certificate,
         "audited": decision.audited,
-        "chance": decision.audit_chance,
+        "chance": decision.draw and decision.draw.chance,
+        "representative": decision.draw and decision.draw.representative,
         "suspicion": decision.suspicion,
         "prediction": prediction.model_dump_json(exclude=NOT_STORED),
     }

@@ -9,7 +9,7 @@ from demur.schema.review import Erasure
 
 
 def erase(connection: Connection, case: str) -> Erasure:
-    """Its id, its images, their hashes and the comments on them go. Nothing that the audit reads is touched."""
+    """Its id, its images, their hashes and the comments on them go. Its decisions and readings stay, for the audit."""
     number = number_of(connection, case)
     its_images = select(images.c.number).where(images.c.case == number)
     its_decisions = select(decisions.c.number).where(decisions.c.image.in_(its_images))

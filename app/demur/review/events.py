@@ -1,22 +1,20 @@
 """The record of drift, suspensions and operators' decisions. Entries are only ever added."""
 
+import json
+
 from sqlalchemy import Connection, func, select
 
-from demur.review import direct, draws, models
+from demur.review import direct
 from demur.review.tables import AnyRow, decisions, events
-from demur.schema import ModelId
 from demur.schema.watch import Event
+
+IN_THE_DETAIL = {"cause", "since"}
 
 
 def add(connection: Connection, event: Event) -> None:
     last_decision = select(func.coalesce(func.max(decisions.c.number), 0)).scalar_subquery()
-    fields = event.model_dump() | {"time": event.time.timestamp(), "last_decision": last_decision}
-    connection.execute(events.insert().values(fields))
-    model = ModelId(name=event.model, version=event.version)
-    if event.kind == "resumed":
-        draws.start_audit(connection, model)
-    if event.kind == "reloaded":
-        models.put_in_force(connection, model)
+    fields = event.model_dump(exclude=IN_THE_DETAIL) | {"time": event.time.timestamp(), "last_decision": last_decision}
+    connection.execute(events.insert().values(fields | {"detail": event.model_dump_json(include=IN_THE_DETAIL)}))
 
 
 def latest_number(connection: Connection) -> int:
@@ -33,4 +31,4 @@ def alarms(connection: Connection, model: str, since_decision: int) -> list[AnyR
 
 def every(connection: Connection) -> list[Event]:
     rows = connection.execute(select(events).order_by(events.c.number))
-    return [Event.model_validate(row, from_attributes=True) for row in rows]
+    return [Event.model_validate(row._asdict() | json.loads(row.detail or "{}")) for row in rows]

@@ -7,18 +7,22 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, or_, select
+from sqlalchemy import Connection, and_, or_, select
 
-from demur.datasets.table import EXPORT_NAME, RANDOM_SAMPLE, SAMPLE_GAPS
+from demur.datasets.table import EXPORT_NAME, LABELLED, RANDOM_SAMPLE, SAMPLE_GAPS, UNLABELLED
 from demur.errors import DataError
 from demur.images.decoding import suffix_for
+from demur.review import panels
 from demur.review.decisions import CASE_ID, IN_FULL, REVIEWED, VERDICT
 from demur.review.files import content_of
 from demur.review.tables import AnyRow, decisions, files, images, models
 from demur.spreadsheet import ENCODING, write_csv
 from demur.storage import atomic_write
+from demur.watch.readers import settling
 
 MAX_GAPS = 0.1
+# Answers near the threshold are drawn more often. Without those further draws, the rest is an even sample.
+IN_THE_SAMPLE = and_(decisions.c.audited, decisions.c.representative.is_not(False)).label("in_the_sample")
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Selection:
 class Exported:
     images: int
     random: int  # of them, those that may certify
-    gaps: int  # drawn at random, but passed over by the reviewers or answered with "cannot tell"
+    gaps: int  # drawn at random, but passed over, answered with "cannot tell" or not settled
 
 
 def export(connection: Connection, selection: Selection, folder: Path) -> Exported:
@@ -46,21 +50,25 @@ def export(connection: Connection, selection: Selection, folder: Path) -> Export
         )
 
     # What has not been reached yet leaves the sample fair. What was passed over may be just the hard images.
-    drawn = [row for row in labelled if row.audited]
-    first, last = (drawn[0].number, drawn[-1].number) if drawn else (0, 0)
-    gaps = sum(_is_gap(row, first, last) for row in rows)
-    is_fair = gaps <= MAX_GAPS * (gaps + len(drawn))
+    sound = {row.number for row in labelled if row.in_the_sample and _is_sound(connection, row)}
+    first, last = min(sound, default=0), max(sound, default=0)
+    gaps = [row for row in rows if row.number not in sound and _is_gap(row, first, last)]
+    is_fair = len(gaps) <= MAX_GAPS * (len(gaps) + len(sound))
 
     entries = [
-        _write_image(connection, row, folder) | {RANDOM_SAMPLE: row.audited and is_fair, SAMPLE_GAPS: gaps}
+        _as_entry(row, _write_image(connection, row, folder, LABELLED))
+        | {RANDOM_SAMPLE: row.number in sound and is_fair, SAMPLE_GAPS: len(gaps)}
         for row in labelled
     ]
+    for row in gaps:
+        if is_fair and row.stored is not None:
+            _write_image(connection, row, folder, UNLABELLED)
     has_cases = any(row.case_id for row in labelled)
     table = StringIO()
     write_csv(table, [column for column in entries[0] if has_cases or column != "group"], entries)
     with atomic_write(folder / EXPORT_NAME) as file:
         file.write(table.getvalue().encode(ENCODING))
-    return Exported(len(labelled), len(drawn) if is_fair else 0, gaps)
+    return Exported(len(labelled), len(sound) if is_fair else 0, len(gaps))
 
 
 def _candidates(connection: Connection, selection: Selection) -> Sequence[AnyRow]:
@@ -68,8 +76,8 @@ def _candidates(connection: Connection, selection: Selection) -> Sequence[AnyRow
     known = sorted(set(connection.scalars(select(models.c.name))))
     if selection.model not in known:
         raise DataError(f"The database has no model {selection.model!r}. It has {known}.")
-    columns = [decisions.c[name] for name in ("number", "id", "time", "source", "image", "audited")]
-    query = select(*columns, CASE_ID, REVIEWED, VERDICT, files.c.image.label("stored"))
+    columns = [decisions.c[name] for name in ("number", "id", "time", "source", "image", "question", "label")]
+    query = select(*columns, IN_THE_SAMPLE, CASE_ID, REVIEWED, VERDICT, files.c.image.label("stored"))
     query = query.select_from(IN_FULL.outerjoin(files, files.c.image == images.c.number)).where(
         decisions.c.model == selection.model,
         images.c.frame == selection.frame,
@@ -82,16 +90,29 @@ def _candidates(connection: Connection, selection: Selection) -> Sequence[AnyRow
     by_image: dict[int, AnyRow] = {}
     for row in connection.execute(query.order_by(decisions.c.number)):
         earlier = by_image.get(row.image)
-        if earlier is None or (row.audited and not earlier.audited):
+        if earlier is None or (row.in_the_sample and not earlier.in_the_sample):
             by_image[row.image] = row
     return sorted(by_image.values(), key=lambda row: row.number)
 
 
-def _write_image(connection: Connection, row: AnyRow, folder: Path) -> dict[str, Any]:
+def _is_sound(connection: Connection, row: AnyRow) -> bool:
+    """Its verdict is settled, and was not changed to the model's opinion once that had been seen."""
+    panel = panels.of(connection, row.image, row.question)
+    if panel.blind and panel.is_waiting and panel.is_in_dispute([row.label]):
+        return False
+    unswayed = settling(panel.blind or panel.entries[:1])
+    return unswayed is not None and (row.verdict != row.label or unswayed.value == row.label)
+
+
+def _write_image(connection: Connection, row: AnyRow, folder: Path, subfolder: str) -> str:
     content = content_of(connection, row.image)
-    path = f"images/{row.id}{suffix_for(content)}"
+    path = f"{subfolder}/{row.id}{suffix_for(content)}"
     with atomic_write(folder / path) as file:
         file.write(content)
+    return path
+
+
+def _as_entry(row: AnyRow, path: str) -> dict[str, Any]:
     time = datetime.fromtimestamp(row.time, UTC).isoformat(timespec="seconds")
     return {"path": path, "label": row.verdict, "group": row.case_id, "source": row.source, "time": time}
 
@@ -100,4 +121,5 @@ def _is_gap(row: AnyRow, first: int, last: int) -> bool:
     """`first` and `last` number the drawn images that are exported."""
     is_from_before = row.stored is None and row.number < first  # deleted by age, like all of its time
     was_reached = row.reviewed or row.number < last
-    return bool(row.audited and row.verdict is None and was_reached and not is_from_before)
+    has_only_lost_its_file = row.verdict is not None and row.stored is None
+    return bool(row.in_the_sample and was_reached and not (is_from_before or has_only_lost_its_file))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, exists, func, select
 
 from demur.errors import NotFoundError
-from demur.review import direct
-from demur.review.tables import contents, files, headers, outputs, queue
+from demur.review import direct, draws
+from demur.review.tables import contents, files, headers, outputs, queue, readings
 
 AT_ONCE = 50  # so that no deletion holds the database for long
 # A file is needed while it waits for a person, and while its case is open and may still call for a look at it.
@@ -92,6 +92,9 @@ def delete(connection: Connection, images: Sequence[int]) -> Deleted:
     count = waiting = 0
     for start in range(0, len(images), AT_ONCE):
         some = images[start : start + AT_ONCE]
+        read_and_waiting = select(queue.c.image).where(queue.c.image.in_(some), readings.c.image == queue.c.image)
+        for image in connection.scalars(read_and_waiting.distinct()).all():  # no further reading can come now
+            draws.note_verdict(connection, image)
         for table in (queue, contents, headers, outputs):
             connection.execute(table.delete().where(table.c.image.in_(some)))
         gone = connection.execute(files.delete().where(files.c.image.in_(some)).returning(files)).all()

@@ -2,12 +2,14 @@
 
 import json
 
+import numpy as np
 from sqlalchemy import Connection, select
 
 from demur.bundle import Manifest
-from demur.review import draws
+from demur.review import audits
 from demur.review.tables import models, questions
 from demur.schema import ModelId
+from demur.watch.lineage import Lineage
 
 TASK = "class"
 
@@ -27,8 +29,19 @@ def note(connection: Connection, name: str, manifest: Manifest) -> int:
         "replaced": False,
     }
     connection.execute(models.insert(), row)
-    draws.start_audit(connection, ModelId(name=name, version=manifest.version))
+    audits.start(connection, ModelId(name=name, version=manifest.version))
     return question
+
+
+def lineages(connection: Connection, name: str) -> dict[str, Lineage]:
+    """Of its certified versions, by version."""
+    rows = connection.execute(select(models).where(models.c.name == name, models.c.network.is_not(None)))
+    return {row.version: Lineage(row.network, np.frombuffer(row.spent, "<i4")) for row in rows}
+
+
+def note_lineage(connection: Connection, model: ModelId, lineage: Lineage) -> None:
+    values = {"network": lineage.network, "spent": lineage.spent.astype("<i4").tobytes()}
+    connection.execute(models.update().filter_by(name=model.name, version=model.version).values(values))
 
 
 def put_in_force(connection: Connection, model: ModelId) -> None:

@@ -5,7 +5,7 @@ Within one case, the looks that its call waits for come first, in their order.
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,10 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, fal
 
 from demur.review import files, identity
 from demur.review.decisions import CASE_ID, IN_FULL, about_the_same
-from demur.review.tables import AnyRow, decisions, images, models, queue
+from demur.review.panels import ITS_PLACE_IN_THE_QUEUE
+from demur.review.tables import AnyRow, decisions, images, models, queue, readings
 from demur.schema.review import Review, ReviewPage
+from demur.schema.watch import Backlog
 
 COUNTED_UP_TO = 1000
 CLOCK_SLACK_SECONDS = 3600
@@ -25,6 +27,7 @@ AFTER_A_LOOK = 2**52  # from here on, `after` holds a rank and not the number of
 class Wanted:
     model: str | None = None
     case: str | None = None
+    reader: str | None = None  # no image comes back to them for a further reading
 
     @property
     def order(self) -> list[ColumnElement[Any]]:
@@ -38,7 +41,8 @@ class Wanted:
         return queue.c.rank.is_(None) & (queue.c.decision > after)
 
     def waiting(self, connection: Connection) -> Select[Any]:
-        query = select(queue.c.decision)
+        has_read_it = exists().where(ITS_PLACE_IN_THE_QUEUE, readings.c.reader == self.reader)
+        query = select(queue.c.decision).where(queue.c.chance.is_(None) | ~has_read_it)
         if self.case is None:
             return query if self.model is None else query.where(queue.c.model == self.model)
         case = identity.find_case(connection, self.case)
@@ -81,6 +85,12 @@ def claim(connection: Connection, wanted: Wanted, holder: str, limit: int, secon
     return _page(connection, wanted, waiting, numbers, None)
 
 
+def add(connection: Connection, waiting: Sequence[AnyRow]) -> None:
+    """These decisions, whose images have no verdict and do not wait yet."""
+    if waiting:
+        connection.execute(queue.insert(), [_as_row(decision, None) for decision in waiting])
+
+
 def set_looks(connection: Connection, case: int, looks: Mapping[int, AnyRow]) -> None:
     """Make these decisions, by rank, the case's looks. A former look stays only if it needs a person anyway."""
     in_the_case = queue.c.image.in_(select(images.c.number).where(images.c.case == case))
@@ -109,7 +119,14 @@ def backlog(connection: Connection) -> dict[str, tuple[int, float]]:
     return {model: (length, since) for model, length, since in connection.execute(query)}
 
 
-def _as_row(decision: AnyRow, rank: int) -> dict[str, Any]:
+def backlog_of(connection: Connection, model: str) -> Backlog:
+    figures = select(func.count(), func.count(queue.c.chance), func.min(queue.c.decision)).where(queue.c.model == model)
+    waiting, further, oldest = connection.execute(figures).one()
+    since = connection.scalar(select(decisions.c.time).where(decisions.c.number == oldest))
+    return Backlog(waiting=waiting, further_readings=further, oldest=since)
+
+
+def _as_row(decision: AnyRow, rank: int | None) -> dict[str, Any]:
     about = {"image": decision.image, "question": decision.question, "model": decision.model}
     return about | {"decision": decision.number, "rank": rank, "held_until": 0}
 

@@ -27,7 +27,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "2"
+REVISION = "3"
 VERSION_TABLE = "demur_version"
 ERASED = "\x7f"  # stands for each byte of a text that was erased. No id or comment can hold it.
 
@@ -88,6 +88,8 @@ models = Table(
     Column("labels", Text, nullable=False),
     Column("preprocessing", Text, nullable=False),
     Column("replaced", Boolean, nullable=False),  # by a reload
+    Column("network", Text),  # these two are its `Lineage`, if it is certified
+    Column("spent", LargeBinary),
 )
 
 events = Table(
@@ -179,6 +181,8 @@ decisions = Table(
     Column("chance", Double),  # with which it was drawn. Format 1 did not record that.
     Column("suspicion", Double),  # what it adds to the call on its case
     Column("prediction", Text, nullable=False),
+    # It would have been drawn even at the lowest chance of its source. Null where all had one chance.
+    Column("representative", Boolean),
     ForeignKeyConstraint(["model", "version"], ["models.name", "models.version"]),
     Index("decisions_by_image", "image"),
 )
@@ -232,14 +236,13 @@ verdicts = Table(
 
 # The audit
 
-# A version's audit starts afresh when it is resumed. The latest counts.
 audits = Table(
     "audits",
     metadata,
     _serial(),
     Column("model", Text, nullable=False),
     Column("version", Text, nullable=False),
-    Column("scope", Text),  # null for all the version's images; JSON for a part, such as one source since an alarm
+    Column("scope", Text),  # see `audits.py`
     Column("images", BigInteger, nullable=False),
     Column("cases", BigInteger, nullable=False),  # an image with no case counts as one
     Column("changes", BigInteger, nullable=False),  # while this stays, so does the audit's report
@@ -256,23 +259,34 @@ draws = Table(
     Column("case", BigInteger),
     Column("image_place", BigInteger, nullable=False),
     Column("case_place", BigInteger, nullable=False),
+    Column("weight", Double),  # in inverse proportion to its chance. Null is 1.
     Index("draws_by_image", "image"),
     Index("draws_by_original", "audit", "original"),
     Index("draws_by_case", "audit", "case"),
-    Index("draws_by_image_place", "audit", "image_place"),
     Index("draws_by_case_place", "audit", "case_place"),
 )
 
-# The tally of `size` places from `first`. Any row may be deleted: it is worked out again from the draws.
+# The tally of `size` cases from `first`. Any row may be deleted: it is worked out again from the draws.
 totals = Table(
     "totals",
     metadata,
     _key("audit", "audits"),
-    Column("by_case", Boolean, primary_key=True),
     Column("first", BigInteger, primary_key=True, autoincrement=False),
     Column("size", BigInteger, primary_key=True, autoincrement=False),
     Column("terms", Text, primary_key=True),  # a hash of what was counted, and how
     Column("tally", Text, nullable=False),
+)
+
+# What the drift watch knows of a source, and any reference of its own.
+watches = Table(
+    "watches",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("version", Text, primary_key=True),
+    Column("source", Text, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("evidence", LargeBinary, nullable=False),
+    Column("reference", LargeBinary),
 )
 
 
@@ -312,18 +326,6 @@ refusals = Table(
 
 # Nothing writes to these yet. They are part of the format, so backups hold them, and erasure and retention reach
 # the two that take patient data: `headers` and `outputs`.
-
-# What the drift watch knows of a source, and any reference of its own.
-watches = Table(
-    "watches",
-    metadata,
-    Column("model", Text, primary_key=True),
-    Column("version", Text, primary_key=True),
-    Column("source", Text, primary_key=True),
-    Column("time", Double, nullable=False),
-    Column("evidence", LargeBinary, nullable=False),
-    Column("reference", LargeBinary),
-)
 
 # What a report on an image needs to know of its patient.
 headers = Table(

@@ -1,4 +1,4 @@
-"""People's readings, and the verdict that they settle on: the latest. A correction or an undo is a further reading."""
+"""Take people's readings, and keep the verdict in step with them. A correction or an undo is a further entry."""
 
 import json
 import time
@@ -6,14 +6,24 @@ import time
 from sqlalchemy import Connection
 
 from demur.errors import ConflictError, RefusedError
-from demur.review import calls, draws, files
+from demur.review import calls, draws, files, further, panels
 from demur.review.decisions import find, readings_of
+from demur.review.further import SecondReading
 from demur.review.tables import AnyRow, queue, readings, verdicts
 from demur.schema.review import NewVerdict
+from demur.watch.readers import Panel, Reading
 
 
-def give(connection: Connection, decision_id: str, given: NewVerdict, reader: str, *, replace: bool = True) -> set[str]:
-    """Returns the models in whose audits the verdict contradicts a decision."""
+def give(
+    connection: Connection,
+    decision_id: str,
+    given: NewVerdict,
+    reader: str,
+    *,
+    replace: bool = True,
+    second_reading: SecondReading | None = None,
+) -> set[tuple[str, str]]:
+    """Returns the audited decisions on its image, as (model, label)."""
     decision = find(connection, decision_id)
     labels = json.loads(decision.labels)
     if given.label is not None and given.label not in labels:
@@ -21,44 +31,70 @@ def give(connection: Connection, decision_id: str, given: NewVerdict, reader: st
     if given.comment and decision.erased:
         raise ConflictError("This decision's case has been erased, so it takes no comment.")
 
-    earlier, said = readings_of(connection, decision), (reader, given.label, given.comment or None)
-    is_a_retry = decision.reviewed and [(each.reader, each.value, each.comment) for each in earlier[-1:]] == [said]
-    is_a_correction = decision.reviewed and decision.verdict != given.label
-    if is_a_correction and not replace:
-        raise ConflictError(f"{earlier[-1].reader} has just given this image another verdict, which stands.")
-    if not is_a_retry:
-        # A reader is shown the model's opinion after a verdict, and may look it up for an image that does not wait.
-        # A look's place in its case tells them something too.
-        is_blind = decision.waiting and decision.rank is None and all(each.reader != reader for each in earlier)
-        reading = _add_reading(connection, decision, reader, value=given.label, comment=said[2], blind=is_blind)
-        connection.execute(verdicts.insert(), _about(decision) | {"value": given.label, "reading": reading})
+    panel = panels.of(connection, decision.image, decision.question)
+    # A reader is shown the model's opinion after a verdict, and may look it up for an image that does not wait.
+    # A look's place in its case tells them something too.
+    is_blind = decision.waiting and decision.rank is None and reader not in panel.readers
+    is_a_vote = is_blind or reader in panel.voters
+    if decision.reviewed and decision.verdict != given.label and not (replace or is_a_vote):
+        other = panel.verdict.reader if panel.verdict else "Someone"
+        raise ConflictError(f"{other} has just given this image another verdict, which stands.")
+
+    if not _is_a_retry(connection, decision, panel, reader, given):
+        chance = decision.further_chance if is_blind else None
+        fields = {"value": given.label, "comment": given.comment or None, "blind": is_blind, "chance": chance}
+        verdict = _add_reading(connection, decision, reader, **fields)
         connection.execute(queue.delete().filter_by(**_about(decision)))
-        files.note_need(connection, decision.image)
-        if decision.case is not None:
-            calls.settle(connection, decision.case, reader, corrected=is_a_correction)
-    return draws.contradicted(connection, decision.image, given.label)
+        further.ask_if_needed(connection, decision, second_reading)
+        _follow_up(connection, decision, reader, verdict)
+    return draws.opinions(connection, decision.image, decision.question)
 
 
 def withdraw(connection: Connection, decision_id: str, reader: str, holder: str, seconds: float) -> None:
-    """The image waits again, in the hands of whoever took the verdict back."""
+    """Only their own reading. If no one else's stands, the image waits again, in their hands."""
     decision = find(connection, decision_id)
     if not decision.reviewed:
         raise ConflictError(f"Decision {decision_id} has no verdict to take back.")
-    _add_reading(connection, decision, reader, withdrawn=True)
-    if files.is_stored(connection, decision.image):
+    if reader not in panels.of(connection, decision.image, decision.question).standing:
+        raise ConflictError(f"Decision {decision_id} has no verdict of yours to take back. Give one to correct it.")
+    verdict = _add_reading(connection, decision, reader, withdrawn=True)
+    if verdict is None and files.is_stored(connection, decision.image):
+        connection.execute(queue.delete().filter_by(**_about(decision)))  # where it waits for a further reading
         held = {"decision": decision.number, "model": decision.model, "holder": holder}
         connection.execute(queue.insert(), _about(decision) | held | {"held_until": time.time() + seconds})
-        files.note_need(connection, decision.image)
-    if decision.case is not None:
-        calls.settle(connection, decision.case, reader, corrected=True)
+    _follow_up(connection, decision, reader, verdict)
 
 
-def _add_reading(connection: Connection, decision: AnyRow, reader: str, **fields: object) -> int:
-    """The verdict that stood no longer does."""
-    connection.execute(verdicts.delete().filter_by(**_about(decision)))
-    draws.note_verdict(connection, decision.image)
+def _is_a_retry(connection: Connection, decision: AnyRow, panel: Panel, reader: str, given: NewVerdict) -> bool:
+    """To say the same again after a colleague's correction is none: it corrects that."""
+    own = panel.standing.get(reader)
+    if (
+        own is None
+        or not decision.reviewed
+        or (own != panel.entries[-1] and panel.entries[-1].reader not in panel.voters)
+    ):
+        return False
+    [comment] = (each.comment for each in readings_of(connection, decision) if each.number == own.number)
+    return (own.value, comment) == (given.label, given.comment or None)
+
+
+def _add_reading(connection: Connection, decision: AnyRow, reader: str, **fields: object) -> Reading | None:
+    """Returns the reading that now stands as the verdict."""
     entry = {"decision": decision.number, "time": time.time(), "reader": reader, "blind": False, "withdrawn": False}
-    return int(connection.scalar(readings.insert().returning(readings.c.number), _about(decision) | entry | fields))
+    connection.execute(readings.insert(), _about(decision) | entry | fields)
+    draws.note_verdict(connection, decision.image)
+    connection.execute(verdicts.delete().filter_by(**_about(decision)))
+    verdict = panels.of(connection, decision.image, decision.question).verdict
+    if verdict:
+        connection.execute(verdicts.insert(), _about(decision) | {"value": verdict.value, "reading": verdict.number})
+    return verdict
+
+
+def _follow_up(connection: Connection, before: AnyRow, reader: str, verdict: Reading | None) -> None:
+    files.note_need(connection, before.image)
+    if before.case is not None:
+        is_a_correction = before.reviewed and (verdict is None or verdict.value != before.verdict)
+        calls.settle(connection, before.case, reader, corrected=is_a_correction)
 
 
 def _about(decision: AnyRow) -> dict[str, int]:

@@ -10,7 +10,7 @@ WatchStatus = Literal["ok", "drifted", "suspended"]
 
 SCORES: tuple[Score, ...] = get_args(Score)
 REASONS: tuple[Reason, ...] = get_args(Reason)
-ODD_CASE = "odd_case"
+ODD_CASE, BROKEN_PROMISE, UNLISTED_SOURCE = "odd_case", "broken_promise", "unlisted_source"
 
 
 class Message(BaseModel):
@@ -94,7 +94,11 @@ class Watch(Message):
     status: WatchStatus
     """Unless it is `ok`, the guarantee is withdrawn."""
     cause: str | None = Field(default=None, exclude_if=lambda value: value is None)
-    """`odd_case` where the images of this case, taken together, are unlike those that certified the model."""
+    """Why it is `drifted`, unless its source's images have changed.
+
+    `odd_case`: the images of this case, taken together, are unlike those that certified the model.
+    `broken_promise`: its source's own audit found too many errors. `unlisted_source`: `--sources` does not name it.
+    """
     sign: str | None = Field(default=None, exclude_if=lambda value: value is None)
     """What is odd about it, such as "contrast is lower"."""
 

@@ -1,7 +1,7 @@
 """What `GET /models/{name}/watch` says: whether a guarantee still applies, and how that is known."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -9,6 +9,8 @@ from demur.schema import Guarantee, Message, ModelId, WatchStatus
 
 Conclusion = Literal["kept", "broken", "inconclusive"]
 EventKind = Literal["drifted", "reset", "suspended", "resumed", "reloaded"]
+Explanation = Annotated[str, Field(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
+CLEARED = "cleared"
 
 
 class Event(Message):
@@ -22,24 +24,10 @@ class Event(Message):
     by: str | None = None
     """The operator, unless Demur itself decided."""
     reason: str = ""
-
-
-class SourceReport(Message):
-    source: str
-    status: WatchStatus
-    images: int
-    """Distinct images that this server has seen from it."""
-    cases: int
-    evidence: float
-    """For drift, as a share of what raises the alarm."""
-    strongest_sign: str | None
-    label_mix: dict[str, float]
-    """Of its latest images or cases, by likeliest label."""
-    label_mix_changed: bool
-    """That alone withdraws nothing, though a guarantee assumes its mix."""
-    audit_verdicts: int = 0
-    """On images that the model answered."""
-    audit_errors: int = 0
+    cause: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """`broken_promise` where a source has `drifted` by its own audit. `cleared` where verdicts have `reset` it."""
+    since: datetime | None = Field(default=None, exclude_if=lambda value: value is None)
+    """About when the change began that raised this alarm."""
 
 
 class Bounds(Message):
@@ -56,11 +44,11 @@ class PromiseReport(Message):
     judged: int
     errors: int
     unresolved: int
-    """Drawn, but with no verdict or "cannot tell". `high` counts each as an error."""
+    """Drawn, but with no settled verdict or with "cannot tell". `high` counts each as an error."""
     low: float
     high: float
     evidence: float
-    """That the promise has lately been broken, as a share of what suspends the model."""
+    """That the promise is broken, as a share of what shows it."""
     conclusion: Conclusion
     course: list[Bounds]
     """The bounds as the sample grew."""
@@ -72,10 +60,51 @@ class AuditReport(Message):
     verdicts: int
     cannot_tell: int
     unreviewed: int
+    unsettled: int = 0
+    """Those among the unreviewed that have been read, but not blind or not to agreement."""
     confidence: float
-    """With which the bounds hold at all times at once."""
+    """With which each bound holds at all times at once."""
     conclusion: Conclusion
     promises: list[PromiseReport]
+    verdicts_needed: int | None = None
+    """About how many more would show it kept. Null if it is decided, or if no number like those so far would."""
+    expected: datetime | None = None
+    """About when so many will have been drawn."""
+
+
+class SourceReport(Message):
+    source: str
+    status: WatchStatus
+    images: int
+    """Distinct images that have been watched since its last reset."""
+    cases: int
+    evidence: float
+    """For drift, as a share of what raises the alarm."""
+    strongest_sign: str | None
+    label_mix: dict[str, float]
+    """Of its latest images or cases, by likeliest label."""
+    label_mix_changed: bool
+    """That alone withdraws nothing, though a guarantee assumes its mix."""
+    audit_verdicts: int = 0
+    """On images that the model answered."""
+    audit_errors: int = 0
+    cause: str | None = None
+    """As in a prediction's `watch`."""
+    withdrawal: Event | None = None
+    """By which it lost its guarantee."""
+    audit: AuditReport | None = None
+    """Its own."""
+    probation: AuditReport | None = None
+    """While it has drifted: its verdicts since its first alarm. Once these show the promise kept, it is cleared."""
+
+
+class Backlog(Message):
+    """Of the images that wait for a person."""
+
+    waiting: int
+    further_readings: int
+    """Those among them that wait for a second or third reader."""
+    oldest: datetime | None
 
 
 class WatchReport(Message):
@@ -89,7 +118,10 @@ class WatchReport(Message):
     expected_label_mix: dict[str, float]
     sources: list[SourceReport]
     audit: AuditReport | None
-    """Null without a database or a certificate."""
+    """Of the sources that are in service, pooled. Null without a database or a certificate."""
+    case_audit: AuditReport | None = None
+    """Of the calls on cases, if those are certified. It counts cases."""
+    backlog: Backlog | None = None
     events: list[Event]
     replaced: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
     """A reload has replaced this version. The replica that answered sends no guarantee until its folder catches up."""
@@ -98,4 +130,4 @@ class WatchReport(Message):
 class Ruling(Message):
     """An operator's decision, which is recorded."""
 
-    reason: str = Field(min_length=1, max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")
+    reason: Explanation = Field(min_length=1)

@@ -76,6 +76,7 @@ def _review_routers(settings: Settings) -> list[APIRouter]:
     if settings.database is None:
         return [no_database_router]
     from demur.service.routes.cases import case_routers
+    from demur.service.routes.readers import readers_router
     from demur.service.routes.review import review_routers
 
-    return review_routers + case_routers
+    return [*review_routers, *case_routers, readers_router]

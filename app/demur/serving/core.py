@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import ExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
-from typing import TextIO, TypeVar
+from typing import TYPE_CHECKING, TextIO, TypeVar
 
 from demur.decision import NOT_DECIDED, Decision, Upload
 from demur.errors import DatabaseError, DatabaseFullError, DeadlineError, ImageError, InferenceError, SingleFrameError
@@ -24,9 +24,12 @@ from demur.serving.oversight import Draft, Oversight, Undecided
 from demur.serving.recorder import Recorder
 from demur.serving.registry import Registry, load_predictors
 from demur.serving.settings import Settings
-from demur.serving.watch_report import WatchCollector
+from demur.serving.watch_metrics import WatchCollector
 from demur.serving.work import Task
 from demur.serving.workers import Workers
+
+if TYPE_CHECKING:
+    from demur.serving.auditor import Auditor
 
 STUCK_SECONDS = 60
 HELD_UP_SECONDS, HUNG_SECONDS = 1, 10  # in the database, which takes milliseconds
@@ -53,6 +56,7 @@ class Core:
         self.settings, self.metrics = settings, metrics or Metrics()
         self.admission = Admission(settings, self.metrics)
         self.health = Health()
+        self.auditor: Auditor | None = None  # with a database
         self._stuck_seconds = max(STUCK_SECONDS, 2 * settings.request_timeout_seconds)
         return_freed_memory()
         predictors = predictors or load_predictors(settings)
@@ -183,21 +187,25 @@ class Core:
             self.registry = Registry(predictors, self.settings, self._welcome)
         else:
             from demur.review.opening import open_database
-            from demur.serving import keeper, reviewed
+            from demur.serving import auditor, keeper, reviewed
 
             database = open_database(self.settings.database.get_secret_value())
             stack.callback(database.close)
             self.oversight = reviewed.Reviewed(self.settings, database)
+            self.auditor = auditor.Auditor(self.oversight)
             self.registry = Registry(predictors, self.settings, self._welcome)
-            stack.callback(keeper.Keeper(self.oversight, self.registry, self.metrics, self.health).close)
+            stack.callback(keeper.Keeper(self.oversight, self.auditor, self.registry, self.metrics, self.health).close)
 
-        for collector in WatchCollector(self.registry, self.oversight), WorkerCollector(self.workers.processes):
+        of_the_watch = WatchCollector(self.registry, self.oversight, self.auditor)
+        for collector in of_the_watch, WorkerCollector(self.workers.processes):
             self.metrics.registry.register(collector)
             stack.callback(self.metrics.registry.unregister, collector)
 
     def _welcome(self, predictor: Predictor) -> None:
         self.workers.load(predictor)
         self.oversight.watch(predictor)
+        if self.auditor:
+            self.auditor.welcome(predictor)
         self.metrics.announce(predictor)
 
 

@@ -5,7 +5,8 @@ import threading
 import time
 
 from demur.errors import DatabaseError
-from demur.review import files, queue
+from demur.review import files, further, queue
+from demur.serving.auditor import Auditor
 from demur.serving.case_metrics import CaseMetrics
 from demur.serving.follower import Follower
 from demur.serving.health import Health, Refusal
@@ -23,8 +24,11 @@ NEARLY_FULL = 0.7
 
 
 class Keeper:
-    def __init__(self, reviewed: Reviewed, registry: Registry, metrics: Metrics, health: Health) -> None:
+    def __init__(
+        self, reviewed: Reviewed, auditor: Auditor, registry: Registry, metrics: Metrics, health: Health
+    ) -> None:
         self.reviewed, self.registry, self.metrics, self.health = reviewed, registry, metrics, health
+        self._auditor = auditor
         self._follower = Follower(reviewed, registry)
         self._retention = Retention(reviewed.database, reviewed.settings.image_retention_days)
         self._cases = CaseMetrics(metrics.registry, reviewed.settings.case_overdue_seconds)
@@ -43,6 +47,10 @@ class Keeper:
     def _work(self) -> None:
         while not self._closing.wait(TICK_SECONDS):
             self._tick()
+        try:
+            self.reviewed.store_evidence()
+        except DatabaseError as error:
+            log.warning("The latest evidence of drift is lost. %s", error)
 
     def _tick(self) -> None:
         earlier_error, refusal = self.health.error, self.health.refusal
@@ -70,10 +78,19 @@ class Keeper:
         if self.reviewed.database.holds_deleted_data:
             self.reviewed.database.scrub()
         self._retention.enforce()
+        self.reviewed.store_evidence()
         if time.monotonic() - self._audited_at > AUDIT_SECONDS:
             self._audited_at = time.monotonic()
+            self._let_first_readings_stand()
             for predictor in self.registry:
-                self.reviewed.audit(predictor)
+                self._auditor.audit(predictor)
+
+    def _let_first_readings_stand(self) -> None:
+        with self.reviewed.database.reading() as connection:
+            is_any_overdue = further.is_any_overdue(connection)
+        if is_any_overdue:
+            with self.reviewed.database.writing() as connection:
+                further.stop_waiting_for_overdue(connection)
 
     def _measure(self) -> None:
         with self.reviewed.database.reading() as connection:

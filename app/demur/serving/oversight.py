@@ -3,22 +3,27 @@
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
-from demur.decision import Decision, Upload
+from demur.decision import Decision, Draw, Upload
 from demur.errors import ConflictError
 from demur.predictor import Predictor
-from demur.schema import ODD_CASE, ModelId, ModelInfo, Reason, Watch
-from demur.schema.watch import AuditReport, Event, EventKind
+from demur.schema import BROKEN_PROMISE, ODD_CASE, UNLISTED_SOURCE, ModelId, ModelInfo, Reason, Watch
+from demur.schema.watch import CLEARED, Event, EventKind
 from demur.serving.settings import Settings
 from demur.serving.work import Opinion
-from demur.watch.audit import Audit
+from demur.watch.chances import Traffic
 from demur.watch.drift import DriftWatch
+from demur.watch.lineage import Lineage, inherited
 from demur.watch.standing import Standing
 
 log = logging.getLogger(__name__)
+
+SAME_IMAGES = " (Carried over: this version was certified on the same images.)"
 
 
 @dataclass(frozen=True)
@@ -39,25 +44,49 @@ class Undecided:
     reason: str
 
 
+class Overseen(NamedTuple):
+    """What the watch makes of an image."""
+
+    source: str  # under which it is watched
+    watch: Watch | None
+    is_withheld: bool  # it goes to a person, whatever the model says
+
+
 class Oversight:
     """Keeps its events in memory. `Reviewed` keeps them in the database, and adds the audit."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.standing = settings, Standing()
-        self.audits: dict[str, AuditReport | None] = {}  # the latest, by model
+        self.traffic: dict[str, Traffic] = defaultdict(Traffic)  # by model
         self.own_reloads: dict[str, Event] = {}  # the latest that was asked of this replica, by model
         self.replaced: set[tuple[str, str]] = set()  # by a reload on any replica, as (model, version)
         self._watches: dict[tuple[str, str], DriftWatch] = {}
+        self._lineages: dict[str, dict[str, Lineage]] = defaultdict(dict)  # by model, then by version
         self._lock = threading.RLock()
 
     def watch(self, predictor: Predictor) -> None:
         """A version that has served before keeps its evidence, so a reload clears nothing."""
-        if predictor.reference:
-            key = predictor.name, predictor.info.version
-            self._watches.setdefault(key, DriftWatch(predictor.reference, self.settings.max_sources))
+        self._start_watching(predictor)
+        served = self._lineages[predictor.name]
+        if lineage := self._inherit(predictor, served, self.record):
+            served[predictor.info.version] = lineage
 
     def watch_of(self, model: ModelId) -> DriftWatch | None:
         return self._watches.get((model.name, model.version))
+
+    def status_of(self, model: ModelId, source: str) -> Watch:
+        if self.standing.is_suspended(model):
+            return Watch(status="suspended")
+        if not self.settings.covers(source):
+            return Watch(status="drifted", cause=UNLISTED_SOURCE)
+        withdrawal = self.standing.drifted(model).get(source)
+        return Watch(status="drifted", cause=withdrawal.cause) if withdrawal else Watch(status="ok")
+
+    def unlisted_sources(self, model: ModelId) -> dict[str, int]:
+        """How many of the model's latest images each has sent."""
+        with self._lock:
+            busiest = self.traffic[model.name].counts.most_common()
+        return dict([each for each in busiest if not self.settings.covers(each[0])][: self.settings.max_sources])
 
     def is_behind(self, model: ModelId) -> bool:
         """Whether a reload elsewhere has replaced it. After one here, it only finishes the requests that it had."""
@@ -88,6 +117,8 @@ class Oversight:
 
     def reset(self, model: ModelId, source: str, operator: str, reason: str) -> None:
         self.refresh()
+        if not self.settings.covers(source):
+            raise ConflictError(f"--sources does not name {source!r}, so no reset gives it a guarantee.")
         if source not in self.standing.drifted(model):
             raise ConflictError(f"The source {source!r} has not drifted under this version of {model.name}.")
         self.record(event_for(model, "reset", source=source, by=operator, reason=reason))
@@ -98,19 +129,42 @@ class Oversight:
             raise ConflictError(f"{model.name} is not suspended.")
         self.record(event_for(model, "resumed", by=operator, reason=reason))
 
-    def note_reload(self, model: ModelId, operator: str) -> None:
-        event = self.own_reloads[model.name] = event_for(model, "reloaded", by=operator)
+    def note_reload(self, model: ModelId, operator: str, reason: str = "") -> None:
+        event = self.own_reloads[model.name] = event_for(model, "reloaded", by=operator, reason=reason)
         self.record(event)
 
     def refresh(self) -> None:
         """Learn what other replicas have recorded."""
 
-    def audit(self, predictor: Predictor) -> Audit | None:
+    def _draw(self, draft: Draft, overseen: Overseen) -> Draw | None:
+        """Only a database keeps images to be checked."""
         return None
 
-    def _audit_chance(self, draft: Draft) -> float | None:
-        """None unless the image is drawn."""
-        return None
+    def _start_watching(self, predictor: Predictor) -> DriftWatch | None:
+        """Returns the watch, if it is new."""
+        key = predictor.name, predictor.info.version
+        if predictor.reference is None or key in self._watches:
+            return None
+        self._watches[key] = DriftWatch(predictor.reference, self.settings.max_sources, predictor.source_references)
+        return self._watches[key]
+
+    def _inherit(
+        self, predictor: Predictor, served: Mapping[str, Lineage], record: Callable[[Event], None]
+    ) -> Lineage | None:
+        """A certificate on the same images again lifts nothing. Returns its lineage, if it is certified."""
+        manifest, model = predictor.manifest, predictor.info
+        if predictor.certificate is None:
+            return None
+        lineage = Lineage.of(manifest.files["weights"], predictor.spent)
+        certifying = (
+            manifest.provenance.attempts[-1].images if manifest.provenance and manifest.provenance.attempts else ()
+        )
+        for event in inherited(model, lineage, certifying, served, self.standing):
+            subject = "its guarantee" if event.source is None else f"the guarantee of the source {event.source!r}"
+            log.warning("%s was certified on the same images as before, so %s stays withdrawn.", model.name, subject)
+            reason = event.reason.removesuffix(SAME_IMAGES) + SAME_IMAGES
+            record(event.model_copy(update={"version": model.version, "time": datetime.now(UTC), "reason": reason}))
+        return lineage
 
     def _adopt(self, events: list[Event]) -> None:
         with self._lock:
@@ -118,20 +172,24 @@ class Oversight:
             for event in events:
                 watch = self._watches.get((event.model, event.version))
                 if event not in known and event.kind == "reset" and watch and event.source:
-                    watch.reset(event.source)
+                    watch.reset(event.source, is_cleared=event.cause == CLEARED)
             self.standing = Standing(events)
 
     def _decide(self, draft: Draft, record: Callable[[Event], None]) -> Decision:
         own, decision_id = draft.opinion.prediction, uuid.uuid4().hex
-        watch = self._watch_over(draft, record)
+        source, watch = self._watch_over(draft, record)
         changes: dict[str, object] = {"decision_id": decision_id, "watch": watch}
         if self.is_behind(own.model):
             changes["guarantee"] = None
+        is_withheld = False
         if watch and watch.status != "ok":
             changes["guarantee"] = None
-            if watch.status == "suspended" or watch.cause == ODD_CASE or self.settings.on_drift == "abstain":
+            is_known_to_be_unsafe = watch.status == "suspended" or watch.cause in (ODD_CASE, BROKEN_PROMISE)
+            if is_withheld := is_known_to_be_unsafe or self.settings.on_drift == "abstain":
                 reasons: list[Reason] = [*own.reasons, watch.status]
                 changes |= {"abstain": True, "reasons": reasons}
+        with self._lock:
+            self.traffic[own.model.name].note(source)
         return Decision(
             id=decision_id,
             prediction=own.model_copy(update=changes),
@@ -139,35 +197,35 @@ class Oversight:
             image_sha256=draft.image_sha256,
             confident=not own.abstain,
             covered_by_certificate=own.guarantee is not None,
-            audit_chance=self._audit_chance(draft),
+            draw=self._draw(draft, Overseen(source, watch, is_withheld)),
             suspicion=draft.opinion.suspicion,
         )
 
-    def _watch_over(self, draft: Draft, record: Callable[[Event], None]) -> Watch | None:
+    def _watch_over(self, draft: Draft, record: Callable[[Event], None]) -> tuple[str, Watch | None]:
+        """The name under which its source is watched, and where that leaves the image."""
         upload, opinion = draft.upload, draft.opinion
-        model = opinion.prediction.model
-        watch = self.watch_of(model)
-        if watch is None or opinion.signs is None:
-            recorded = self.standing.status(model, upload.source)  # perhaps by a replica that does watch
-            return None if recorded == "ok" else Watch(status=recorded)
+        model, watch = opinion.prediction.model, self.watch_of(opinion.prediction.model)
+        if watch is None or opinion.signs is None or not self.settings.covers(upload.source):
+            recorded = self.status_of(model, upload.source)  # perhaps by a replica that does watch
+            has_nothing_to_lose = recorded.cause == UNLISTED_SOURCE and opinion.prediction.guarantee is None
+            return upload.source, None if recorded.status == "ok" or has_nothing_to_lose else recorded
         with self._lock:
             drifted = self.standing.drifted(model)
-            source = watch.name_for(upload.source, drifted)
+            source = upload.source if self.settings.sources else watch.name_for(upload.source, drifted)
             image = draft.image_sha256, upload.frame or 0
-            alarm = watch.observe(source, upload.case, image, opinion.signs, opinion.label)
+            on_probation = self.standing.is_on_probation(model, source, datetime.now(UTC))
+            alarm = watch.observe(source, upload.case, image, opinion.signs, opinion.label, on_probation=on_probation)
             odd_sign = watch.odd_sign(source, upload.case)
         if alarm and source not in drifted:
             log.warning("The source %r of %s has drifted: %s. Its guarantee is withdrawn.", source, model.name, alarm)
-            record(event_for(model, "drifted", source=source, reason=alarm))
-        status = self.standing.status(model, source)
-        if odd_sign and status != "suspended":
-            return Watch(status="drifted", cause=ODD_CASE, sign=odd_sign)
-        return Watch(status=status)
+            onset = watch.sources[source].strongest.onset
+            since = datetime.fromtimestamp(onset, UTC) if onset else None
+            record(event_for(model, "drifted", source=source, reason=alarm, since=since))
+        status = self.status_of(model, source)
+        if odd_sign and status.status != "suspended" and status.cause is None:
+            return source, Watch(status="drifted", cause=ODD_CASE, sign=odd_sign)
+        return source, status
 
 
-def event_for(
-    model: ModelId, kind: EventKind, *, source: str | None = None, by: str | None = None, reason: str = ""
-) -> Event:
-    return Event(
-        time=datetime.now(UTC), kind=kind, model=model.name, version=model.version, source=source, by=by, reason=reason
-    )
+def event_for(model: ModelId, kind: EventKind, **fields: Any) -> Event:
+    return Event(time=datetime.now(UTC), kind=kind, model=model.name, version=model.version, **fields)

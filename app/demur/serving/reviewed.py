@@ -9,19 +9,21 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from demur.decision import Decision, Upload
+from demur.decision import Decision, Draw, Upload
 from demur.errors import DatabaseFullError
 from demur.predictor import Predictor
-from demur.review import calls, decisions, draws, events, files, identity, models, refusals
+from demur.review import audits, calls, decisions, draws, events, files, identity, models, refusals, watches
+from demur.review.audits import OF_SOURCE, ON_PROBATION, POOLED
 from demur.review.closings import CaseTerms
 from demur.review.database import Database
+from demur.review.further import SecondReading
 from demur.review.tables import probes
-from demur.review.totals import AuditState, Totals
 from demur.schema import ModelId, Prediction
 from demur.schema.watch import Event
-from demur.serving.oversight import Draft, Oversight, Undecided, event_for
-from demur.serving.settings import Settings
-from demur.watch.audit import Audit, Terms, audit
+from demur.serving.drawing import Drawing, tiers_for
+from demur.serving.oversight import Draft, Overseen, Oversight, Undecided
+from demur.serving.settings import Settings, name_and_key
+from demur.watch.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -35,38 +37,56 @@ FULL = (
 class Reviewed(Oversight):
     def __init__(self, settings: Settings, database: Database) -> None:
         super().__init__(settings)
-        self.database = database
+        self.database, self.second_reading = database, _second_reading(settings)
         self._latest_event: int | None = None
         self._questions: dict[tuple[str, str], int] = {}  # by model and version
         self._case_terms: dict[tuple[str, str], CaseTerms] = {}  # the same
-        self._audited: dict[str, tuple[AuditState, Audit]] = {}  # the latest, by model
+        self._drawings: dict[tuple[str, str], Drawing] = {}
         self._audit_key = b""
 
     def watch(self, predictor: Predictor) -> None:
-        is_starting = predictor.name not in self.audits
-        with self._writing(unhurried=is_starting) as connection:  # another replica may be adding up a migrated audit
+        model, is_starting = predictor.info, all(name != predictor.name for name, _ in self._questions)
+        with self.writing(unhurried=is_starting) as connection:  # another replica may be adding up a migrated audit
             if is_starting and not self.database.is_for_replicas:  # then its folder lags no other
-                models.reinstate(connection, predictor.info)
+                models.reinstate(connection, model)
             self._note(connection, predictor)
-        super().watch(predictor)
-        self.audit(predictor, unhurried=is_starting)
+            served = models.lineages(connection, model.name)
+            lineage = self._inherit(predictor, served, partial(self.add, connection))
+            if lineage and model.version not in served:
+                models.note_lineage(connection, model, lineage)
+            evidence, references = watches.evidence(connection, model), watches.references(connection, model)
+            if watch := self._start_watching(predictor):
+                watch.sources |= evidence
+                watch.own_references |= references
+
+    def drawing_for(self, model: ModelId) -> Drawing:
+        return self._drawings[model.name, model.version]
+
+    def store_evidence(self) -> None:
+        """Of drift, as far as it has changed."""
+        if any(watch.changed for watch in list(self._watches.values())):
+            with self.writing() as connection, self._lock:
+                for (name, version), watch in self._watches.items():
+                    for source in watch.changed:
+                        watches.store(connection, ModelId(name=name, version=version), source, watch.sources[source])
+                    watch.changed.clear()
 
     def note_again(self, predictors: Iterable[Predictor]) -> None:
         """After a failover, the database may be from before these were loaded."""
-        with self._writing() as connection:
+        with self.writing() as connection:
             for predictor in predictors:
                 self._note(connection, predictor)
 
     def settle(self, requests: Sequence[Sequence[Draft]]) -> list[list[Decision] | Exception]:
         """One transaction reads the events and stores the decisions, so none goes out on a stale standing."""
-        with self._writing() as connection:
+        with self.writing() as connection:
             room = self._room(connection)
             outcomes: list[list[Decision] | Exception] = []
             for drafts in requests:
                 if not self._would_fit(connection, drafts, room):
                     outcomes.append(DatabaseFullError(FULL))
                     continue
-                made = [self._decide(draft, partial(self._add, connection)) for draft in drafts]
+                made = [self._decide(draft, partial(self.add, connection)) for draft in drafts]
                 self._store(connection, made)
                 outcomes.append(made)
                 if any(decision.may_be_kept for decision in made):
@@ -84,9 +104,9 @@ class Reviewed(Oversight):
             image_sha256=secrets.token_hex(),
             confident=True,
             covered_by_certificate=True,
-            audit_chance=1,
+            draw=Draw(1, {POOLED: 1}),
         )
-        with self._writing() as connection:
+        with self.writing() as connection:
             if size > self._room(connection):
                 raise DatabaseFullError(FULL)
             with connection.begin_nested() as trial:
@@ -98,60 +118,65 @@ class Reviewed(Oversight):
 
     def note_refusals(self, refused: Sequence[Undecided]) -> None:
         hashes = [hashlib.sha256(each.upload.content).hexdigest() for each in refused]
-        with self._writing() as connection:
+        with self.writing() as connection:
             for each, sha256 in zip(refused, hashes, strict=True):
                 terms = self._case_terms[each.model.name, each.model.version]
                 refusals.note(connection, each.upload, sha256, each.model.name, terms, each.reason)
 
     def record(self, event: Event) -> None:
-        with self._writing() as connection:
-            self._add(connection, event)
+        with self.writing() as connection:
+            self.add(connection, event)
 
     def refresh(self) -> None:
         with self.database.reading() as connection:
             is_stale = events.latest_number(connection) != self._latest_event
         if is_stale:
-            with self._writing():  # in turn, or an older snapshot could undo what a writer has just adopted
+            with self.writing():  # in turn, or an older snapshot could undo what a writer has just adopted
                 pass
 
-    def audit(self, predictor: Predictor, *, unhurried: bool = False) -> Audit | None:
-        """Test the model's promises, and suspend it if one is broken. With nothing new, that is one short read."""
-        model = predictor.info
-        if model.guarantee is None:
-            self.audits[model.name] = None
-            return None
-        with self.database.reading() as connection:
-            state = draws.current_audit(connection, model)
-        if model.name not in self._audited or self._audited[model.name][0] != state:
-            terms = Terms(model.guarantee, model.labels)
-            with self._writing(unhurried=unhurried) as connection:
-                state = draws.current_audit(connection, model)
-                totals = Totals(connection, state, terms)
-                result = audit(terms, totals.units, totals.of_first, self.settings.audit_rate)
-                self._suspend_if_broken(connection, model, result)
-            self._audited[model.name] = state, result
-        _, result = self._audited[model.name]
-        self.audits[model.name] = result.report
-        return result
+    @contextmanager
+    def writing(self, *, unhurried: bool = False) -> Iterator[Connection]:
+        try:
+            with self.database.writing(unhurried=unhurried) as connection:
+                self._catch_up(connection)
+                yield connection
+        except BaseException:
+            self._latest_event = None  # one that was adopted may have been rolled back
+            raise
+
+    def add(self, connection: Connection, event: Event) -> None:
+        """Record the event, with all that follows from it."""
+        model, source = ModelId(name=event.model, version=event.version), event.source or ""
+        if event.kind == "resumed":
+            audits.start(connection, model)
+        elif event.kind == "reloaded":
+            models.put_in_force(connection, model)
+        elif event.kind == "drifted" and not self.standing.is_on_probation(model, source, event.time):
+            audits.start(connection, model, ON_PROBATION + source)
+        elif event.kind == "reset" and self.standing.is_broken(model, source):
+            audits.start(connection, model, OF_SOURCE + source)
+        events.add(connection, event)
+        if event.kind in ("drifted", "suspended"):
+            calls.heed(connection, event)
+        self._catch_up(connection)
+        if event.kind == "reset" and (watch := self.watch_of(model)):  # or a restart could bring the alarm back
+            watches.store(connection, model, source, watch.sources.get(source) or Source())
 
     def _note(self, connection: Connection, predictor: Predictor) -> None:
         model = predictor.info
         self._questions[model.name, model.version] = models.note(connection, model.name, predictor.manifest)
         certified = model.guarantee.certified_cases if model.guarantee else None
-        terms = CaseTerms(version=model.version, rule=predictor.case_rule, certified=certified)
-        self._case_terms[model.name, model.version] = terms
+        rate = self.settings.audit_rate
+        self._case_terms[model.name, model.version] = CaseTerms(
+            version=model.version, rule=predictor.case_rule, certified=certified, audit_rate=rate if certified else 0
+        )
+        self._drawings[model.name, model.version] = Drawing(model, rate, tiers_for(predictor), self.traffic[model.name])
         self._audit_key, self.replaced = draws.key(connection), models.replaced(connection)
 
-    def _suspend_if_broken(self, connection: Connection, model: ModelId, result: Audit) -> None:
-        broken = [promise for promise in result.report.promises if promise.conclusion == "broken"]
-        if broken and not self.standing.is_suspended(model):
-            reason = f"It promised that {broken[0].promise}. The audit found {broken[0].errors} in {broken[0].judged}."
-            self._add(connection, event_for(model, "suspended", reason=reason))
-            log.error("%s is suspended. %s", model.name, reason)
-
-    def _audit_chance(self, draft: Draft) -> float | None:
-        rate = self.settings.audit_rate
-        return rate if draws.lot(self._audit_key, draft.image_sha256, draft.upload.frame or 0) < rate else None
+    def _draw(self, draft: Draft, overseen: Overseen) -> Draw | None:
+        own = draft.opinion.prediction
+        lot = draws.lot(self._audit_key, draft.image_sha256, draft.upload.frame or 0)
+        return self.drawing_for(own.model).draw(lot, own, overseen, self.standing)
 
     def _room(self, connection: Connection) -> int:
         return self.settings.max_stored_image_bytes - files.usage(connection).needed
@@ -175,26 +200,24 @@ class Reviewed(Oversight):
         if any(decision.may_be_kept for decision in made):
             files.make_room(connection, self.settings.max_stored_image_bytes)
 
-    @contextmanager
-    def _writing(self, *, unhurried: bool = False) -> Iterator[Connection]:
-        try:
-            with self.database.writing(unhurried=unhurried) as connection:
-                self._catch_up(connection)
-                yield connection
-        except BaseException:
-            self._latest_event = None  # one that was adopted may have been rolled back
-            raise
-
-    def _add(self, connection: Connection, event: Event) -> None:
-        events.add(connection, event)
-        if event.kind in ("drifted", "suspended"):
-            calls.heed(connection, event)
-        self._catch_up(connection)
-
     def _catch_up(self, connection: Connection) -> None:
         latest = events.latest_number(connection)
         if latest != self._latest_event:
             stored, replaced = events.every(connection), models.replaced(connection)
             with self._lock:
                 self._adopt(stored)
+                for (name, version), watch in self._watches.items():  # a source's drift may have been cleared
+                    watch.own_references |= watches.references(connection, ModelId(name=name, version=version))
                 self.replaced, self._latest_event = replaced, latest
+
+
+def _second_reading(settings: Settings) -> SecondReading | None:
+    """It takes two reviewers. Then operators may read too."""
+    reviewers, operators = (
+        {name_and_key(key)[0] for key in keys} for keys in (settings.reviewer_keys, settings.operator_keys)
+    )
+    if len(reviewers) < 2:
+        return None
+    return SecondReading(
+        frozenset(reviewers | operators), settings.second_reading_share, settings.second_reading_seconds
+    )

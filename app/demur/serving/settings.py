@@ -35,9 +35,12 @@ class Settings(BaseSettings):
     precision: Precision | None = None
 
     on_drift: Literal["withdraw", "abstain"] = "withdraw"
+    sources: Annotated[list[str], NoDecode] = []
     max_sources: PositiveInt = 100
     database: SecretStr | None = None  # a URL may hold a password
     audit_rate: float = Field(0.02, ge=0, le=1)
+    second_reading_share: float = Field(0.1, gt=0, le=1)
+    second_reading_seconds: PositiveFloat = 3 * 86_400
     review_hold_seconds: PositiveFloat = 300
     case_overdue_seconds: PositiveFloat = 3600
     image_retention_days: PositiveFloat = 90
@@ -58,7 +61,7 @@ class Settings(BaseSettings):
     request_timeout_seconds: PositiveFloat = 30
     upload_timeout_seconds: PositiveFloat = 10
 
-    @field_validator("models", "allowed_hosts", "api_keys", "reviewer_keys", "operator_keys", mode="before")
+    @field_validator("models", "sources", "allowed_hosts", "api_keys", "reviewer_keys", "operator_keys", mode="before")
     @classmethod
     def _split_at_commas(cls, value: Any) -> Any:
         if not isinstance(value, str):
@@ -107,6 +110,9 @@ class Settings(BaseSettings):
     @property
     def has_keys(self) -> bool:
         return bool(self.api_keys or self.reviewer_keys or self.operator_keys)
+
+    def covers(self, source: str) -> bool:
+        return not self.sources or source in self.sources
 
     @property
     def batch_limit(self) -> int:

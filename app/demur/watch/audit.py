@@ -4,109 +4,185 @@ The sample is read in the order in which it was drawn, so the order in which ver
 Only the images with a verdict can show a promise broken. It is shown kept only with all others taken for errors.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
-
-import numpy as np
 
 from demur.certify.promises import Promise, Target
 from demur.schema import Guarantee
 from demur.schema.watch import AuditReport, Bounds, Conclusion, PromiseReport
-from demur.watch.sequential import CONFIDENCE, bounds
+from demur.watch.sequential import CONFIDENCE, Units, convincing
 from demur.watch.tally import Drawn, PromiseTally, Tally
-from demur.wording import promised
+from demur.wording import promised, promised_of_cases
 
-COURSE_POINTS = 30
 UNSETTLING = 0.5  # so much evidence of a recent break, and a good past no longer shows the promise kept
+MOST_FORECAST = 1_000_000  # verdicts
+CALLS = NEGATIVE, POSITIVE = "negative", "positive"
 
 
 @dataclass(frozen=True)
 class Terms:
-    """What is audited. Its units are images, or cases where the guarantee is by patient."""
+    """What is audited."""
 
-    guarantee: Guarantee
+    promises: list[Promise]
+    words: list[str]  # for each promise
     labels: Sequence[str]
+    by_patient: bool = False  # each case counts the same, however many images it has
+    confidence: float = CONFIDENCE
 
-    @property
-    def by_case(self) -> bool:
-        return self.guarantee.per_group
+    @classmethod
+    def of(cls, guarantee: Guarantee, labels: Sequence[str]) -> "Terms":
+        return cls(Target.of(guarantee, labels).promises, promised(guarantee), labels, guarantee.per_group)
 
-    @cached_property
-    def promises(self) -> list[Promise]:
-        return Target.of(self.guarantee, self.labels).promises
+    @classmethod
+    def of_a_probation(cls, guarantee: Guarantee, labels: Sequence[str]) -> "Terms":
+        """To clear a source is to certify it anew, so that takes the guarantee's own confidence."""
+        return replace(cls.of(guarantee, labels), confidence=guarantee.confidence)
+
+    @classmethod
+    def of_calls(cls, guarantee: Guarantee) -> "Terms":
+        """Here a whole case stands in the place of an image, and its call is its label."""
+        rates = {POSITIVE: guarantee.max_missed_cases, NEGATIVE: guarantee.max_false_cases}
+        promises = [Promise("miss", rate, CALLS.index(truth)) for truth, rate in rates.items() if rate is not None]
+        return cls(promises, promised_of_cases(guarantee), CALLS)
 
     def tally(self, drawn: Sequence[Drawn]) -> Tally:
-        return Tally.of(drawn, self.promises, self.labels, by_case=self.by_case)
+        return Tally.of(drawn, self.promises, self.labels, by_patient=self.by_patient)
 
 
-class Audit(NamedTuple):
-    report: AuditReport
-    tally: Tally
+@dataclass(frozen=True)
+class PromiseTest:
+    promise: Promise
+    words: str
+    tally: PromiseTally
+    terms: Terms
+    can_be_kept: bool
+
+    @cached_property
+    def evidence(self) -> float:
+        """That the promise is broken, lately or all along. 1 shows it."""
+        all_along = self.tally.as_seen.against_as_low_as(self.promise.rate, self.promise.rate) / self._enough
+        return max(self.tally.cusum.evidence, all_along)
+
+    @cached_property
+    def conclusion(self) -> Conclusion:
+        if self.evidence >= 1:
+            return "broken"
+        is_bounded = all(units.against_as_high_as(self.promise.rate) >= self._enough for units in self._at_worst)
+        is_calm = self.tally.cusum.evidence < UNSETTLING
+        return "kept" if self.can_be_kept and is_bounded and is_calm and self.tally.excess <= 0 else "inconclusive"
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        rate, confidence = self.promise.rate, self.terms.confidence
+        high = max(units.upper_bound(rate, confidence) for units in self._at_worst)
+        return self.tally.as_seen.lower_bound(rate, confidence), high
+
+    def verdicts_to_keep(self, labelled: int) -> int | None:
+        """How many in all would show it kept, if they were like the `labelled` so far. None if no number would."""
+        if not self.can_be_kept or self.tally.excess > 0:
+            return None
+        seen, size = (self.tally.as_seen, labelled) if self.tally.judged else (Units([(1, 0, 1)]), 1)
+
+        def would_convince(verdicts: int) -> bool:
+            return seen.against_as_high_as(self.promise.rate, growth=verdicts / size) >= self._enough
+
+        needed = bisect_left(range(MOST_FORECAST), True, lo=min(labelled, MOST_FORECAST), key=would_convince)
+        return needed if needed < MOST_FORECAST else None
+
+    @property
+    def _enough(self) -> float:
+        return convincing(self.terms.confidence)
+
+    @property
+    def _at_worst(self) -> list[Units]:
+        """By case, a few good slides prove nothing. By image, a large bad one cannot hide among small ones."""
+        return [self.tally.at_worst] if self.terms.by_patient else [self.tally.at_worst, self.tally.images_at_worst]
 
 
-def audit(terms: Terms, units: int, tally_of_first: Callable[[int], Tally], rate: float) -> Audit:
-    """`rate` is the share of the traffic that is drawn."""
-    sizes = np.unique(np.linspace(0, units, COURSE_POINTS, dtype=int)).tolist()
-    course = {size: tally_of_first(size) for size in sizes}
-    whole = course[units]
-    names_its_units = not terms.by_case or whole.with_a_case == whole.drawn  # or all might be one patient
+class Audit:
+    def __init__(self, terms: Terms, tally: Tally) -> None:
+        self.terms, self.tally = terms, tally
+        names_its_patients = not terms.by_patient or tally.with_a_case == tally.drawn  # or all might be of one
+        self.tests = [
+            PromiseTest(promise, words, its_tally, terms, can_be_kept=names_its_patients)
+            for promise, words, its_tally in zip(terms.promises, terms.words, tally.promises, strict=True)
+        ]
+        self.conclusion = overall(test.conclusion for test in self.tests)
+        self.weakest = max(self.tests, key=lambda test: test.evidence)
 
-    reports = []
-    for number, (promise, words) in enumerate(zip(terms.promises, promised(terms.guarantee), strict=True)):
-        its_course = {size: tally.promises[number] for size, tally in course.items()}
-        reports.append(_test(promise, words, its_course, terms.labels, can_be_kept=names_its_units))
-    report = AuditReport(
-        rate=rate,
-        drawn=whole.drawn,
-        verdicts=whole.labelled,
-        cannot_tell=whole.reviewed - whole.labelled,
-        unreviewed=whole.drawn - whole.reviewed,
-        confidence=CONFIDENCE,
-        conclusion=_overall({report.conclusion for report in reports}),
-        promises=reports,
-    )
-    return Audit(report, whole)
+    @property
+    def finding(self) -> str:
+        """On the promise that is most in doubt."""
+        test = self.weakest
+        return f"It promised that {test.words}. The audit found {test.tally.errors} in {test.tally.judged}."
+
+    @cached_property
+    def verdicts_needed(self) -> int | None:
+        """Further ones, to show every promise kept."""
+        if self.conclusion != "inconclusive":
+            return None
+        in_all = [test.verdicts_to_keep(self.tally.labelled) for test in self.tests]
+        if None in in_all:
+            return None
+        further = max(filter(None, in_all), default=0) - self.tally.labelled
+        return max(further, self.tally.drawn - self.tally.reviewed) or None
+
+    def report(self, rate: float, earlier: Sequence["Audit"] = ()) -> AuditReport:
+        """`rate` is the share that is drawn. `earlier` audits follow the sample as it grew."""
+        tally, course = self.tally, [*earlier, self]
+        return AuditReport(
+            rate=rate,
+            drawn=tally.drawn,
+            verdicts=tally.labelled,
+            cannot_tell=tally.reviewed - tally.labelled,
+            unreviewed=tally.drawn - tally.reviewed,
+            unsettled=tally.unsettled,
+            confidence=self.terms.confidence,
+            conclusion=self.conclusion,
+            verdicts_needed=self.verdicts_needed,
+            promises=[
+                self._report_on(test, [audit._bounds_of(number) for audit in course])
+                for number, test in enumerate(self.tests)
+            ],
+        )
+
+    def _bounds_of(self, promise: int) -> Bounds:
+        low, high = self.tests[promise].bounds
+        return Bounds(drawn=self.tally.cases if self.terms.by_patient else self.tally.drawn, low=low, high=high)
+
+    def _report_on(self, test: PromiseTest, course: list[Bounds]) -> PromiseReport:
+        promise, tally = test.promise, test.tally
+        return PromiseReport(
+            promise=test.words,
+            kind=promise.kind,
+            label=None if promise.label is None else self.terms.labels[promise.label],
+            limit=promise.rate,
+            judged=tally.judged,
+            errors=tally.errors,
+            unresolved=tally.unresolved,
+            low=course[-1].low,
+            high=course[-1].high,
+            evidence=test.evidence,
+            conclusion=test.conclusion,
+            course=course,
+        )
 
 
-def _overall(conclusions: set[Conclusion]) -> Conclusion:
-    if "broken" in conclusions:
+def overall(conclusions: Iterable[Conclusion]) -> Conclusion:
+    found = set(conclusions)
+    if "broken" in found:
         return "broken"
-    return "kept" if conclusions == {"kept"} else "inconclusive"
+    return "kept" if found == {"kept"} else "inconclusive"
 
 
-def _test(
-    promise: Promise, words: str, tallies: dict[int, PromiseTally], labels: Sequence[str], *, can_be_kept: bool
-) -> PromiseReport:
-    """`tallies` follow the sample as it grew, from no unit to all of them."""
-    course = [_bounds(units, tally, promise.rate) for units, tally in tallies.items()]
-    latest = course[-1]
-    whole = tallies[latest.drawn]
-    evidence = whole.cusum.evidence
+def to_blame(pooled: Audit, by_source: dict[str, Audit]) -> str | None:
+    """The source that is to lose its guarantee, if any.
 
-    conclusion: Conclusion = "inconclusive"
-    if evidence >= 1 or latest.low > promise.rate:
-        conclusion = "broken"
-    elif can_be_kept and latest.high <= promise.rate and evidence < UNSETTLING:
-        conclusion = "kept"
-    return PromiseReport(
-        promise=words,
-        kind=promise.kind,
-        label=None if promise.label is None else labels[promise.label],
-        limit=promise.rate,
-        judged=whole.judged,
-        errors=whole.errors,
-        unresolved=whole.unresolved,
-        low=latest.low,
-        high=latest.high,
-        evidence=evidence,
-        conclusion=conclusion,
-        course=course,
-    )
-
-
-def _bounds(units: int, tally: PromiseTally, rate: float) -> Bounds:
-    low, _ = bounds(tally.as_seen.trials, tally.as_seen.failures, rate)
-    _, high = bounds(tally.at_worst.trials, tally.at_worst.failures, rate)
-    return Bounds(drawn=units, low=low, high=high)
+    Where the pooled audit is broken, some source is. Others' errors may have tipped it just before that one's own.
+    """
+    evidence = {source: audit.weakest.evidence for source, audit in by_source.items()}
+    enough = UNSETTLING if pooled.conclusion == "broken" else 1
+    worst = max(evidence, key=lambda source: evidence[source], default=None)
+    return worst if worst is not None and evidence[worst] >= enough else None

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from demur.arrays import Floats
+from demur.arrays import Arrays, Floats
 from demur.watch.reference import QUANTILES
 from demur.watch.signs import DIRECTIONS, SIGNS, strongest_of
 
@@ -26,14 +26,16 @@ class Detector:
     def __init__(self, run_length: float) -> None:
         self.observations = 0
         self._log_wealth = np.zeros((len(STAKES), len(BETS), len(DIRECTIONS), len(SIGNS)))
+        self._started = np.zeros_like(self._log_wealth)  # when each last started afresh
         gamblers = self._log_wealth.size
         self._log_alarm = math.log(run_length * gamblers)  # Bonferroni's, since any of them could raise it
 
-    def observe(self, ranks: Floats, reference_size: float) -> None:
+    def observe(self, ranks: Floats, reference_size: float, time: float = 0) -> None:
         """Settle every gambler's bet on one image. `ranks` is [directions, signs], from 0 to 1."""
         is_in_tail = ranks > 1 - TAIL
         payouts = np.array([ranks, is_in_tail])  # [bets, directions, signs]
         returns = payouts / fair_prices(reference_size) - 1
+        self._started[self._log_wealth == 0] = time
         self._log_wealth += np.log1p(STAKES * returns)
         np.maximum(self._log_wealth, 0, out=self._log_wealth)  # whoever has fallen behind starts afresh
         self.observations += 1
@@ -46,6 +48,18 @@ class Detector:
     @property
     def strongest_sign(self) -> str | None:
         return strongest_of(self._log_wealth) if self.evidence else None
+
+    @property
+    def onset(self) -> float:
+        """When the richest gambler's run began, which estimates when the images changed."""
+        return float(self._started.flat[self._log_wealth.argmax()])
+
+    def as_arrays(self) -> Arrays:
+        return {"log_wealth": self._log_wealth, "started": self._started, "observations": np.array(self.observations)}
+
+    def take_up(self, stored: Arrays) -> None:
+        self._log_wealth[:], self._started[:] = stored["log_wealth"], stored["started"]
+        self.observations = int(stored["observations"])
 
 
 @lru_cache(maxsize=1024)

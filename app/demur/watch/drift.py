@@ -1,77 +1,71 @@
 """Watch each source of one model's images for drift."""
 
-from collections import OrderedDict, deque
-from collections.abc import Collection, Hashable
+import time
+from collections import OrderedDict
+from collections.abc import Collection, Hashable, Mapping
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from demur.arrays import Array, Floats
-from demur.watch.detector import Detector
-from demur.watch.odd_case import LATEST_CASES, CaseTest, shared_oddity
+from demur.watch.odd_case import CaseTest, shared_oddity
 from demur.watch.reference import ALL_LABELS, Reference
+from demur.watch.source import Source
 
-# The least that pass, on average, before a false alarm.
-IMAGE_RUN_LENGTH, CASE_RUN_LENGTH = 1e6, 1e4
 REMEMBERED = 50_000
-MIX_WINDOW = 500
 MIX_MARGIN = 1.36  # over the root of its size, how far a sample's shares may be off with 95% confidence
 OTHER_SOURCES = "(others)"
 
 Known = TypeVar("Known")
 
 
-class Source:
-    """Images that come without a case are evidence one by one. A case is by its first image, and by being odd."""
-
-    def __init__(self) -> None:
-        self.images = 0
-        self.alarm: str | None = None  # what had changed when it went off
-        self.by_image, self.by_case = Detector(IMAGE_RUN_LENGTH), Detector(CASE_RUN_LENGTH)
-        self.labels: deque[int] = deque(maxlen=MIX_WINDOW)
-        self.latest_cases: deque[CaseTest] = deque(maxlen=LATEST_CASES)
-
-    @property
-    def strongest(self) -> Detector:
-        return max(self.by_image, self.by_case, key=lambda detector: detector.evidence)
-
-
 class DriftWatch:
-    def __init__(self, reference: Reference, max_sources: int) -> None:
-        self.reference, self.max_sources = reference, max_sources
+    """A source is compared with its own reference, if it has one, and otherwise with the pooled one."""
+
+    def __init__(self, reference: Reference, max_sources: int, own: Mapping[str, Reference] | None = None) -> None:
+        self.reference, self.max_sources, self.own_references = reference, max_sources, dict(own or {})
         self.sources: dict[str, Source] = {}
+        self.changed: set[str] = set()  # the sources whose evidence is newer than what is stored
         self._images: _Recent[bool] = _Recent()
         self._images_in_cases: _Recent[bool] = _Recent()
         self._cases: _Recent[CaseTest] = _Recent()
 
     def name_for(self, source: str, drifted: Collection[str | None] = ()) -> str:
         """Sources past the limit are watched as one. Forgetting an old one instead would forget its drift."""
-        if source in self.sources or source in drifted:
+        if source in self.sources or source in drifted or source in self.own_references:
             return source
         # After a restart, any newcomer may be one of the others that drifted.
         return source if len(self.sources) < self.max_sources and OTHER_SOURCES not in drifted else OTHER_SOURCES
 
-    def observe(self, name: str, case: str | None, image: Hashable, signs: Array, label: int) -> str | None:
+    def observe(
+        self, name: str, case: str | None, image: Hashable, signs: Array, label: int, *, on_probation: bool = False
+    ) -> str | None:
         """What has changed, if the source's alarm has gone off."""
         if name not in self.sources:
             self.sources[name] = Source()
-        source = self.sources[name]
+        source, reference = self.sources[name], self.own_references.get(name, self.reference)
+        self.changed.add(name)
         is_new = not self._images.get(name, image)
         self._images.put(name, image, True)
         source.images += is_new
         is_first_of_its_case = case is not None and self._cases.get(name, case) is None
         if is_new and (case is None or is_first_of_its_case):
             detector = source.by_image if case is None else source.by_case
-            detector.observe(*self.reference.rank(signs, label))
+            detector.observe(*reference.rank(signs, label), time.time())
             source.labels.append(label)
             if detector.evidence >= 1:
                 source.alarm = source.alarm or detector.strongest_sign
+        test = None
         if case is not None:
-            test = self._test_case(name, case, image, signs, label)
+            test = self._test_case(name, case, image, reference, signs, label)
             if is_new and is_first_of_its_case:  # a slide that comes again under another id is no further one
                 source.latest_cases.append(test)
             if test.sign and source.latest_cases:
                 source.alarm = source.alarm or shared_oddity(list(source.latest_cases))
+        if not on_probation:
+            source.on_probation.clear()
+        elif is_new:
+            source.note_on_probation(signs, label, test or CaseTest())
         return source.alarm
 
     def odd_sign(self, name: str, case: str | None) -> str | None:
@@ -79,10 +73,11 @@ class DriftWatch:
         test = self._cases.get(name, case)
         return test.sign if test else None
 
-    def reset(self, name: str) -> None:
+    def reset(self, name: str, *, is_cleared: bool = False) -> None:
         """Start the source afresh. Images that it sent before count again."""
         if name in self.sources:
-            self.sources[name] = Source()
+            self.sources[name] = self.sources[name].afresh(keeping_probation=not is_cleared)
+            self.changed.add(name)
             for recent in (self._images, self._images_in_cases, self._cases):
                 recent.forget(name)
 
@@ -98,10 +93,12 @@ class DriftWatch:
         allowed = MIX_MARGIN * (count**-0.5 + self.reference.units[ALL_LABELS] ** -0.5)
         return shares, bool(np.abs(shares - expected).max() > allowed)
 
-    def _test_case(self, name: str, case: str, image: Hashable, signs: Array, label: int) -> CaseTest:
+    def _test_case(
+        self, name: str, case: str, image: Hashable, reference: Reference, signs: Array, label: int
+    ) -> CaseTest:
         test = self._cases.get(name, case) or CaseTest()
         if not self._images_in_cases.get(name, (test.number, image)):
-            test.observe(self.reference, signs, label)
+            test.observe(reference, signs, label)
         self._images_in_cases.put(name, (test.number, image), True)
         self._cases.put(name, case, test)
         return test

@@ -4,6 +4,7 @@ A case's images share its stain and its lamp, so even a clean one is off centre 
 average that out. So each image counts only for how far it is beyond an allowance for that, in a CUSUM (Page 1954).
 """
 
+import time
 from collections.abc import Iterable, Sequence
 from itertools import count
 
@@ -19,27 +20,29 @@ MOST_FOR_ONE_IMAGE, LIMIT = 2, 12
 SEVERAL = ((3, 3), (5, 10))
 LATEST_CASES = max(latest for _, latest in SEVERAL)
 
-_numbers = count()
+_numbers = count(time.time_ns())  # some are stored, so a restart must not use them again
 
 
 class CaseTest:
-    __slots__ = ("_sums", "number", "sign")  # there is one for each case that is remembered
+    __slots__ = ("images", "number", "sign", "sums")  # there is one for each case that is remembered
 
     def __init__(self) -> None:
         self.number = next(_numbers)  # an id can be erased and used again
-        self._sums = np.zeros((len(DIRECTIONS), len(SIGNS)), np.float32)
+        self.sums = np.zeros((len(DIRECTIONS), len(SIGNS)), np.float32)
+        self.images = 0
         self.sign: str | None = None  # what first made it odd. It stays so.
 
     @property
     def odd_in(self) -> Flags:
         """[directions, signs]"""
-        return self._sums >= LIMIT
+        return self.sums >= LIMIT
 
     def observe(self, reference: Reference, signs: Array, label: int) -> None:
+        self.images += 1
         deviations = reference.deviations(signs, label)
         excess = np.array([deviations, -deviations]) - reference.case_allowance
-        sums = np.maximum(self._sums + np.minimum(excess, MOST_FOR_ONE_IMAGE), 0)
-        np.copyto(self._sums, sums, where=~self.odd_in)
+        sums = np.maximum(self.sums + np.minimum(excess, MOST_FOR_ONE_IMAGE), 0)
+        np.copyto(self.sums, sums, where=~self.odd_in)
         if self.sign is None and self.odd_in.any():
             self.sign = strongest_of(np.where(self.odd_in, excess, -np.inf))
 

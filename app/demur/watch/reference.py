@@ -1,19 +1,21 @@
 """How the certifying images looked, as quantiles of each sign. No single image can be told from it."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from demur.arrays import Array, Floats, Indices
+from demur.arrays import Array, Arrays, Floats, Indices, under, with_prefix
 from demur.certify.promises import class_mix
 from demur.watch.signs import SIGNS
 
 QUANTILES = 200
 MIN_UNITS = 15  # a label with fewer is compared with all the images
 ALL_LABELS = 0
+OF_SOURCES = "sources"
 
 # The quantiles that lie two standard deviations below the middle of a normal sample, at it, and two above.
 LOW, MIDDLE, HIGH = 4, QUANTILES // 2, QUANTILES - 5
@@ -62,6 +64,11 @@ class Reference:
         case_means = np.array([np.bincount(unit, weights * of_one_sign) for of_one_sign in deviations.T])
         return replace(reference, case_spread=np.sqrt(np.square(case_means).mean(1)))
 
+    @property
+    def scores(self) -> Array:
+        """The quantiles of the uncertainty score."""
+        return np.asarray(self.quantiles[ALL_LABELS, SIGNS.index("uncertainty")])
+
     @cached_property
     def case_allowance(self) -> Floats:
         """[signs]: the mean deviation that a new clean case stays within. It is Student's prediction limit."""
@@ -83,3 +90,21 @@ class Reference:
         quantiles, values = self.quantiles[group], signs[:, None]
         counts = np.array([(quantiles < values).sum(1), (quantiles > values).sum(1)])
         return counts / QUANTILES, float(self.units[group])
+
+
+def as_arrays(pooled: Reference, by_source: Mapping[str, Reference]) -> Arrays:
+    """For a model folder."""
+    arrays = asdict(pooled)
+    for source, reference in by_source.items():
+        arrays |= with_prefix(f"{OF_SOURCES}/{source}", asdict(reference))
+    return arrays
+
+
+def from_arrays(arrays: Arrays) -> tuple[Reference, dict[str, Reference]]:
+    of_sources = under(OF_SOURCES, arrays)
+    by_source: dict[str, Arrays] = {}
+    for key, values in of_sources.items():
+        source, _, name = key.rpartition("/")  # a source's name may hold a slash
+        by_source.setdefault(source, {})[name] = values
+    pooled = Reference(**{name: values for name, values in arrays.items() if "/" not in name})
+    return pooled, {source: Reference(**its_arrays) for source, its_arrays in by_source.items()}

@@ -1,31 +1,105 @@
-"""Tests of an error rate that stay valid however often they are looked at.
+"""Tests of an error rate that stay valid however often they are looked at: by betting (Waudby-Smith and Ramdas 2024).
 
-Both take counts of trials and failures. Those may be fractions, as when a case's images share one vote:
-by Jensen's inequality, a likelihood ratio of averages is at most the average likelihood ratio.
+Each independent unit, such as a case, brings a weight of trials and a weight of failures. Its excess is its failures
+less the rate times its trials. At the true rate that is 0 on average, so a gambler who bets on its sign cannot expect
+to gain, and by Ville's inequality multiplies their wealth by W with a chance of at most 1 / W.
 
-The server runs these, so of SciPy they take only `special`: its root finders would add another 24 MB.
+A unit is one bet. So its errors add up, where those of separate units would multiply.
 """
 
 import math
 from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy.special import betaln
 
 from demur.arrays import Floats
 
-CONFIDENCE = 0.99
-RUN_LENGTH = 25_000  # the fewest verdicts that pass, on average, before a kept promise raises the alarm
-ODDS_RATIOS = np.array([[2.0], [4.0], [10.0], [30.0]])  # how much worse than promised each gambler expects it to be
-STEPS = 1_000_000  # the bounds are rounded outwards to this many parts of 1
+CONFIDENCE = 0.99  # of each bound
+RUN_LENGTH = 25_000  # the fewest units that pass, on average, before a kept promise raises the alarm
+STEP = 1.002  # the bounds are rounded outwards, to the promised rate times a power of this
+LEAST_RATE = 1e-6
+
+
+def convincing(confidence: float) -> float:
+    """The log wealth that rules a rate out."""
+    return -math.log(1 - confidence)
+
+
+def _column(*values: float) -> Floats:
+    """One row for each gambler."""
+    return np.array(values)[:, None]
+
+
+# These gamblers bet that errors are rarer than a rate: their stake for each trial, the most of their wealth that they
+# risk on one unit, and their shares of the wealth at the start.
+STAKES, MOST_RISKED = _column(0.1, 0.35, 0.75, 0.95), _column(0.4, 0.7, 0.95, 0.99)
+SHARES = np.array([0.05, 0.1, 0.35, 0.5])
+
+# These bet that the odds of an error are so many times worse than promised: from the start, or lately.
+STEADY_ODDS_RATIOS, STEADY_SHARES = _column(1.5, 2, 4, 10), np.array([0.15, 0.45, 0.3, 0.1])
+SUDDEN_ODDS_RATIOS = _column(2, 4, 10, 30)
+MOST_RISKED_ON_ERRORS = 0.75
+ALARM = math.log(RUN_LENGTH * len(SUDDEN_ODDS_RATIOS))  # Bonferroni's, since any of them could raise it
+
+
+@dataclass(frozen=True)
+class Units:
+    """A histogram of units, as (trials, failures, how many). Two add up."""
+
+    kinds: list[tuple[float, float, int]]
+
+    @classmethod
+    def of(cls, trials: Floats, failures: Floats) -> "Units":
+        pairs = np.column_stack([trials, failures])[trials > 0].round(4)
+        return cls._from(Counter(map(tuple, pairs.tolist())))
+
+    def __add__(self, other: "Units") -> "Units":
+        counts: Counter[tuple[float, float]] = Counter()
+        for trials, failures, count in self.kinds + other.kinds:
+            counts[trials, failures] += count
+        return self._from(counts)
+
+    def against_as_high_as(self, rate: float, growth: float = 1) -> float:
+        """The evidence that the true rate is lower, as a log wealth. In a forecast, each unit counts `growth` times."""
+        trials, failures, counts = self._columns
+        stakes = np.minimum(STAKES, MOST_RISKED / trials)
+        log_wealths = growth * np.log1p(stakes * (rate * trials - failures)) @ counts
+        return float(np.logaddexp.reduce(log_wealths + np.log(SHARES)))
+
+    def against_as_low_as(self, rate: float, promised: float) -> float:
+        """The evidence that it is higher. The stakes suit the promised rate, so the bound is tightest there."""
+        trials, failures, counts = self._columns
+        log_wealths = _log_gains_on_errors(STEADY_ODDS_RATIOS, trials, failures, rate, promised) @ counts
+        return float(np.logaddexp.reduce(log_wealths + np.log(STEADY_SHARES)))
+
+    def upper_bound(self, promised: float, confidence: float = CONFIDENCE) -> float:
+        """The lowest rate that is ruled out as too high."""
+        enough = convincing(confidence)
+        return _first(_powers(promised), promised, lambda rate: self.against_as_high_as(rate) >= enough) or 1
+
+    def lower_bound(self, promised: float, confidence: float = CONFIDENCE) -> float:
+        """The highest rate that is ruled out as too low."""
+        enough, downwards = convincing(confidence), _powers(promised)[::-1]
+        return _first(downwards, promised, lambda rate: self.against_as_low_as(rate, promised) >= enough) or 0
+
+    @classmethod
+    def _from(cls, counts: Counter[tuple[float, float]]) -> "Units":
+        return cls([(trials, failures, count) for (trials, failures), count in sorted(counts.items())])
+
+    @cached_property
+    def _columns(self) -> Floats:
+        return np.array(self.kinds, np.float64).reshape(-1, 3).T
 
 
 @dataclass(frozen=True)
 class Cusum:
     """What CUSUM (Page 1954) needs to know of a stretch of units. Two add up to the stretch that they make.
 
-    Each field holds, for each odds ratio, a height of the log likelihood ratio, which starts at 0.
+    Each field holds, for each gambler, a height of their log wealth, which starts at 0.
     """
 
     end: list[float]
@@ -35,9 +109,9 @@ class Cusum:
 
     @classmethod
     def of(cls, trials: Floats, failures: Floats, rate: float) -> "Cusum":
-        # [odds ratios, units]: how much likelier each unit is if the odds of a failure are that many times higher.
-        log_ratios = failures * np.log(ODDS_RATIOS) - trials * np.log1p(rate * (ODDS_RATIOS - 1))
-        path = np.cumsum(np.hstack([np.zeros_like(ODDS_RATIOS), log_ratios]), axis=1)
+        has_trials = trials > 0
+        log_gains = _log_gains_on_errors(SUDDEN_ODDS_RATIOS, trials[has_trials], failures[has_trials], rate, rate)
+        path = np.cumsum(np.hstack([np.zeros_like(SUDDEN_ODDS_RATIOS), log_gains]), axis=1)
         rises = path - np.minimum.accumulate(path, axis=1)
         return cls(path[:, -1].tolist(), path.min(1).tolist(), path.max(1).tolist(), rises.max(1).tolist())
 
@@ -54,29 +128,23 @@ class Cusum:
 
     @property
     def evidence(self) -> float:
-        """The most that any part of the stretch speaks against the rate. 1 raises the alarm."""
-        return max(self.rise) / math.log(RUN_LENGTH * len(ODDS_RATIOS))
+        """How far the latest units speak against the rate. It fades, unless it has once reached 1: the alarm."""
+        at_its_peak, at_the_end = max(self.rise), max(np.subtract(self.end, self.lowest))
+        return float(at_its_peak if at_its_peak >= ALARM else at_the_end) / ALARM
 
 
-def bounds(trials: float, failures: float, rate: float) -> tuple[float, float]:
-    """A confidence sequence for the failure rate, by the method of mixtures (Robbins 1970).
+def _log_gains_on_errors(odds_ratios: Floats, trials: Floats, failures: Floats, rate: float, promised: float) -> Floats:
+    """[gamblers, units]. For a single image at the promised rate, these are log likelihood ratios."""
+    best_stakes = (odds_ratios - 1) / (1 + promised * (odds_ratios - 1))
+    stakes = np.minimum(best_stakes, MOST_RISKED_ON_ERRORS / (rate * trials))
+    return np.asarray(np.log1p(stakes * (failures - rate * trials)))
 
-    A rate is ruled out once a beta mixture of all rates explains the counts 1 / (1 - CONFIDENCE) times better.
-    The mixture leans towards `rate`, so that the bounds are tightest there.
-    """
-    if not trials:
-        return 0, 1
-    prior_successes = max(1, 1 / (2 * rate))
-    log_mixture = float(betaln(1 + failures, prior_successes + trials - failures) - betaln(1, prior_successes))
-    log_limit = -math.log(1 - CONFIDENCE)
 
-    def is_plausible(step: int) -> bool:
-        candidate = step / STEPS
-        log_likelihood = failures * math.log(candidate) + (trials - failures) * math.log1p(-candidate)
-        return log_mixture - log_likelihood < log_limit
+def _powers(promised: float) -> range:
+    return range(math.floor(math.log(LEAST_RATE / promised, STEP)), math.ceil(math.log(1 / promised, STEP)))
 
-    # The plausible rates are one interval around the likeliest, so each end is found by bisection.
-    likeliest = min(max(1, round(STEPS * failures / trials)), STEPS - 1)
-    first_inside = bisect_left(range(STEPS), True, lo=1, hi=likeliest, key=is_plausible)
-    first_beyond = bisect_left(range(STEPS), True, lo=likeliest, hi=STEPS, key=lambda step: not is_plausible(step))
-    return (first_inside - 1) / STEPS, first_beyond / STEPS
+
+def _first(powers: range, promised: float, is_ruled_out: Callable[[float], bool]) -> float | None:
+    """By bisection, since all that follow it are ruled out too."""
+    place = bisect_left(powers, True, key=lambda power: is_ruled_out(promised * STEP**power))
+    return promised * STEP ** powers[place] if place < len(powers) else None

@@ -1,21 +1,21 @@
 """Count a stretch of the audit's sample. Tallies add up, so a long sample need not be read again.
 
-An image with no verdict, or with "cannot tell", never counts in the model's favour. So each promise is counted twice,
-as for any missing data: on the images with a verdict, and with the worst for the others.
+An image with no settled verdict, or with "cannot tell", never counts in the model's favour. So each promise is counted
+twice, as for any missing data: on the images with a verdict, and with the worst for the others.
 """
 
-from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from demur.arrays import Flags, Floats, Indices
 from demur.certify.promises import Promise
-from demur.watch.sequential import Cusum
+from demur.watch.readers import Panel
+from demur.watch.sequential import Cusum, Units
 
-TALLY_FORMAT = 2  # tallies are stored. Raise it with any change in what they count, and they are made again.
+TALLY_FORMAT = 3  # tallies are stored. Raise it with any change in what they count, and they are made again.
 UNKNOWN = -1
 
 
@@ -23,23 +23,21 @@ UNKNOWN = -1
 class Drawn:
     """One image of the sample."""
 
-    source: str
     case: Hashable | None
     label: str
     confident: bool
     reviewed: bool
     verdict: str | None
+    weight: float = 1  # in inverse proportion to its chance
+    unsettled: bool = False  # it has been read, but its readings do not settle it yet
+    recheck_chance: float = 1  # below 1 if only a random second reading could have found it wrong
 
-
-@dataclass(frozen=True)
-class Votes:
-    """Each unit has one vote. These are the parts that are trials, and that are failures."""
-
-    trials: float
-    failures: float
-
-    def __add__(self, other: "Votes") -> "Votes":
-        return Votes(self.trials + other.trials, self.failures + other.failures)
+    @classmethod
+    def as_read(cls, panel: Panel, case: Hashable | None, label: str, *, confident: bool, weight: float) -> "Drawn":
+        reading = panel.evidence_on(label)
+        if reading is None:
+            return cls(case, label, confident, False, None, weight, unsettled=bool(panel.entries))
+        return cls(case, label, confident, True, reading.value, weight, recheck_chance=panel.recheck_chance(label) or 1)
 
 
 @dataclass(frozen=True)
@@ -47,37 +45,38 @@ class PromiseTally:
     judged: int
     errors: int
     unresolved: int
-    as_seen: Votes
-    at_worst: Votes
+    as_seen: Units  # the cases, by their images that have a verdict
+    at_worst: Units
+    images_at_worst: Units
     cusum: Cusum
+    excess: float  # of errors over the promise, with those that first readers missed. It is weighted.
 
     def __add__(self, later: "PromiseTally") -> "PromiseTally":
-        return PromiseTally(**{name: value + getattr(later, name) for name, value in vars(self).items()})
+        return PromiseTally(*(getattr(self, each.name) + getattr(later, each.name) for each in fields(self)))
 
 
 @dataclass(frozen=True)
 class Tally:
     drawn: int
+    cases: int  # an image with no case counts as one
     reviewed: int
     labelled: int
+    unsettled: int
     with_a_case: int
-    verdicts_by_source: Counter[str]  # on images that the model answered
-    errors_by_source: Counter[str]
     promises: list[PromiseTally]
 
     @classmethod
-    def of(cls, drawn: Sequence[Drawn], promises: list[Promise], labels: Sequence[str], *, by_case: bool) -> "Tally":
-        """By case, all of a case's images must be in one stretch."""
-        sample = _Sample.of(drawn, labels, by_case=by_case)
-        judged = [each for each in drawn if each.confident and each.verdict is not None]
+    def of(cls, drawn: Sequence[Drawn], promises: list[Promise], labels: Sequence[str], *, by_patient: bool) -> "Tally":
+        """All of a case's images must be in one stretch."""
+        sample = _Sample.of(drawn, labels)
         return cls(
             drawn=len(drawn),
+            cases=len(np.unique(sample.cases)),
             reviewed=sum(each.reviewed for each in drawn),
             labelled=int((sample.truth != UNKNOWN).sum()),
+            unsettled=sum(each.unsettled for each in drawn),
             with_a_case=sum(each.case is not None for each in drawn),
-            verdicts_by_source=Counter(each.source for each in judged),
-            errors_by_source=Counter(each.source for each in judged if each.verdict != each.label),
-            promises=[_count(promise, sample) for promise in promises],
+            promises=[_count(promise, sample, by_patient=by_patient) for promise in promises],
         )
 
     def __add__(self, later: "Tally") -> "Tally":
@@ -103,46 +102,54 @@ class _Sample:
     answered: Flags
     predicted: Indices
     truth: Indices  # or UNKNOWN
-    units: Indices  # numbered as they first appear
+    cases: Indices  # numbered as they first appear
+    weights: Floats
+    recheck_chances: Floats
 
     @classmethod
-    def of(cls, drawn: Sequence[Drawn], labels: Sequence[str], *, by_case: bool) -> "_Sample":
+    def of(cls, drawn: Sequence[Drawn], labels: Sequence[str]) -> "_Sample":
         class_number: dict[str | None, int] = {label: number for number, label in enumerate(labels)}
-        owners = [
-            ("case", each.case) if by_case and each.case is not None else ("image", place)
-            for place, each in enumerate(drawn)
-        ]
-        unit_number = {owner: number for number, owner in enumerate(dict.fromkeys(owners))}
+        owners = [("image", place) if each.case is None else ("case", each.case) for place, each in enumerate(drawn)]
+        case_number = {owner: number for number, owner in enumerate(dict.fromkeys(owners))}
         return cls(
             answered=np.array([each.confident for each in drawn], bool),
             predicted=np.array([class_number[each.label] for each in drawn], np.intp),
             truth=np.array([class_number.get(each.verdict, UNKNOWN) for each in drawn], np.intp),
-            units=np.array([unit_number[owner] for owner in owners], np.intp),
+            cases=np.array([case_number[owner] for owner in owners], np.intp),
+            weights=np.array([each.weight for each in drawn], np.float64),
+            recheck_chances=np.array([each.recheck_chance for each in drawn], np.float64),
         )
 
-    def shares(self, images: Flags, voters: Flags) -> Floats:
-        """For each unit, the share of its voters that those images are."""
-        voters_in_unit = np.bincount(self.units, weights=voters).clip(min=1)
-        return np.asarray(np.bincount(self.units, weights=images) / voters_in_unit)
+    def votes(self, voters: Flags) -> Floats:
+        """Weights under which the voters of each case share one vote."""
+        voters_in_case = np.bincount(self.cases, weights=voters).clip(min=1)
+        return np.asarray(1 / voters_in_case[self.cases])
+
+    def by_case(self, weights: Floats) -> Floats:
+        return np.bincount(self.cases, weights=weights).astype(np.float64)
 
 
-def _count(promise: Promise, sample: _Sample) -> PromiseTally:
+def _count(promise: Promise, sample: _Sample, *, by_patient: bool) -> PromiseTally:
     has_verdict = sample.truth != UNKNOWN
     trials = promise.trials(sample.answered, sample.predicted, sample.truth) & has_verdict
     failures = trials & sample.answered & (sample.predicted != sample.truth)
     unresolved = ~has_verdict & _could_fail(promise, sample)
 
-    # A unit's images share its vote. For a miss rate, only those do that are, or could be, of the class.
-    voters = trials | unresolved if promise.kind == "miss" else np.ones(len(trials), bool)
-    seen_trials, seen_failures = (sample.shares(images, voters & has_verdict) for images in (trials, failures))
-    worst_trials, worst_failures = (sample.shares(images | unresolved, voters) for images in (trials, failures))
+    seen = worst = sample.weights
+    if by_patient:  # for a miss rate, only those images vote that are, or could be, of the class
+        voters = trials | unresolved if promise.kind == "miss" else np.ones(len(trials), bool)
+        seen, worst = sample.votes(voters & has_verdict), sample.votes(voters)
+    seen_trials, seen_failures = sample.by_case(seen * trials), sample.by_case(seen * failures)
+    worst_trials, worst_failures = worst * (trials | unresolved), worst * (failures | unresolved)
     return PromiseTally(
         judged=int(trials.sum()),
         errors=int(failures.sum()),
         unresolved=int(unresolved.sum()),
-        as_seen=Votes(float(seen_trials.sum()), float(seen_failures.sum())),
-        at_worst=Votes(float(worst_trials.sum()), float(worst_failures.sum())),
+        as_seen=Units.of(seen_trials, seen_failures),
+        at_worst=Units.of(sample.by_case(worst_trials), sample.by_case(worst_failures)),
+        images_at_worst=Units([]) if by_patient else Units.of(worst_trials, worst_failures),
         cusum=Cusum.of(seen_trials, seen_failures, promise.rate),
+        excess=float(sample.weights @ (failures / sample.recheck_chances - promise.rate * trials)),
     )
 
 

@@ -5,7 +5,7 @@ import hashlib
 import hmac
 from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
@@ -96,8 +96,10 @@ class KeyedRoute(APIRoute):
 
         request = Request(request.scope, _within_limits(request))
         response = await handler(request)
-        body_model: Any = self.body_field.field_info.annotation
-        warn_of_unknown(request, await request.json(), body_model.model_fields)
+        annotation = self.body_field.field_info.annotation
+        body_model: Any = next(iter(get_args(annotation)), annotation)  # an optional body's is a union with None
+        if await request.body():
+            warn_of_unknown(request, await request.json() or {}, body_model.model_fields)
         return response
 
 

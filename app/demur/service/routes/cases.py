@@ -11,7 +11,7 @@ from demur.schema.cases import CasePage, CaseState
 from demur.schema.review import CaseReport, Erasure
 from demur.service.http.access import OperatorRoute, RecordRoute, core_of
 from demur.service.http.options import CaseId, Name
-from demur.service.routes.review import After, Limit, database_of, is_blind, record_router
+from demur.service.routes.review import After, Limit, database_of, record_router, reviewer_of
 
 SCRUB_SECONDS = 2
 NOT_YET_SCRUBBED = "The case is erased. It leaves the database's files once their reader, such as a backup, has ended."
@@ -47,7 +47,7 @@ def case(
     """Its call, its counts and shares by label with verdicts merged in, and what still waits."""
     with database_of(request).reading() as connection:
         listed = limit if include else 0
-        return case_report.report(connection, case, model or None, blind=is_blind(request), images_listed=listed)
+        return case_report.report(connection, case, model or None, reviewer=reviewer_of(request), images_listed=listed)
 
 
 @for_any_key.post("/cases/{case:path}/close")
@@ -60,7 +60,7 @@ def close_case(request: Request, case: CaseId, model: Name | None = None) -> Cas
         with database.writing() as connection:
             files.delete_unless_needed(connection, spare[start : start + DROPPED_AT_ONCE])
     with database.reading() as connection:
-        return case_report.report(connection, case, model or None, blind=is_blind(request))
+        return case_report.report(connection, case, model or None, reviewer=reviewer_of(request))
 
 
 @for_operators.delete("/cases/{case:path}")

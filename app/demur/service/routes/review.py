@@ -39,7 +39,7 @@ def reviews(
 ) -> ReviewPage:
     """What waits for a person, oldest first, or a closed case's looks first. To work beside others, claim."""
     with database_of(request).reading() as connection:
-        return queue.page(connection, queue.Wanted(model or None, case or None), after, limit)
+        return queue.page(connection, _wanted(request, model, case), after, limit)
 
 
 @for_reviewers.post("/reviews/claim")
@@ -47,7 +47,7 @@ def claim(
     request: Request, model: Name | None = None, case: CaseId | None = None, limit: Limit = 1, holder: Holder = ""
 ) -> ReviewPage:
     """Take the oldest images that no one else holds. Asking again renews the hold; otherwise it lapses."""
-    wanted, seconds = queue.Wanted(model or None, case or None), request.app.state.settings.review_hold_seconds
+    wanted, seconds = _wanted(request, model, case), request.app.state.settings.review_hold_seconds
     with database_of(request).writing() as connection:
         return queue.claim(connection, wanted, _holder(request, holder), limit, seconds)
 
@@ -56,7 +56,7 @@ def claim(
 def decision(request: Request, decision_id: Name) -> DecisionRecord:
     """One decision with its verdicts."""
     with database_of(request).reading() as connection:
-        return decisions.record_of(connection, decision_id, blind=is_blind(request))
+        return decisions.record_of(connection, decision_id, reviewer=reviewer_of(request))
 
 
 @for_reviewers.get(
@@ -82,36 +82,43 @@ async def image(request: Request, decision_id: Name) -> Response:
 @for_reviewers.put("/decisions/{decision_id}/verdict")
 def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict, replace: bool = True) -> DecisionRecord:
     """Give or correct the verdict. A null label is "cannot tell". Unless it may `replace` another, that is a 409."""
+    reader, core, rules = request.state.caller.name, core_of(request), reviewed_of(request).second_reading
     with database_of(request).writing() as connection:
-        contradicted = verdicts.give(connection, decision_id, verdict, request.state.caller.name, replace=replace)
-        record = decisions.record_of(connection, decision_id, blind=False)
-    for predictor in core_of(request).registry:
-        if predictor.name in contradicted:  # agreeing with a model cannot break its promise
-            _reviewed(request).audit(predictor)
+        audited = verdicts.give(connection, decision_id, verdict, reader, replace=replace, second_reading=rules)
+        record = decisions.record_of(connection, decision_id)
+    for predictor in core.registry:
+        if core.auditor and (labels := {label for model, label in audited if model == predictor.name}):
+            core.auditor.after_a_verdict(predictor, agrees=labels == {verdict.label})
     return record
 
 
 @for_reviewers.delete("/decisions/{decision_id}/verdict")
 def withdraw_verdict(request: Request, decision_id: Name, holder: Holder = "") -> DecisionRecord:
-    """Take the verdict back. It stays in the history, and the image waits again."""
+    """Take your own reading back. It stays in the history. If no one else's stands, the image waits again."""
     caller, seconds = request.state.caller, request.app.state.settings.review_hold_seconds
     with database_of(request).writing() as connection:
         verdicts.withdraw(connection, decision_id, caller.name, _holder(request, holder), seconds)
-        return decisions.record_of(connection, decision_id, blind=is_blind(request))
+        return decisions.record_of(connection, decision_id, reviewer=reviewer_of(request))
 
 
 def database_of(request: Request) -> Database:
-    return _reviewed(request).database
+    return reviewed_of(request).database
 
 
-def is_blind(request: Request) -> bool:
-    return bool(request.state.caller.role == "reviewer")
+def reviewer_of(request: Request) -> str | None:
+    """The caller's name, if their key may only review. Then they are shown no opinion before their own."""
+    caller = request.state.caller
+    return str(caller.name) if caller.role == "reviewer" else None
 
 
-def _reviewed(request: Request) -> Reviewed:
+def reviewed_of(request: Request) -> Reviewed:
     oversight = core_of(request).oversight
     assert isinstance(oversight, Reviewed), "these routes exist only with a database"
     return oversight
+
+
+def _wanted(request: Request, model: str | None, case: str | None) -> queue.Wanted:
+    return queue.Wanted(model or None, case or None, request.state.caller.name)
 
 
 def _holder(request: Request, token: str) -> str:

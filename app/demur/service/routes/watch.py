@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request
 from demur.decision import DEFAULT_SOURCE
 from demur.errors import ConflictError
 from demur.schema import ModelInfo
-from demur.schema.watch import Ruling, WatchReport
+from demur.schema.watch import Explanation, Ruling, WatchReport
 from demur.service.http.access import ModelRoute, OperatorRoute, core_of
 from demur.service.http.openapi import problems
 from demur.service.http.options import SourceName, warn
@@ -19,6 +19,10 @@ operator_router = APIRouter(
 )
 
 
+class ReloadRuling(Ruling):
+    reason: Explanation = ""
+
+
 class SourceRuling(Ruling):
     source: SourceName | None = None
     """Here, or in the query. By default, that of the images that name none."""
@@ -28,11 +32,11 @@ class SourceRuling(Ruling):
 def watch(request: Request, name: str) -> WatchReport:
     """By source, the evidence for drift; and the audit's counts, error bounds and conclusion."""
     core = core_of(request)
-    return watch_report(core.registry.get(name), core.oversight)
+    return watch_report(core.registry.get(name), core.oversight, core.auditor)
 
 
 @operator_router.post("/models/{name}/reload")
-def reload(request: Request, name: str, reinstate: bool = False) -> ModelInfo:
+def reload(request: Request, name: str, reinstate: bool = False, ruling: ReloadRuling | None = None) -> ModelInfo:
     """Load the model's folder again and swap it in. If the folder is bad, the old model serves on.
 
     On a replica whose folder lags, that would take all replicas back to a replaced version, which needs `reinstate`.
@@ -46,13 +50,13 @@ def reload(request: Request, name: str, reinstate: bool = False) -> ModelInfo:
             f"This replica's folder still has version {model.version}, which a reload has replaced. "
             "Update the folder, or return to that version on all replicas with ?reinstate=true."
         )
-    core.oversight.note_reload(model, request.state.caller.name)
+    core.oversight.note_reload(model, request.state.caller.name, ruling.reason if ruling else "")
     return core.oversight.as_served(model)
 
 
 @operator_router.post("/models/{name}/reset")
 def reset(request: Request, name: str, ruling: SourceRuling, source: SourceName = "") -> WatchReport:
-    """Give a drifted source its guarantee back, once the cause is mended. Its watch starts afresh."""
+    """Give a source its guarantee back, once the cause is mended. Its watch starts afresh, as does a broken audit."""
     core = core_of(request)
     if source and ruling.source and source != ruling.source:
         warn(request, "The query and the body differ on source, so the body's was ignored.")

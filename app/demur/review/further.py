@@ -1,0 +1,71 @@
+"""Send an audited image on to another reader, who sees it blind and like any other."""
+
+import time
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, select
+
+from demur.review import audits, direct, draws, files, panels
+from demur.review.closings import Detail
+from demur.review.tables import AnyRow, queue
+from demur.watch.readers import Panel
+
+# The terms of an image's case, if that was called negative and the call is being audited.
+AUDITED_NEGATIVES = f"""
+    SELECT closings.detail FROM draws
+    JOIN audits ON audits.number = draws.audit AND audits.scope = '{audits.CALLS}'
+    JOIN closings ON closings."case" = draws."case" AND closings.model = audits.model
+    WHERE draws.image = :image AND closings.chance IS NOT NULL AND closings.call = 'negative'"""
+
+
+@dataclass(frozen=True)
+class SecondReading:
+    """The rules, where there are several readers."""
+
+    readers: frozenset[str]
+    share: float  # of the images on which the first reader agrees with the model
+    seconds: float  # after which, with no second reader, the first reading stands
+
+
+def ask_if_needed(connection: Connection, decision: AnyRow, rules: SecondReading | None) -> None:
+    """Call it when the image has a verdict and does not wait."""
+    labels = {label for _, label in draws.opinions(connection, decision.image, decision.question)}
+    if rules is None or not labels or not files.is_stored(connection, decision.image):
+        return
+    panel = panels.of(connection, decision.image, decision.question)
+    chance = _chance(connection, decision.image, panel, labels, rules)
+    is_tied = len(panel.blind) > 1 and panel.is_in_dispute(labels)  # then no reading can stand, however long it waits
+    due = None if is_tied else (panel.blind or panel.entries)[-1].time + rules.seconds
+    if chance and rules.readers.difference(panel.readers) and (due is None or due > time.time()):
+        about = {"decision": decision.number, "image": decision.image, "question": decision.question}
+        connection.execute(
+            queue.insert(), about | {"model": decision.model, "chance": chance, "due": due, "held_until": 0}
+        )
+
+
+def is_any_overdue(connection: Connection) -> bool:
+    return bool(connection.scalar(select(select(queue).where(queue.c.due < time.time()).exists())))
+
+
+def stop_waiting_for_overdue(connection: Connection) -> None:
+    for image in connection.scalars(queue.delete().where(queue.c.due < time.time()).returning(queue.c.image)).all():
+        files.note_need(connection, image)
+        draws.note_verdict(connection, image)
+
+
+def _chance(connection: Connection, image: int, panel: Panel, labels: set[str], rules: SecondReading) -> float | None:
+    """With which it goes on, if it does."""
+    if panel.is_in_dispute(labels):
+        return 1
+    if len(panel.blind) == 1:
+        return rules.share if draws.lot(draws.key(connection), "second reading", image) < rules.share else None
+    is_a_find = len(panel.blind) == 2 and panel.blind[0].value in _labels_that_overturn_a_call(connection, image)
+    return 1 if is_a_find else None
+
+
+def _labels_that_overturn_a_call(connection: Connection, image: int) -> set[str]:
+    rules = (
+        Detail.model_validate_json(detail).terms.rule
+        for [detail] in direct.every_row(connection, AUDITED_NEGATIVES, image=image)
+    )
+    return {rule.label for rule in rules if rule}

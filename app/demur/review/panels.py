@@ -1,0 +1,41 @@
+"""Read the readings of images."""
+
+from collections import defaultdict
+
+from sqlalchemy import ColumnElement, Connection, and_, func, select
+
+from demur.review.tables import decisions, queue, readings
+from demur.watch.readers import Panel, Reading
+
+LATEST_READINGS = 100_000
+ITS_PLACE_IN_THE_QUEUE = and_(queue.c.image == readings.c.image, queue.c.question == readings.c.question)
+READINGS = (
+    select(readings.c.image, readings.c.question, queue.c.decision, *(readings.c[name] for name in Reading._fields))
+    .outerjoin(queue, ITS_PLACE_IN_THE_QUEUE)
+    .order_by(readings.c.number)
+)
+
+
+def of(connection: Connection, image: int, question: int) -> Panel:
+    return where(connection, readings.c.image == image)[image, question]
+
+
+def where(connection: Connection, condition: ColumnElement[bool]) -> dict[tuple[int, int], Panel]:
+    """By image and question. One that no one has read has an empty panel."""
+    entries, waiting = defaultdict(list), set()
+    for image, question, queued, *reading in connection.execute(READINGS.where(condition)):
+        entries[image, question].append(Reading(*reading))
+        if queued is not None:
+            waiting.add((image, question))
+    return defaultdict(Panel, {key: Panel(found, is_waiting=key in waiting) for key, found in entries.items()})
+
+
+def read_again(connection: Connection, model: str) -> list[tuple[Panel, str | None]]:
+    """The model's audited images that have lately had a further reading, each with its answer if it gave one."""
+    last = connection.scalar(select(func.max(readings.c.number))) or 0
+    further = readings.alias()
+    images = select(further.c.image).where(further.c.chance.is_not(None), further.c.number > last - LATEST_READINGS)
+    drawn = select(decisions).where(decisions.c.image.in_(images), decisions.c.model == model, decisions.c.audited)
+    answers = {(row.image, row.question): row.label if row.confident else None for row in connection.execute(drawn)}
+    found = where(connection, readings.c.image.in_(images))
+    return [(found[key], answer) for key, answer in answers.items()]

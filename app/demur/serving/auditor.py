@@ -1,0 +1,113 @@
+"""Act on the audits: take a source out, suspend a model, or clear a source's drift."""
+
+import logging
+from copy import copy
+
+from sqlalchemy import Connection
+
+from demur.predictor import Predictor
+from demur.review import draws, queue, watches
+from demur.schema import BROKEN_PROMISE, ModelInfo
+from demur.schema.watch import CLEARED, Backlog
+from demur.serving.ledger import Ledger
+from demur.serving.oversight import event_for
+from demur.serving.reviewed import Reviewed
+from demur.watch.audit import to_blame
+from demur.watch.source import Source
+
+log = logging.getLogger(__name__)
+
+
+class Auditor:
+    def __init__(self, reviewed: Reviewed) -> None:
+        self._reviewed = reviewed
+        self._ledgers: dict[str, Ledger] = {}  # of the version last audited, by model
+
+    def welcome(self, predictor: Predictor) -> None:
+        """At a start, a migrated audit may have to be added up, however long that takes."""
+        self.audit(predictor, unhurried=predictor.name not in self._ledgers)
+
+    def backlog(self, model: ModelInfo) -> Backlog:
+        with self._reviewed.database.reading() as connection:
+            return queue.backlog_of(connection, model.name)
+
+    def rate_for(self, model: ModelInfo, source: str) -> float:
+        return self._reviewed.drawing_for(model).rate_for(source, self._reviewed.standing)
+
+    def latest(self, model: ModelInfo) -> Ledger | None:
+        """As it last stood, without asking the database."""
+        ledger = self._ledgers.get(model.name)
+        return ledger if ledger and ledger.model.version == model.version else None
+
+    def audit(self, predictor: Predictor, *, with_course: bool = False, unhurried: bool = False) -> Ledger | None:
+        """Test the model's promises, and act on what they show. With nothing new, that is one short read."""
+        model = predictor.info
+        if model.guarantee is None:
+            return None
+        ledger = self.latest(model) or Ledger(model, model.guarantee)
+        with self._reviewed.database.reading() as connection:
+            is_current = ledger.is_current(connection)
+        if is_current and not self._vouched_for(ledger) and not (with_course and ledger.pooled.course is None):
+            return ledger
+
+        draft = copy(ledger)  # or a transaction that fails would leave a broken promise looking dealt with
+        with self._reviewed.writing(unhurried=unhurried) as connection:
+            draft.update(connection)
+            self._withdraw_what_is_broken(connection, draft)
+            self._clear_drift(connection, draft)
+            if with_course:
+                draft.add_course(connection)
+        self._ledgers[model.name] = draft
+        return draft
+
+    def after_a_verdict(self, predictor: Predictor, *, agrees: bool) -> None:
+        """Agreeing with a model cannot break its promise, though it can clear a source."""
+        if not agrees or self._reviewed.standing.drifted(predictor.info):
+            self.audit(predictor)
+
+    def _withdraw_what_is_broken(self, connection: Connection, ledger: Ledger) -> None:
+        model, reviewed = ledger.model, self._reviewed
+        if reviewed.standing.is_suspended(model):
+            return
+        while source := self._to_take_out(connection, ledger):
+            line = ledger.of_sources[source]
+            log.error("The source %r of %s has lost its guarantee. %s", source, model.name, line.audit.finding)
+            event = event_for(model, "drifted", source=source, cause=BROKEN_PROMISE, reason=line.audit.finding)
+            reviewed.add(connection, event)
+            draws.leave_out(connection, ledger.pooled.state, line.state)
+            ledger.update(connection)
+        of_the_model = [line.audit for line in (ledger.pooled, ledger.calls) if line]
+        if broken := [audit for audit in of_the_model if audit.conclusion == "broken"]:
+            log.error("%s is suspended. %s", model.name, broken[0].finding)
+            reviewed.add(connection, event_for(model, "suspended", reason=broken[0].finding))
+
+    def _to_take_out(self, connection: Connection, ledger: Ledger) -> str | None:
+        """Where one source is all of a broken pool, nothing shows that the fault is its own and not the model's."""
+        pooled, by_source, standing = ledger.pooled, ledger.of_sources, self._reviewed.standing
+        in_service = {
+            name: line.audit for name, line in by_source.items() if not standing.is_broken(ledger.model, name)
+        }
+        source = to_blame(pooled.audit, in_service)
+        if source is None or pooled.audit.conclusion != "broken":
+            return source
+        return source if draws.has_other_answers(connection, pooled.state, by_source[source].state) else None
+
+    def _clear_drift(self, connection: Connection, ledger: Ledger) -> None:
+        model = ledger.model
+        for name, source in self._vouched_for(ledger).items():
+            tally = ledger.on_probation[name].audit.tests[0].tally
+            reason = f"Its verdicts since the alarm show the promise kept: {tally.errors} wrong in {tally.judged:,}."
+            log.info("The source %r of %s has its guarantee back. %s", name, model.name, reason)
+            watches.store(connection, model, name, source, source.new_reference(len(model.labels)))
+            self._reviewed.add(connection, event_for(model, "reset", source=name, cause=CLEARED, reason=reason))
+
+    def _vouched_for(self, ledger: Ledger) -> dict[str, Source]:
+        """The drifted sources that their verdicts clear, and of which enough images are known for a new reference."""
+        model, standing = ledger.model, self._reviewed.standing
+        watch = self._reviewed.watch_of(model)
+        if watch is None or standing.is_suspended(model):
+            return {}
+        kept = [name for name, line in ledger.on_probation.items() if line.audit.conclusion == "kept"]
+        drifted = [name for name in kept if name in standing.drifted(model) and not standing.is_broken(model, name)]
+        sources = {name: watch.sources[name] for name in drifted if name in watch.sources}
+        return {name: source for name, source in sources.items() if source.can_have_a_new_reference}
