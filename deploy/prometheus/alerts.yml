@@ -8,10 +8,22 @@ groups:
           summary: "The audit broke the promise of {{ $labels.model }}. Every image goes to a person until it is certified again."
 
       - alert: DemurSourceDrifted
-        expr: max by (model, source) (demur_source_drifted) == 1
+        expr: max by (model, source) (demur_source_drifted) == 1 unless max by (model, source) (demur_source_broken) == 1
         labels: {severity: critical}
         annotations:
           summary: "Images from {{ $labels.source }} have changed, so {{ $labels.model }} gives them no guarantee."
+
+      - alert: DemurSourceBroken
+        expr: max by (model, source) (demur_source_broken) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The audit of {{ $labels.source }} broke the promise of {{ $labels.model }}. Its images go to a person."
+
+      - alert: DemurUnlistedSource
+        expr: max by (model, source) (demur_source_unlisted) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.source }} is not in --sources, so {{ $labels.model }} gives its images no guarantee."
 
       - alert: DemurAuditErrorsMounting
         expr: max by (model, promise) (demur_audit_evidence) > 0.7 unless on (model) max by (model) (demur_suspended) == 1

@@ -119,3 +119,11 @@ def test_errors_hidden_in_a_few_large_groups_block_the_certificate():
     every = outcomes(np.zeros(1000), np.arange(1000) >= 900, units=np.arange(1000).clip(max=599))
     assert certify(flawless(100), every.among(np.arange(600)), Target(0.01, 0.95)) == 0
     assert certify(flawless(100), every, Target(0.01, 0.95)) is None
+
+
+def test_a_refusal_gives_the_count_behind_its_best_rate_and_owns_up_to_few_answers():
+    scores = np.linspace(0, 1, 200)
+    images = outcomes(scores, wrong=scores > 0.05)
+    said = explain_failure(images, images, Target(0.1, 0.95), ["a", "b"], "image")
+    assert "At best, 0.0% of the answers were wrong: 0 of 10." in said
+    assert "only 10 of 200 images answered. Of all of them, the model gets 95.0% wrong" in said

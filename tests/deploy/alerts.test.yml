@@ -9,6 +9,11 @@ tests:
       - {series: 'demur_suspended{model="good"}', values: 0+0x430}
       - {series: 'demur_source_drifted{model="good", source="new"}', values: 1+0x430}
       - {series: 'demur_source_drifted{model="good", source="old"}', values: 0+0x430}
+      - {series: 'demur_source_drifted{model="good", source="clinic"}', values: 1+0x430}
+      - {series: 'demur_source_broken{model="good", source="clinic"}', values: 1+0x430}
+      - {series: 'demur_source_broken{model="good", source="new"}', values: 0+0x430}
+      - {series: 'demur_source_unlisted{model="good", source="stray"}', values: 1+0x430}
+      - {series: 'demur_source_unlisted{model="good", source="old"}', values: 0+0x430}
       - {series: 'demur_label_mix_changed{model="good", source="old"}', values: 1+0x430}
       - {series: 'demur_label_mix_changed{model="good", source="new"}', values: 0+0x430}
       - {series: 'demur_audit_evidence{model="bad", promise="error"}', values: 1.2+0x430}
@@ -37,6 +42,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, model: good, source: new}
             exp_annotations: {summary: "Images from new have changed, so good gives them no guarantee."}
+      - eval_time: 7h
+        alertname: DemurSourceBroken
+        exp_alerts:
+          - exp_labels: {severity: critical, model: good, source: clinic}
+            exp_annotations: {summary: "The audit of clinic broke the promise of good. Its images go to a person."}
+      - eval_time: 7h
+        alertname: DemurUnlistedSource
+        exp_alerts:
+          - exp_labels: {severity: warning, model: good, source: stray}
+            exp_annotations: {summary: "stray is not in --sources, so good gives its images no guarantee."}
       - eval_time: 7h
         alertname: DemurAuditErrorsMounting
         exp_alerts:

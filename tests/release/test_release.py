@@ -47,8 +47,24 @@ def test_each_kind_of_folder_gives_the_same_answers(name):
             assert_same_answer(found, row["answer"])
 
 
+def as_the_audit_now_counts(released):
+    """Its counts and conclusions stay, but for a verdict that was changed once the model's opinion was seen.
+
+    The release took the images of a case as independent, so its bounds were wrong too.
+    """
+    for name in ("plain", "onnx"):
+        for promise in released[f"/models/{name}/watch"]["audit"]["promises"]:
+            for figure in ("low", "high", "evidence", "course"):
+                del promise[figure]
+    watch = released["/models/plain/watch"]
+    watch["sources"][0]["audit_errors"] += 1
+    watch["audit"]["promises"][0]["errors"] += 1
+    watch["audit"]["promises"][1]["judged"] -= 1
+    return released
+
+
 def test_a_review_database_reads_as_it_did_and_takes_more(database):
-    released = load_the_release(database)
+    released = as_the_audit_now_counts(load_the_release(database))
     models = [Predictor(SECOND / "models" / name) for name in ("plain", "onnx")]
 
     with serve_in_thread(models, database=database, audit_rate=1, image_retention_days=FOR_EVER) as server:

@@ -5,6 +5,7 @@ import pytest
 
 from demur.reports import plots
 from support import run_cli, write_shapes
+from support.traffic import OTHER
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,18 @@ def test_kept_and_broken(evaluate, loose, tmp_path):
         file.rename(data / "square" / f"misfiled-{file.name}")
     assert evaluate(data)[0]["outcome"] == "broken"
     assert run_cli("evaluate", loose, data, "--out", tmp_path / "plain", "--changed-images", 0).code == 0
+
+
+@pytest.mark.parametrize("patient", ["one patient", ""], ids=["of one patient", "with no id"])
+def test_many_wrong_answers_cannot_hide_behind_a_count_of_patients(evaluate, tmp_path, patient):
+    files = sorted(write_shapes(tmp_path / "data", per_class=100, seed=1).glob("*/*"))
+    rows = [f"{file},{file.parent.name},{number}" for number, file in enumerate(files) if number % 5]
+    wrong = [f"{file},{OTHER[file.parent.name]},{patient}" for file in files[::5]]
+    for table, outcome in ((rows, "kept"), (rows + wrong, "inconclusive")):
+        (tmp_path / "labels.csv").write_text("\n".join(["path,label,group", *table]))
+        figures, said = evaluate(tmp_path / "labels.csv")
+        assert figures["outcome"] == outcome
+    assert "not image by image" in said
 
 
 def test_six_images_are_too_few(evaluate, tmp_path):

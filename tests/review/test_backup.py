@@ -7,7 +7,7 @@ from demur import Predictor
 from demur.client import Client
 from demur.review import backup
 from demur.review.erasure import erase
-from demur.review.opening import open_database
+from demur.review.opening import connect, migrate, open_database
 from release import SECOND
 from release.readings import readings
 from support import assert_same_answer, contents, run_cli
@@ -73,11 +73,11 @@ def test_a_released_database_is_migrated_backed_up_under_load_and_moved_to_postg
         assert server.client.give_verdict(server.client.predict(foreign(), case="new").decision_id, "disc").has_image
 
 
-@pytest.mark.parametrize("revision", ["1", "2"])
+@pytest.mark.parametrize("revision", ["1", "2", "3"])
 def test_every_row_goes_round_both_engines_in_its_own_format(database, postgres, tmp_path, revision):
     load_the_release(database)
-    if revision == "2":
-        open_database(database).close()
+    with closing(connect(database, for_writing=True)) as opened, opened.writing(unhurried=True) as connection:
+        migrate(connection, revision)
     before = everything_in(database)
     assert f"in format {revision}" in succeed("backup", database, "--out", tmp_path / "new/monday")
     assert (tmp_path / "new/monday").stat().st_mode & 0o777 == 0o600

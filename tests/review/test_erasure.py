@@ -169,8 +169,8 @@ def test_an_export_that_meets_an_erasure_finishes_whole_and_one_that_fails_leave
                 verdicts.give(connection, decision, NewVerdict(label="disc"), "first")
 
         def exported(folder, meanwhile):
-            def write(connection, row, folder):
-                entry = write_image(connection, row, folder)
+            def write(connection, row, *place):
+                entry = write_image(connection, row, *place)
                 if row.case_id == "a":
                     meanwhile()
                 return entry

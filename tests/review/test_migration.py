@@ -10,6 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from demur.review import decisions, queue
+from demur.review.audits import OF_SOURCE
 from demur.review.migrations import from_format_1
 from demur.review.opening import open_database
 from demur.review.tables import VERSION_TABLE, metadata
@@ -58,6 +59,10 @@ def test_the_audit_and_the_queue_come_through_whole(database, monkeypatch):
     with closing(open_database(database)) as opened:
         for by_case in (False, True):
             assert_audit_of(sample_of(drawn), audit_of(opened, by_case=by_case), by_case=by_case)
+        for source in ("device 0", "device 2"):
+            its_own = sample_of([row for row in drawn if row["source"] == source])
+            report = audit_of(opened, by_case=False, scope=OF_SOURCE + source)
+            assert (report.drawn, report.unreviewed) == (len(its_own), sum(not row["reviewed"] for row in its_own))
         with opened.writing() as connection:
             assert [each.decision_id for each in queue.page(connection, queue.Wanted(), 0, 500).reviews] == waiting
             store(connection, b"new", case="case 2", audited=True)
@@ -103,7 +108,7 @@ def test_of_replicas_that_start_together_one_migrates_and_shows_its_progress(dat
     for replica in replicas:
         with closing(replica), replica.writing() as connection:
             store(connection, b"new")
-    assert caplog.messages.count("Migrating the decisions: 100%") == caplog.messages.count("Migrated to format 2.") == 1
+    assert caplog.messages.count("Migrating the decisions: 100%") == caplog.messages.count("Migrated to format 3.") == 1
     assert query(database, "SELECT count(*) FROM decisions") == [(403,)]
 
 

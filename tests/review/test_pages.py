@@ -99,7 +99,7 @@ def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
 
         assert all(client.predict(file, source="old camera").guarantee for file in files[:1])
         client.give_verdict(client.reviews().reviews[0].decision_id, files[0].parent.name)
-        status_says("Nothing so far speaks against the promise.")
+        status_says("Nothing so far shows the promise broken.")
 
         answers = [send(file) for file in files[1:500]]
         assert (answers[0].watch.status, answers[100].watch.status, answers[100].guarantee) == ("ok", "drifted", None)
@@ -113,8 +113,12 @@ def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
         wait_until(lambda: client.reviews().waiting == len(answers) - 8)
         for review in client.reviews(limit=500).reviews:
             client.give_verdict(review.decision_id, truth[review.decision_id])
-        assert send(files[500]).reasons[-1] == "suspended"
-        status_says("The promise is broken, and the model is suspended.")
+        assert (send(files[500]).watch.cause, client.predict(files[0], source="old camera").abstain) == (
+            "broken_promise",
+            False,
+        )
+        status_says("The promise no longer applies to new camera.")
+        expect(page.locator("#sources")).to_contain_text("too many wrong answers")
         expect(page.locator("#promises svg")).to_be_visible()
 
         assert (
@@ -126,5 +130,5 @@ def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
         client.reload("cells")
         renewed = [send(file) for file in files[501:600]]
         assert {(answer.watch.status, answer.guarantee.max_error) for answer in renewed} == {("ok", 0.1)}
-        status_says("Nothing so far speaks against the promise.")
+        status_says("Nothing so far shows the promise broken.")
     assert np.mean([answer.label != truth[answer.decision_id] for answer in renewed if not answer.abstain]) < 0.1

@@ -25,18 +25,24 @@ def test_stored_totals_agree_with_reading_the_whole_sample_whatever_has_changed(
     def send(connection):
         image, case = chance.randrange(400), chance.choice([None, *map(str, range(60))])
         label, abstain = LABELS[image % 2], image % 7 == 0
-        decision = store(connection, b"%d" % image, case=case, label=label, abstain=abstain, audited=True)
+        weight = 1 / (1 + image % 3)
+        decision = store(
+            connection, b"%d" % image, case=case, label=label, abstain=abstain, audited=True, weight=weight
+        )
         entry = {"image": image, "case": case_of.setdefault(image, case), "label": label, "confident": not abstain}
-        drawn.setdefault((image, case), entry | {"id": decision, "reviewed": False, "verdict": None})
+        drawn.setdefault((image, case), entry | {"id": decision, "weight": weight, "reviewed": False, "verdict": None})
 
     def judge(connection):
         each = chance.choice(list(drawn.values()))
-        if each["reviewed"] and chance.random() < 0.3:
+        if each.get("stands") and chance.random() < 0.3:
             verdicts.withdraw(connection, each["id"], "first", "", 1)
-            each.update(reviewed=False, verdict=None)
-        else:
-            each.update(reviewed=True, verdict=chance.choice([each["label"]] * 6 + [*LABELS, None]))
-            verdicts.give(connection, each["id"], NewVerdict(label=each["verdict"]), "first")
+            each.update(stands=False, reviewed=False, verdict=None)
+            return
+        said = chance.choice([each["label"]] * 6 + [*LABELS, None])
+        verdicts.give(connection, each["id"], NewVerdict(label=said), "first")
+        blind = each.setdefault("blind", said)
+        counts = blind != each["label"] or said == blind
+        each.update(stands=True, reviewed=counts, verdict=blind if counts else None)
 
     with closing(open_database(database)) as opened:
         for steps in (60, 1, 1, 120, 2, 120, 1):
@@ -48,7 +54,8 @@ def test_stored_totals_agree_with_reading_the_whole_sample_whatever_has_changed(
 
         before = [audit_of(opened, by_case=by_case) for by_case in (False, True)]
         with opened.writing() as connection:
-            for case in {case for _, case in drawn} - {None, "1", "2", "3"}:
+            taken_back = {case for (_, case), each in drawn.items() if each.get("stands") is False}
+            for case in {case for _, case in drawn} - {None, *taken_back}:
                 erase(connection, case)
             connection.exec_driver_sql("DELETE FROM totals")  # or they would hide a change
         assert [audit_of(opened, by_case=by_case) for by_case in (False, True)] == before
@@ -64,7 +71,7 @@ def test_after_a_verdict_the_sample_is_not_read_again(tmp_path, short_stretches)
         statements = []
         event.listen(opened.engine, "before_cursor_execute", lambda *arguments: statements.append(arguments[2]))
         assert audit_of(opened, by_case=False).promises[0].errors == 1
-    assert 0 < sum("FROM draws" in statement for statement in statements) <= 31  # of 300 stretches
+    assert 0 < sum("image_place" in statement for statement in statements) <= 31  # of 300 stretches
 
 
 def test_lots_are_uniform_and_tell_nothing_of_those_under_another_key():

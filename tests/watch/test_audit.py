@@ -1,32 +1,34 @@
 import math
-from itertools import chain
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.stats import betabinom, binom
+from scipy.stats import binom
 
 from demur.schema import Guarantee
-from demur.watch import audit as auditing
-from demur.watch.sequential import ODDS_RATIOS, RUN_LENGTH, Cusum, bounds
+from demur.watch.audit import Audit, Terms, to_blame
+from demur.watch.sequential import SUDDEN_ODDS_RATIOS, Cusum, Units
 from demur.watch.tally import Drawn
 
 ONE_PERCENT = Guarantee(max_error=0.01, confidence=0.95)
+BY_PATIENT = ONE_PERCENT.model_copy(update={"per_group": True})
 
 
 def alarm(failures):
     return Cusum.of(np.ones(len(failures)), failures, 0.01).evidence >= 1
 
 
-def audit(sample, guarantee, labels, rate):
-    terms, units = auditing.Terms(guarantee, labels), {}
-    for place, each in enumerate(sample):
-        units.setdefault(each.case if terms.by_case and each.case else place, []).append(each)
-    in_order = list(units.values())
-    return auditing.audit(terms, len(units), lambda size: terms.tally([*chain(*in_order[:size])]), rate).report
+def audit(sample, guarantee=ONE_PERCENT):
+    terms = Terms.of(guarantee, "ab")
+    return Audit(terms, terms.tally(sample))
 
 
-def drawn(verdict="a", *, label="a", unit=None, confident=True, reviewed=True):
-    return Drawn("default", unit, label, confident, reviewed, verdict)
+def drawn(verdict="a", *, label="a", case=None, confident=True, reviewed=True, **more):
+    return Drawn(case, label, confident, reviewed, verdict, **more)
+
+
+def slides(count, size):
+    return [drawn(case=number) for number in range(count) for _ in range(size)]
 
 
 def test_a_kept_promise_rarely_raises_the_alarm_though_peeking_at_a_binomial_test_would():
@@ -43,56 +45,91 @@ def test_ten_percent_wrong_is_caught_within_200_verdicts_after_a_long_clean_run(
     assert (runs.mean(1) < 0.01).all()  # the overall rate shows nothing
 
 
-def test_the_bounds_hold_at_all_times_at_once():
-    rng, looks = np.random.default_rng(0), np.arange(50, 3000, 150)
-    runs = (rng.random((300, 3000)) < 0.02).cumsum(1)
-    found = np.array([[bounds(n, run[n - 1], 0.01) for n in looks] for run in runs])
-    assert ((found[..., 0] > 0.02) | (found[..., 1] < 0.02)).any(1).sum() <= 3
-    sizes = np.arange(1, 3001)  # an exact 99% interval, looked at after each verdict
-    assert (np.minimum(binom.cdf(runs, sizes, 0.02), binom.sf(runs - 1, sizes, 0.02)) < 0.005).any(1).sum() > 15
+def test_each_bound_holds_at_all_times_at_once():
+    runs, sizes = (np.random.default_rng(0).random((300, 3000)) < 0.02).cumsum(1), np.arange(1, 3001)
+    too_low = too_high = 0
+    for run in runs:
+        course = [Units([(1, 0, size - run[size - 1]), (1, 1, run[size - 1])]) for size in sizes[49::100]]
+        too_low += any(units.against_as_high_as(0.02) >= math.log(100) for units in course)
+        too_high += any(units.against_as_low_as(0.02, 0.02) >= math.log(100) for units in course)
+    assert max(too_low, too_high) <= 5
+    assert (binom.sf(runs - 1, sizes, 0.02) < 0.01).any(1).sum() > 15  # an exact bound, looked at after each verdict
 
 
-def test_the_mathematics_match_plain_versions():
-    for edge in bounds(400, 9, 0.01):
-        assert betabinom.pmf(9, 400, 1, 50) / binom.pmf(9, 400, edge) == pytest.approx(100, rel=0.01)
-
+def test_for_single_images_the_alarm_is_the_cusum_of_likelihood_ratios():
     failures, best = [0, 0, 1, 0, 1, 1, 0, 0], 0
-    for ratio in ODDS_RATIOS.ravel():
+    for ratio in SUDDEN_ODDS_RATIOS.ravel():
         worse, wealth = 0.01 * ratio / (0.99 + 0.01 * ratio), 1
         for failed in failures:
             wealth = max(1, wealth * (worse / 0.01 if failed else (1 - worse) / 0.99))
-            best = max(best, wealth)
-    assert Cusum.of(np.ones(8), np.array(failures), 0.01).evidence == pytest.approx(math.log(best, 4 * RUN_LENGTH))
+        best = max(best, wealth)
+    assert Cusum.of(np.ones(8), np.array(failures), 0.01).evidence == pytest.approx(math.log(best, 100_000))
 
 
 @pytest.mark.parametrize("unresolved", [drawn(None), drawn(None, reviewed=False)], ids=["cannot tell", "never"])
 def test_missing_verdicts_never_flatter(unresolved):
-    def conclusion(sample):
-        return audit(sample, ONE_PERCENT, "ab", 0.02).conclusion
+    assert audit([drawn()] * 1900).conclusion == "kept"
+    assert audit(([drawn()] * 19 + [unresolved]) * 100).conclusion == "inconclusive"
+    assert audit(([drawn()] * 9 + [drawn("b")] + [unresolved] * 200) * 15).conclusion == "broken"
 
-    assert conclusion([drawn()] * 1900) == "kept"
-    assert conclusion(([drawn()] * 19 + [unresolved]) * 100) == "inconclusive"
-    assert conclusion(([drawn()] * 9 + [drawn("b")] + [unresolved] * 200) * 15) == "broken"
+
+def test_errors_bar_kept_only_while_they_are_recent():
+    assert audit([drawn("b")] * 2 + [drawn()] * 1300).conclusion == "kept"
+    late = audit([drawn()] * 5000 + [drawn("b")] * 2)
+    assert (late.conclusion, late.tests[0].bounds[1] < 0.01) == ("inconclusive", True)
 
 
 def test_each_promise_is_tested_on_its_own_images():
     guarantee = Guarantee(max_error=0.2, confidence=0.95, max_miss={"b": 0.02}, max_false={"b": 0.02})
     block = [drawn()] * 20 + [drawn("b"), drawn("b", label="b"), drawn("b", confident=False)]
-    report = audit(block * 20, guarantee, "ab", 0.02)
-    assert [(each.judged, each.errors, each.conclusion) for each in report.promises] == [
+    assert [
+        (each.judged, each.errors, each.conclusion) for each in audit(block * 20, guarantee).report(1).promises
+    ] == [
         (440, 20, "kept"),
         (60, 20, "broken"),
         (20, 0, "inconclusive"),
     ]
 
 
-def test_a_promise_by_patient_is_not_broken_by_one_patient():
-    sample = [drawn(unit=str(number)) for number in range(150)] + [drawn("b", unit="one bad slide")] * 40
-    assert audit(sample, ONE_PERCENT.model_copy(update={"per_group": True}), "ab", 1).conclusion == "inconclusive"
-    assert audit(sample, ONE_PERCENT, "ab", 1).conclusion == "broken"
+@pytest.mark.parametrize("guarantee", [ONE_PERCENT, BY_PATIENT], ids=["by image", "by patient"])
+@pytest.mark.parametrize("wrong", [4, 40])
+def test_one_bad_slide_breaks_no_promise_though_as_many_errors_in_several_do(guarantee, wrong):
+    one, several = [drawn("b", case="bad")] * wrong, [drawn("b", case=f"bad {number}") for number in range(wrong)]
+    assert audit(slides(50, 10) + one, guarantee).conclusion == "inconclusive"
+    assert audit(one + slides(50, 10), guarantee).conclusion == "inconclusive"
+    assert audit(slides(50, 10) + several, guarantee).conclusion == "broken"
+
+
+def test_neither_a_few_large_slides_nor_many_small_ones_around_a_bad_one_show_it_kept():
+    assert audit(slides(600, 5)).conclusion == "kept"
+    assert audit(slides(10, 300)).conclusion == "inconclusive"
+    one_bad = [drawn("b", case="bad")] * 25
+    assert audit(one_bad[:1] + slides(3000, 1)).conclusion == "kept"
+    assert audit(one_bad + slides(3000, 1)).conclusion == "inconclusive"
 
 
 def test_a_promise_by_patient_is_not_shown_by_images_of_unknown_patients():
-    by_patient = ONE_PERCENT.model_copy(update={"per_group": True})
-    assert audit([drawn()] * 2000, by_patient, "ab", 1).conclusion == "inconclusive"
-    assert audit([drawn(unit=str(number)) for number in range(2000)], by_patient, "ab", 1).conclusion == "kept"
+    assert audit([drawn()] * 2000, BY_PATIENT).conclusion == "inconclusive"
+    assert audit(slides(2000, 1), BY_PATIENT).conclusion == "kept"
+
+
+def test_an_error_that_a_first_reader_missed_stands_for_those_that_were_not_read_again():
+    found, clean = [drawn("b")] + [drawn()] * 500, [drawn()] * 500
+    assert audit(found * 6).conclusion == "kept"
+    assert audit([replace(found[0], recheck_chance=0.1), *clean] * 6).conclusion == "inconclusive"
+
+
+def test_the_forecast_comes_true_if_the_verdicts_go_on_as_they_were():
+    block = [drawn()] * 150 + [drawn("b")] + [drawn()] * 149
+    needed = audit(block).verdicts_needed
+    assert audit(block * math.ceil(1 + needed / 300)).conclusion == "kept"
+    assert audit(block * math.floor(needed / 300)).conclusion == "inconclusive"
+    assert audit(block + [drawn("b", case="bad")] * 3).verdicts_needed is None
+
+
+def test_a_source_is_blamed_for_its_own_audit_or_for_tipping_the_pool():
+    good, doubtful, bad = ([drawn()] * 300 + [drawn("b")] * errors for errors in (0, 3, 4))
+    assert to_blame(audit(good), {"a": audit(good), "b": audit(doubtful)}) is None
+    assert to_blame(audit(good), {"a": audit(good), "b": audit(bad)}) == "b"
+    assert to_blame(audit(bad), {"a": audit(good), "b": audit(doubtful)}) == "b"
+    assert to_blame(audit(bad), {"a": audit(good), "b": audit(good)}) is None

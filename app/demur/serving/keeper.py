@@ -48,7 +48,7 @@ class Keeper:
         while not self._closing.wait(TICK_SECONDS):
             self._tick()
         try:
-            self.reviewed.store_evidence()
+            self.reviewed.close()
         except DatabaseError as error:
             log.warning("The latest evidence of drift is lost. %s", error)
 
@@ -78,7 +78,6 @@ class Keeper:
         if self.reviewed.database.holds_deleted_data:
             self.reviewed.database.scrub()
         self._retention.enforce()
-        self.reviewed.store_evidence()
         if time.monotonic() - self._audited_at > AUDIT_SECONDS:
             self._audited_at = time.monotonic()
             self._let_first_readings_stand()

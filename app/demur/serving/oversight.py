@@ -159,7 +159,7 @@ class Oversight:
         certifying = (
             manifest.provenance.attempts[-1].images if manifest.provenance and manifest.provenance.attempts else ()
         )
-        for event in inherited(model, lineage, certifying, served, self.standing):
+        for event in inherited(model, lineage.network, certifying, served, self.standing):
             subject = "its guarantee" if event.source is None else f"the guarantee of the source {event.source!r}"
             log.warning("%s was certified on the same images as before, so %s stays withdrawn.", model.name, subject)
             reason = event.reason.removesuffix(SAME_IMAGES) + SAME_IMAGES

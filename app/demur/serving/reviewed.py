@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import secrets
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -28,6 +29,7 @@ from demur.watch.source import Source
 log = logging.getLogger(__name__)
 
 ROWS_BYTES = 2**18  # more than a decision writes beside its file
+EVIDENCE_SECONDS, EVIDENCE_BURST = 0.2, 100  # drift evidence is stored that often, after so many times in a row
 FULL = (
     "The review database is too full to take this image. "
     "Review those that wait for a person, or raise DEMUR_MAX_STORED_IMAGE_BYTES."
@@ -43,6 +45,7 @@ class Reviewed(Oversight):
         self._case_terms: dict[tuple[str, str], CaseTerms] = {}  # the same
         self._drawings: dict[tuple[str, str], Drawing] = {}
         self._audit_key = b""
+        self._evidence_due = 0.0
 
     def watch(self, predictor: Predictor) -> None:
         model, is_starting = predictor.info, all(name != predictor.name for name, _ in self._questions)
@@ -62,14 +65,11 @@ class Reviewed(Oversight):
     def drawing_for(self, model: ModelId) -> Drawing:
         return self._drawings[model.name, model.version]
 
-    def store_evidence(self) -> None:
-        """Of drift, as far as it has changed."""
-        if any(watch.changed for watch in list(self._watches.values())):
-            with self.writing() as connection, self._lock:
-                for (name, version), watch in self._watches.items():
-                    for source in watch.changed:
-                        watches.store(connection, ModelId(name=name, version=version), source, watch.sources[source])
-                    watch.changed.clear()
+    def close(self) -> None:
+        """Store what evidence of drift a busy moment has left over."""
+        if any(watch.changed for watch in self._watches.values()):
+            with self.writing() as connection:
+                self._store_evidence(connection)
 
     def note_again(self, predictors: Iterable[Predictor]) -> None:
         """After a failover, the database may be from before these were loaded."""
@@ -91,6 +91,8 @@ class Reviewed(Oversight):
                 outcomes.append(made)
                 if any(decision.may_be_kept for decision in made):
                     room = self._room(connection)
+            if self._is_time_to_store_evidence():
+                self._store_evidence(connection)
         return outcomes
 
     def rehearse(self, prediction: Prediction, size: int) -> None:
@@ -177,6 +179,21 @@ class Reviewed(Oversight):
         own = draft.opinion.prediction
         lot = draws.lot(self._audit_key, draft.image_sha256, draft.upload.frame or 0)
         return self.drawing_for(own.model).draw(lot, own, overseen, self.standing)
+
+    def _store_evidence(self, connection: Connection) -> None:
+        with self._lock:
+            for (name, version), watch in self._watches.items():
+                for source in watch.changed:
+                    watches.store(connection, ModelId(name=name, version=version), source, watch.sources[source])
+                watch.changed.clear()
+
+    def _is_time_to_store_evidence(self) -> bool:
+        """With every decision, unless a flood has used up the allowance."""
+        now = time.monotonic()
+        if self._evidence_due > now:
+            return False
+        self._evidence_due = max(self._evidence_due, now - EVIDENCE_BURST * EVIDENCE_SECONDS) + EVIDENCE_SECONDS
+        return True
 
     def _room(self, connection: Connection) -> int:
         return self.settings.max_stored_image_bytes - files.usage(connection).needed

@@ -33,7 +33,7 @@ class Lineage:
 
 
 def inherited(
-    model: ModelId, own: Lineage, certifying: Sequence[int], served: Mapping[str, Lineage], standing: Standing
+    model: ModelId, network: str, certifying: Sequence[int], served: Mapping[str, Lineage], standing: Standing
 ) -> list[Event]:
     """What has withdrawn the guarantee of another version that is, in substance, this one.
 
@@ -42,8 +42,8 @@ def inherited(
 
     def is_the_same(other: Lineage) -> bool:
         # A version that comes back owes nothing to a later one that was certified on fresh images.
-        is_a_renewal = model.version in served and not own.has_mostly_spent(other.spent)
-        return other.network == own.network and other.has_mostly_spent(certifying) and not is_a_renewal
+        is_a_renewal = model.version in served and not served[model.version].has_mostly_spent(other.spent)
+        return other.network == network and other.has_mostly_spent(certifying) and not is_a_renewal
 
     related = {version for version, other in served.items() if is_the_same(other)} | {model.version}
     history = [event for event in standing.events if event.model == model.name and event.kind != "reloaded"]

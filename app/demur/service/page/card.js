@@ -2,7 +2,7 @@
 
 import { address, send } from "./api.js";
 import { element, row, shape } from "./dom.js";
-import { describeGuarantee, percent } from "./words.js";
+import { CAUSES, describeGuarantee, percent } from "./words.js";
 
 const CLASSES_SHOWN = 3;
 const NEEDS_REVIEW = "▲ Needs review";
@@ -82,13 +82,14 @@ function opinion(prediction) {
   details.addEventListener("toggle", () => details.append(...figures(prediction, isUnfamiliar)), { once: true });
   const classes = isUnfamiliar ? [] : [classTable(prediction, 0, CLASSES_SHOWN)];
   const footnote = (words) => classed("guarantee", element("p", `${model.name} ${model.version}. ${words}`));
+  const explain = (reason) => (reason === "drifted" && CAUSES[watch?.cause]) || WHY[reason];
 
   if (abstain) {
-    const why = reasons.filter((reason) => !(isUnfamiliar && reason === "uncertain")).map((reason) => WHY[reason]);
+    const why = reasons.filter((reason) => !(isUnfamiliar && reason === "uncertain")).map(explain);
     return [NEEDS_REVIEW, why.join(" "), ...classes, details, footnote("The guarantee covers only answers.")];
   }
   const why = `The model is sure enough (${percent(probability)})${familiarity ? ", and the image is like those that it knows" : ""}.`;
-  const withdrawn = WHY[watch?.status];
+  const withdrawn = explain(watch?.status);
   return [`✓ Answered: ${label}`, why, ...classes, details, footnote(withdrawn ? `Guarantee withdrawn. ${withdrawn}` : describeGuarantee(guarantee))];
 }
 

@@ -1,7 +1,7 @@
 // A case's result in words, as it is read on the screen and printed.
 
 import { $, element, row } from "./dom.js";
-import { counted, describeCaseGuarantee, describeGuarantee, outcomeOf, percent, when } from "./words.js";
+import { CAUSES, counted, describeCaseGuarantee, describeGuarantee, outcomeOf, percent, when } from "./words.js";
 
 const LABELS_SHOWN = 20;
 const UNREADABLE_SHOWN = 5;
@@ -54,6 +54,7 @@ function grounds({ state, call, call_label: label, looks, looks_waiting: waiting
 
 function why(reason, { watch }) {
   if (reason === "drifted" && watch?.cause === "odd_case") return `Its images are unlike those that certified the model: ${watch.sign}.`;
+  if (reason === "drifted" && CAUSES[watch?.cause]) return CAUSES[watch.cause];
   return reason === "open" || reason === "waiting" ? "" : (WHY[reason] ?? reason);
 }
 

@@ -31,7 +31,7 @@ async function refresh() {
 
   const looks = report.state === "waiting" ? await claimLooks(report, HELD) : [];
   // An image that waits for a blind reading is not shown beside the others.
-  const gallery = latest.image_list.filter((image) => image.has_image && (image.look || !image.waiting)).slice(0, IN_THE_GALLERY);
+  const gallery = latest.image_list.filter((image) => image.has_image && (image.look || image.reviewer || !image.waiting)).slice(0, IN_THE_GALLERY);
   preload([...looks, ...gallery.map((image) => image.decision_id), ...(chosen ? [chosen.decision] : [])]);
 
   if (drawn !== JSON.stringify(report)) {
@@ -98,7 +98,7 @@ function give(label) {
   if (!decision) return;
   asked(async () => {
     try {
-      await giveVerdict(decision, label, chosen?.isJudged);
+      await giveVerdict(decision, label, { replace: chosen?.isJudged });
       given.push(decision);
       $("last").textContent = `You said ${label ?? "that you cannot tell"}.`;
     } catch (error) {
@@ -113,9 +113,9 @@ function give(label) {
 function undo() {
   asked(async () => {
     if (!given.length) return;
-    await takeBack(given.at(-1));
-    chosen = { decision: given.pop(), isJudged: false };
-    $("last").textContent = "Taken back. The image has no verdict now.";
+    const standing = await takeBack(given.at(-1));
+    chosen = { decision: given.pop(), isJudged: Boolean(standing) };
+    $("last").textContent = `Taken back. ${standing ? `${standing.reviewer}'s verdict stands.` : "The image has no verdict now."}`;
     await refresh();
   });
 }

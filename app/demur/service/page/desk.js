@@ -1,4 +1,4 @@
-// What the two pages on which people give verdicts share: pictures, keys and taking turns.
+// What the pages on which people give verdicts share: pictures, keys and taking turns.
 
 import { Refusal, address, ask, send, showTrouble } from "./api.js";
 import { $, element, notify } from "./dom.js";
@@ -34,13 +34,17 @@ export async function poll(step) {
 export const claim = (wanted) => ask(address(["reviews", "claim"], { ...wanted, holder: sessionStorage.holder }), { method: "POST" });
 
 // Unless the reader means to correct it, a verdict that a colleague has just given stands.
-export const giveVerdict = (id, label, replace = false) =>
-  ask(address(["decisions", id, "verdict"], { replace }), { method: "PUT", json: { label } });
+export const giveVerdict = (id, label, { replace = false, comment = "" } = {}) =>
+  ask(address(["decisions", id, "verdict"], { replace }), { method: "PUT", json: { label, comment: comment.trim() || null } });
 
+// Returns the verdict that stands now, which is a colleague's.
 export async function takeBack(id) {
-  await ask(address(["decisions", id, "verdict"], { holder: sessionStorage.holder }), { method: "DELETE" }).catch((error) => {
+  try {
+    return (await ask(address(["decisions", id, "verdict"], { holder: sessionStorage.holder }), { method: "DELETE" })).verdict;
+  } catch (error) {
     if (!(error instanceof Refusal)) throw error; // a refusal means that it is taken back already
-  });
+    return null;
+  }
 }
 
 export const pictureOf = (id) => pictures.get(id);

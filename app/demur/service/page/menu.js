@@ -7,6 +7,8 @@ import { describeGuarantee } from "./words.js";
 const LABELS_NAMED = 12;
 const WITHDRAWN = {
   drifted: "The guarantee is withdrawn: the images have changed since the model was certified.",
+  broken_promise: "The guarantee is withdrawn: an audit found too many wrong answers from this source. Every image now needs review.",
+  unlisted_source: "There is no guarantee here: this page names no source, and only the listed sources are covered.",
   suspended: "The guarantee is withdrawn: an audit found too many wrong answers. Every image now needs review.",
 };
 
@@ -33,7 +35,8 @@ export async function describeModel() {
   if (name !== chosenModel()) return;
 
   // This page names no source, so another source's drift does not concern it.
-  const own = status === "suspended" ? status : sources.find(({ source }) => source === "default")?.status;
+  const unnamed = sources.find(({ source }) => source === "default");
+  const own = status === "suspended" ? status : (unnamed?.cause ?? unnamed?.status);
   const named = labels.slice(0, LABELS_NAMED).join(", ") + (labels.length > LABELS_NAMED ? ", …" : "");
   $("about").textContent = `Classes: ${named}. ${WITHDRAWN[own] ? "" : describeGuarantee(guarantee)}`;
   $("withdrawn").hidden = !WITHDRAWN[own];

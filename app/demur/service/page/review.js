@@ -11,11 +11,12 @@ const COUNTED_UP_TO = 1000;
 const UNDO_DEPTH = 50;
 
 // It outlives a reload.
-const sitting = JSON.parse(sessionStorage.sitting ?? '{"count": 0, "given": [], "model": ""}');
-const remember = () => (sessionStorage.sitting = JSON.stringify(sitting));
+const sitting = JSON.parse(sessionStorage.reviewSitting ?? '{"count": 0, "given": [], "model": ""}');
+const remember = () => (sessionStorage.reviewSitting = JSON.stringify(sitting));
 
 const zoom = makeZoomable($("stage"));
 let shown = null;
+let again = null; // taken back, but out of the queue, since a colleague's verdict stands
 
 async function listModels() {
   const { models } = await ask("models");
@@ -29,6 +30,7 @@ async function refill(first = shown?.decision_id) {
   const { reviews, waiting } = await claim({ ...wanted, limit: HELD });
   $("progress").textContent =
     `${waiting.toLocaleString("en")}${waiting < COUNTED_UP_TO ? "" : "+"} waiting, ${counted(sitting.count, "verdict")} given`;
+  if (again) reviews.unshift(again);
   preload(reviews.map((review) => review.decision_id));
   await show(reviews.find((review) => review.decision_id === first) ?? reviews[0] ?? null);
 }
@@ -48,6 +50,7 @@ async function show(review) {
 async function showPicture({ decision_id: id, labels, model, source, time }) {
   const fault = await putOnTheDesk(id);
   zoom.fit();
+  $("comment").value = "";
   $("origin").textContent = `${model}, from ${source}, ${when(time)}. ${fault}`.trim();
   showLabels(labels);
 }
@@ -77,10 +80,11 @@ function give(label) {
   const review = shown;
   if (!review) return;
   asked(async () => {
-    const { prediction } = await giveVerdict(review.decision_id, label);
+    const { prediction } = await giveVerdict(review.decision_id, label, { replace: review === again, comment: $("comment").value });
+    if (review === again) again = null;
     const opinion = prediction.abstain ? `abstained, leaning to ${prediction.label}` : `answered ${prediction.label}`;
     const words = `You said ${label ?? "that you cannot tell"}. The model ${opinion}.`;
-    sitting.given = [...sitting.given, { id: review.decision_id, words }].slice(-UNDO_DEPTH);
+    sitting.given = [...sitting.given, { review: { ...review, case: null }, words }].slice(-UNDO_DEPTH);
     sitting.count++;
     showLast();
     await refill();
@@ -91,11 +95,11 @@ function undo() {
   const last = sitting.given.at(-1);
   if (!last) return;
   asked(async () => {
-    await takeBack(last.id);
+    again = (await takeBack(last.review.decision_id)) ? last.review : null;
     sitting.given.pop();
     sitting.count--;
     showLast();
-    await refill(last.id);
+    await refill(last.review.decision_id);
   });
 }
 
@@ -116,6 +120,7 @@ $("find").onkeydown = ({ key }) => {
   const matches = [...$("labels").children].filter((button) => !button.hidden);
   if (key === "Enter" && matches.length === 1) matches[0].click();
 };
+$("comment").onkeydown = ({ key }) => ["Enter", "Escape"].includes(key) && $("comment").blur(); // so that the label keys work again
 $("model").onchange = () => {
   sitting.model = $("model").value;
   remember();

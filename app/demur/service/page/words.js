@@ -4,10 +4,24 @@ export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${
 export const stated = (rate) => `${Number((100 * rate).toPrecision(6))}%`;
 export const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 
+export const day = (time) => new Date(time).toLocaleDateString(undefined, { dateStyle: "long" });
+
+export function duration(from, until) {
+  const minutes = Math.max(1, Math.round((new Date(until) - new Date(from)) / 60_000));
+  if (minutes < 120) return counted(minutes, "minute");
+  return minutes < 48 * 60 ? counted(Math.round(minutes / 60), "hour") : counted(Math.round(minutes / (24 * 60)), "day");
+}
+
 export function percent(share) {
   const nearest = Math.min(share, 1 - share);
   return `${(100 * share).toFixed(nearest > 0 && nearest < 0.01 ? 2 : 1)}%`;
 }
+
+// Why a source is "drifted", where its images have not changed.
+export const CAUSES = {
+  broken_promise: "An audit found too many wrong answers from its source.",
+  unlisted_source: "Its source is not among those that the guarantee covers.",
+};
 
 export function describeGuarantee(guarantee) {
   if (!guarantee) return "No guarantee: this model is not certified.";
