@@ -9,7 +9,7 @@ import numpy as np
 
 from demur.schema import Guarantee
 from demur.watch.audit import Audit, Terms, to_blame
-from demur.watch.chances import Tiers, Traffic
+from demur.watch.chances import BOOSTS, Tiers, Traffic
 from demur.watch.readers import Panel, Reading
 from demur.watch.tally import Drawn
 
@@ -76,7 +76,7 @@ class Laboratory:
             if len(self.devices) > 1:
                 self._traffic.note(device)
             rate = self._traffic.rate_for(device, self.audit_rate) if len(self.devices) > 1 else self.audit_rate
-            if lot >= 3 * rate:  # no score could get it drawn
+            if lot >= BOOSTS[-1] * rate:  # no score could get it drawn
                 continue
             is_wrong = self._random.random() < its_error
             scores = self.scores.wrong if is_wrong else self.scores.right

@@ -31,7 +31,9 @@ class Draw:
 
     chance: float
     weights: Mapping[str, float]  # in each audit that it counts in, by that audit's scope
-    representative: bool = True  # its score did not get it drawn, so it may certify
+    # Only an even sample may certify. These say that neither its score nor its source got it drawn, or not its score.
+    representative: bool = True
+    representative_of_source: bool = True
 
 
 @dataclass(frozen=True)

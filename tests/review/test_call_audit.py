@@ -3,8 +3,9 @@
 import pytest
 
 from demur.review import draws
+from demur.serving import keeper
 from support.laboratory import laboratory, waiting_for
-from support.servers import metric, serve_in_thread
+from support.servers import metric, serve_in_thread, wait_until
 from support.slides import SIZE, send_slide
 
 
@@ -56,7 +57,7 @@ def test_missed_cases_suspend_the_model(caller, tmp_path):
                 assert client.case(str(number)).call == "positive"
             if (report := client.watch("slides")).status == "suspended":
                 break
-        assert "are called negative. The audit found 4 in 4." in report.events[-1].reason
+        assert "are called negative. By then the audit had found 4 in 4." in report.events[-1].reason
         assert metric(server.http, "demur_audit_evidence", promise="case_miss:positive") >= 1
 
 
@@ -67,8 +68,24 @@ def test_one_image_makes_a_miss_only_if_three_readers_agree(caller, tmp_path, th
         for reader in (lab.first, lab.second):
             assert reader.give_verdict(found, "disc").waiting
         assert counts(lab.head) == (1, 0, 0, 0)
+        shown = [
+            (report.call, report.disputed, "disc" in report.counts)
+            for report in (lab.head.case("slide"), lab.third.case("slide"))
+        ]
+        assert shown == [("negative", 1, True), ("negative", 0, False)]
         assert not lab.third.give_verdict(found, third).waiting
         assert counts(lab.head)[2:] == (missed, missed)
+
+
+def test_a_reported_negative_is_amended_by_a_settled_verdict_and_not_by_a_slip(caller, tmp_path, monkeypatch):
+    monkeypatch.setattr(keeper, "AUDIT_SECONDS", 0)
+    with laboratory(caller, tmp_path / "reviews.db", audit_rate=0.02, second_reading_seconds=5) as lab:
+        *_, slip, found = call_negative(lab.head, "slide")
+        for reader, label in [(lab.first, "disc"), (lab.second, "square"), (lab.third, "square")]:
+            reader.give_verdict(slip, label)
+        assert "positive" not in [entry.call for entry in lab.head.case("slide").history]
+        lab.first.give_verdict(found, "disc")
+        wait_until(lambda: lab.head.case("slide").call == "positive")  # no second reader came
 
 
 def test_an_audited_look_goes_on_to_a_blind_reader(caller, tmp_path, monkeypatch):

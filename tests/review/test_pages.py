@@ -113,12 +113,8 @@ def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
         wait_until(lambda: client.reviews().waiting == len(answers) - 8)
         for review in client.reviews(limit=500).reviews:
             client.give_verdict(review.decision_id, truth[review.decision_id])
-        assert (send(files[500]).watch.cause, client.predict(files[0], source="old camera").abstain) == (
-            "broken_promise",
-            False,
-        )
-        status_says("The promise no longer applies to new camera.")
-        expect(page.locator("#sources")).to_contain_text("too many wrong answers")
+        assert send(files[500]).reasons[-1] == "suspended"
+        status_says("The promise is broken, and the model is suspended.")
         expect(page.locator("#promises svg")).to_be_visible()
 
         assert (

@@ -22,9 +22,9 @@ def calibrate(folder, data, rate=0.05):
     assert done.code == 0, done.err
 
 
-def suspend(predictor, client):
+def suspend(predictor, client, source=None):
     for _ in range(8):
-        answer = an_answer(predictor, client)
+        answer = an_answer(predictor, client, source=source)
         client.give_verdict(answer.decision_id, OTHER[answer.label])
 
 
@@ -41,10 +41,8 @@ def test_the_same_images_lift_nothing_however_they_are_served_again(certified_mo
         assert server.client.reload("shapes", reason="Once more").guarantee is None
         assert server.client.watch("shapes").events[-1].reason == "Once more"
 
-    shutil.copytree(write_shapes(tmp_path / "few", per_class=10, seed=3), data / "more", dirs_exist_ok=True)
-    for file in list((data / "more").glob("*/*")):
+    for file in list(write_shapes(tmp_path / "a few more", per_class=10, seed=3).glob("*/*")):
         file.rename(data / file.parent.name / f"new-{file.name}")
-    shutil.rmtree(data / "more")
     calibrate(folder, data)
     with serve_in_thread([Predictor(folder)], database=database, audit_rate=1) as server:
         client = server.client
@@ -73,6 +71,32 @@ def test_a_rollback_escapes_only_a_suspension_of_another_certificate(
         assert run_cli("rollback", folder).code == 0
         server.client.reload("shapes")
         assert status(server.client) == afterwards
+
+
+def test_nor_does_another_name(folder, tmp_path):
+    with serve_in_thread([Predictor(folder)], database=tmp_path / "reviews.db", audit_rate=1) as server:
+        suspend(Predictor(folder), server.client)
+    copy = Predictor(shutil.copytree(folder, tmp_path / "copy"))
+    with serve_in_thread([copy], database=tmp_path / "reviews.db") as server:
+        assert status(server.client) == "suspended"
+
+
+@pytest.mark.parametrize(("certified_on", "afterwards"), [("main", "drifted"), ("clinic", "ok")])
+def test_a_source_that_failed_stays_out_unless_it_has_a_part_in_the_new_certificate(
+    folder, tmp_path, certified_on, afterwards
+):
+    files = write_shapes(tmp_path / "fresh", per_class=100, seed=4).glob("*/*")
+    (tmp_path / "fresh.csv").write_text(
+        "\n".join(["path,label,source", *(f"{file},{file.parent.name},{certified_on}" for file in files)])
+    )
+    predictor = Predictor(folder)
+    with serve_in_thread([predictor], database=tmp_path / "reviews.db", audit_rate=1) as server:
+        for _ in range(10):
+            an_answer(predictor, server.client, source="main")
+        suspend(predictor, server.client, source="clinic")
+        calibrate(folder, tmp_path / "fresh.csv")
+        server.client.reload("shapes")
+        assert (status(server.client, "main"), status(server.client, "clinic")) == ("ok", afterwards)
 
 
 def test_without_a_database_too(certified_model, folder):

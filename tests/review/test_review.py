@@ -111,7 +111,7 @@ def test_bad_requests_name_their_fault(serve):
         server.client.give_verdict("nope", "disc")
     with pytest.raises(RequestRefusedError, match="no label 'oval'"):
         server.client.give_verdict(decision, "oval")
-    with pytest.raises(RequestRefusedError, match="no verdict"):
+    with pytest.raises(RequestRefusedError, match="no verdict of yours"):
         server.client.withdraw_verdict(decision)
     assert server.http.put(f"/decisions/{decision}/verdict", json={}).json()["detail"] == "label: Field required."
     assert "JSON" in server.http.put(f"/decisions/{decision}/verdict", content=b"disc").json()["detail"]
@@ -190,7 +190,7 @@ def test_a_reading_keeps_its_comment_and_whether_it_was_blind(serve, database):
         assert query(database, "SELECT reader, blind FROM readings WHERE NOT withdrawn ORDER BY number") == [
             ("first", True),
             ("first", False),
-            ("second", True),
+            ("second", False),  # anyone could look the model's opinion up while the verdict stood
         ]
         for wrong in ("\0", "a" * 2001):
             with pytest.raises(RequestRefusedError, match="comment"):

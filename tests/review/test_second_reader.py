@@ -9,7 +9,7 @@ from demur.serving import keeper
 from support import run_cli
 from support.laboratory import an_answer, laboratory, waiting_for
 from support.servers import wait_until
-from support.traffic import foreign
+from support.traffic import foreign, shape
 
 NEXT_TO_NONE = 1e-12
 
@@ -87,6 +87,25 @@ def test_an_undo_takes_back_only_ones_own_and_spares_no_second_reading(lab):
     assert (record.verdict.reviewer, record.waiting, counts(lab)) == ("second", False, (1, 1, 0))
 
 
+def test_the_heads_correction_stands_whoever_voted_and_whatever_they_say_next(lab):
+    decision = lab.disc()
+    for reader in (lab.first, lab.head):
+        reader.give_verdict(decision, "square")
+    assert lab.head.give_verdict(decision, None).verdict.reviewer == "head"
+    assert lab.first.give_verdict(decision, "square", comment="As I said").verdict.label is None
+    assert lab.head.withdraw_verdict(decision).verdict.reviewer == "first"
+
+
+def test_a_copy_in_another_case_is_not_blind_to_one_who_has_read_it(lab, certified):
+    image = next(image for image, _ in iter(lambda: shape("disc"), None) if not certified.predict(image).abstain)
+    earlier, later = (lab.head.predict(image, case=case).decision_id for case in "ab")
+    lab.first.give_verdict(later, "square")
+    lab.first.give_verdict(earlier, "disc")
+    assert counts(lab) == (0, 0, 1)
+    lab.second.give_verdict(later, "square")
+    assert counts(lab) == (1, 1, 0)
+
+
 def test_only_audited_images_go_on_and_of_the_agreements_only_a_share(certified, tmp_path):
     with laboratory(certified, tmp_path / "none.db", audit_rate=0) as lab:
         assert not lab.first.give_verdict(lab.head.predict(foreign()).decision_id, None).waiting
@@ -113,9 +132,11 @@ def test_with_no_second_reader_in_time_the_first_reading_stands(certified, datab
     monkeypatch.setattr(keeper, "AUDIT_SECONDS", 0)
     with laboratory(certified, database, second_reading_seconds=3) as lab:
         decision = an_answer(certified, lab.head, "disc").decision_id
-        assert lab.first.give_verdict(decision, "square").waiting
-        wait_until(lambda: counts(lab) == (1, 1, 0))
-        assert waiting_for(lab.second) == []
+        taken_back = an_answer(certified, lab.head, "disc").decision_id
+        assert all(lab.first.give_verdict(each, "square").waiting for each in (decision, taken_back))
+        lab.first.withdraw_verdict(taken_back)
+        wait_until(lambda: counts(lab) == (2, 2, 0))
+        assert waiting_for(lab.second) == [taken_back]
 
 
 def test_so_it_does_once_its_image_is_erased(lab):
@@ -129,6 +150,8 @@ def test_with_one_reviewer_one_reading_settles_it(certified, tmp_path):
     with laboratory(certified, tmp_path / "reviews.db", reviewer_keys="first:first-key,first:spare") as lab:
         decision = an_answer(certified, lab.head, "disc").decision_id
         assert not lab.first.give_verdict(decision, "square").waiting
+        lab.first.withdraw_verdict(decision)
+        assert counts(lab) == (1, 1, 0)
         lab.first.give_verdict(decision, "disc")
         assert (counts(lab), lab.head.readers("shapes").several_readers) == ((1, 1, 0), False)
 

@@ -8,14 +8,15 @@ import pytest
 
 from demur import Predictor
 from demur.client import RequestRefusedError
+from demur.datasets import read_cases
 from demur.serving.drawing import tiers_for
 from release import FIRST, SECOND
 from release.clients import run_with_client
 from support import run_cli
 from support.databases import query
-from support.laboratory import an_answer
+from support.laboratory import an_answer, waiting_for
 from support.servers import metric, serve_in_thread
-from support.traffic import OTHER, shape
+from support.traffic import OTHER, foreign, shape
 
 
 def judge(predictor, client, source, count, *, wrong=False):
@@ -57,11 +58,10 @@ def test_a_bad_source_goes_out_alone_and_the_last_one_takes_the_model_with_it(ce
 
     with serve_in_thread([certified], database=database, audit_rate=1) as server:
         client = server.client
-        judge(certified, client, "clinic", 1)
         assert an_answer(certified, client, source="clinic").guarantee is None
         client.reset("shapes", "clinic", reason="Its stain was mended")
         assert source_of(client, "clinic").audit_verdicts == 0
-        judge(certified, client, "clinic", 1)
+        judge(certified, client, "clinic", 10)
         judge(certified, client, "main", 8, wrong=True)
         assert client.watch("shapes").status == "drifted"
         judge(certified, client, "clinic", 8, wrong=True)
@@ -84,9 +84,7 @@ def test_verdicts_clear_a_harmless_drift_on_every_replica_for_good(certified, da
     with serve() as first, serve() as second:
         client = first.client
         send_darker(client, "dim")
-        assert not send_darker(client, "dim", until=lambda answer: answer.guarantee, most=60)
-        client.reset("shapes", "dim", reason="A new lamp")  # which did not help
-        send_darker(client, "dim")
+        assert not send_darker(client, "dim", until=lambda answer: answer.guarantee, most=61)
         drifted = source_of(client, "dim")
         assert drifted.withdrawal.since < drifted.withdrawal.time
         assert (drifted.probation.verdicts > 60, drifted.probation.verdicts_needed > 0) == (True, True)
@@ -101,6 +99,45 @@ def test_verdicts_clear_a_harmless_drift_on_every_replica_for_good(certified, da
         brighter_again = [restarted.client.predict(shape()[0], source="dim") for _ in range(100)]
         assert brighter_again[-1].guarantee is None
         assert source_of(restarted.client, "dim").probation.verdicts == 0  # the old verdicts clear no new change
+
+
+def test_verdicts_from_before_a_reset_count_only_towards_the_same_change_and_none_from_after_it(certified, tmp_path):
+    darker = [shape(darker=True) for _ in range(60)]
+    with serve_in_thread([certified], database=tmp_path / "reviews.db", audit_rate=1) as server:
+        client = server.client
+        for image, label in darker:
+            client.give_verdict(client.predict(image, source="a").decision_id, label)
+        verdicts = source_of(client, "a").probation.verdicts
+        client.reset("shapes", "a", reason="A new lamp")
+        client.predict_many([image for image, _ in darker], source="a", concurrency=1)
+        assert source_of(client, "a").probation.verdicts == verdicts > 0
+
+        client.reset("shapes", "a", reason="Another lamp")
+        judge(certified, client, "a", 30)
+        client.predict_many([foreign() for _ in range(30)], source="a")
+        assert source_of(client, "a").probation.verdicts == 0
+
+
+def test_a_stray_request_does_not_save_a_model_whose_one_source_fails(certified, tmp_path):
+    with serve_in_thread([certified], database=tmp_path / "reviews.db", audit_rate=1) as server:
+        judge(certified, server.client, None, 1)
+        judge(certified, server.client, "main", 8, wrong=True)
+        assert server.client.watch("shapes").status == "suspended"
+
+
+def test_a_small_source_has_only_its_share_in_an_export_of_all(certified, tmp_path):
+    def certifying(*flags):
+        folder = tmp_path / f"export{len(flags)}"
+        run_cli("verdicts", tmp_path / "reviews.db", "--model", "shapes", "--out", folder, *flags)
+        return sum(case.random_sample and case.device == "small" for case in read_cases(folder))
+
+    with serve_in_thread([certified], database=tmp_path / "reviews.db", audit_rate=0.1) as server:
+        for _ in range(40):
+            server.client.predict_many([shape("disc")[0] for _ in range(24)], source="main")
+            server.client.predict(shape("disc")[0], source="small")
+        for decision in waiting_for(server.client):
+            server.client.give_verdict(decision, "disc")
+    assert certifying() <= 15 < certifying("--source", "small")
 
 
 def test_a_drifted_source_is_audited_more_heavily(certified, tmp_path):
@@ -128,16 +165,17 @@ def test_evidence_of_drift_outlasts_a_restart_but_not_a_reset(certified, databas
 
 
 def test_sources_that_certified_together_each_keep_the_guarantee(model, tmp_path):
-    lamps, rows = {"bright/1": False, "dim": True}, [("path", "label", "Source")]
+    lamps, rows = {"bright/1": False, "dim": True}, [("path", "label", "Source", "group")]
     for number in range(900):
         source = list(lamps)[number % 2]
         image, label = shape(darker=lamps[source])
         (tmp_path / f"{number}.png").write_bytes(image)
-        rows.append((f"{number}.png", label, source))
+        rows.append((f"{number}.png", label, *((source, number) if number >= 60 else ("one slide", "it"))))
     with (tmp_path / "both.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
     assert run_cli("calibrate", model, tmp_path / "both.csv", "--max-error", 0.05).code == 0
 
+    assert set(Predictor(model).source_references) == set(lamps)  # that of one slide would be too vague to watch by
     with serve_in_thread([Predictor(model)]) as server:
 
         def keeps_it(source, darker):

@@ -8,12 +8,14 @@ from demur.watch import sequential
 
 
 def sample_of(drawn):
-    """Each image once, in the order drawn. Of its copies, the first that has a label counts."""
-    sample = {}
+    """Each image once, in the order drawn. Of its copies, the first that has a label counts, unless one before was disowned."""
+    sample, disowned = {}, set()
     for each in drawn:
         earlier = sample.get(each["image"])
-        if earlier is None or (earlier["verdict"] is None and each["reviewed"]):
+        if earlier is None or (earlier["verdict"] is None and each["reviewed"] and each["image"] not in disowned):
             sample[each["image"]] = each
+        if each.get("disowned"):
+            disowned.add(each["image"])
     return list(sample.values())
 
 

@@ -125,6 +125,8 @@ def test_the_forecast_comes_true_if_the_verdicts_go_on_as_they_were():
     assert audit(block * math.ceil(1 + needed / 300)).conclusion == "kept"
     assert audit(block * math.floor(needed / 300)).conclusion == "inconclusive"
     assert audit(block + [drawn("b", case="bad")] * 3).verdicts_needed is None
+    assert audit(([drawn()] * 49 + [drawn(None)]) * 10).verdicts_needed is None
+    assert 0 < audit([drawn()] * 3000 + [drawn("b")] * 2).verdicts_needed <= 100
 
 
 def test_a_source_is_blamed_for_its_own_audit_or_for_tipping_the_pool():

@@ -12,7 +12,11 @@ def panel(story, waiting=False, chance=1):
     for number, (reader, value, *unasked) in enumerate(story.split()):
         is_blind = reader not in seen and not unasked
         its_chance = chance if is_blind and seen else None
-        entries.append(Reading(number, 0, reader, None if value in "?-" else value, is_blind, value == "-", its_chance))
+        entries.append(
+            Reading(
+                number, 0, reader, None if value in "?-" else value, is_blind, value == "-", its_chance, bool(unasked)
+            )
+        )
         seen.add(reader)
     return Panel(entries, waiting)
 
@@ -36,8 +40,12 @@ def panel(story, waiting=False, chance=1):
         ("1b 2b 3a!", False, "a", "b"),
         ("1b 2b 1a 2a", False, "a", "b"),
         ("1a 1b", False, "b", "unsettled"),  # an agreement that its reader disowns
-        ("1a 1-", True, "none", "unsettled"),
+        ("1a 1-", False, "none", "unsettled"),
         ("1b 2a 3a 1c", False, "a", "a"),  # one voter does not overrule two
+        ("1b 2b 3a! 1a", False, "a", "b"),  # nor does one undo a correction
+        ("1b 2b 2a!", False, "a", "b"),  # an operator who was a voter
+        ("1b 2a 2- 3a", False, "a", "a"),
+        ("1b 1-", False, "none", "b"),
         ("1b 2c! 1-", False, "c", "b"),
         ("1b 2c! 2-", False, "b", "b"),
         ("1a!", False, "a", "unsettled"),  # a look
@@ -83,6 +91,7 @@ def test_what_first_readers_miss_is_counted_among_the_settled_rechecks():
         (["1n", ""], None),
         (["1n", "1?"], None),
         (["1p", ""], "positive"),
+        (["1p!", "1n"], "negative"),
         (["1p 1n", "1n"], "positive"),
         (["1p 2p 3p", "1n"], "positive"),
         (["1p 2p 3n", "1n"], "negative"),

@@ -1,5 +1,7 @@
 """A guarantee, the evidence for it, and where that came from."""
 
+from pydantic import Field
+
 from demur.schema import Guarantee, Reason
 from demur.values import Value, digest
 
@@ -54,6 +56,9 @@ class Provenance(Value):
     unreadable: int = 0
     caveats: tuple[str, ...] = ()
     attempts: tuple[Attempt, ...] = ()  # this one, and those before it on the same images
+    sources: tuple[str, ...] = Field(
+        (), exclude_if=lambda names: not names
+    )  # that have a part in it, if they are named
 
 
 def _binomial_tail(failures: int, trials: int, rate: float) -> float:

@@ -21,6 +21,7 @@ from demur.datasets.identity import Hashes
 from demur.datasets.splits import CalibrationSplit
 from demur.storage import atomic_write, cache_dir
 from demur.values import digest
+from demur.watch.reference import MIN_UNITS
 from demur.wording import counted, listed, percent, stated
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ def provenance_of(manifest: Manifest, images: ImageSet, split: CalibrationSplit,
         unreadable=len(images.unreadable),
         caveats=tuple(_caveats(images, split, request, len(attempts))),
         attempts=attempts,
+        sources=tuple(images.sources_among(split.certifying, least_units=MIN_UNITS)),
     )
 
 

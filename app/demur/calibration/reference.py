@@ -1,7 +1,5 @@
 """Store with a model what its certifying images looked like, for the drift watch."""
 
-from collections import Counter
-
 import numpy as np
 
 from demur.arrays import Flags, Indices
@@ -22,14 +20,11 @@ def with_reference(bundle: Bundle, images: ImageSet, certifying: Indices, found:
     manifest = bundle.manifest
     signs = signs_for(images, certifying, found, manifest.policy.score)
     predicted, units = found.mean.argmax(1), images.units[certifying]
-    sources = np.array([images.entries[index].device or "" for index in certifying], object)
 
     def reference_of(members: Flags) -> Reference:
         return Reference.of(signs[members], predicted[members], units[members], len(manifest.labels))
 
-    members_of = {
-        source: sources == source for source, count in Counter(sources).items() if source and count >= MIN_UNITS
-    }
+    members_of = images.sources_among(certifying, least_units=MIN_UNITS)
     by_source = {source: reference_of(members) for source, members in members_of.items() if not members.all()}
     return bundle.with_arrays("reference", as_arrays(reference_of(np.ones(len(signs), bool)), by_source))
 

@@ -48,7 +48,8 @@ def verdicts(
         )
     elif exported.gaps:
         log.warning(
-            'With %s passed over, unsettled or answered "cannot tell", the rest is no fair sample. Review those first.',
+            'With %s passed over, unsettled or answered "cannot tell", the rest is no fair sample. '
+            "Settle those on /review and /status.",
             counted(exported.gaps, "drawn image"),
         )
 

@@ -1,13 +1,14 @@
 """Labelled images as pixels, behind a cache of bounded size."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from demur.arrays import Indices
+from demur.arrays import Flags, Indices
 from demur.datasets.identity import (
     WORDS,
     fingerprint,
@@ -95,6 +96,12 @@ class ImageSet:
 
     def has_groups(self, indices: Indices) -> bool:
         return any(self.entries[index].group for index in indices)
+
+    def sources_among(self, indices: Indices, *, least_units: int) -> dict[str, Flags]:
+        """The named sources that have so many independent units there, each with which of the images are its own."""
+        sources = np.array([self.entries[index].device or "" for index in indices], object)
+        units = Counter(source for source, _ in set(zip(sources, self.units[indices], strict=True)) if source)
+        return {source: sources == source for source in sorted(units) if units[source] >= least_units}
 
     def too_many_unreadable(self, used: int, *, ignoring: Collection[Part]) -> bool:
         """Whether the images in use may be no fair sample. Files of the `ignoring` parts were not wanted anyway."""

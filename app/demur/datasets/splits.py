@@ -91,8 +91,8 @@ def split_for_calibration(images: ImageSet, record: Record) -> CalibrationSplit:
         tuning = np.union1d(tuning, given_up)
     if not len(certifying):
         raise DataError(
-            "No image here can certify: each trained the model, picked its checkpoint, is kept for testing or was "
-            "left out above. Give labelled images that the model has not seen."
+            "No image here can certify: each was left out above, trained the model, picked its checkpoint or is kept "
+            "for testing. Give labelled images that the model has not seen."
         )
     return CalibrationSplit(tuning, certifying, borrowed=np.intersect1d(from_val, certifying))
 

@@ -36,7 +36,7 @@ def enter_if_drawn(connection: Connection, entry: Entry, contents: Contents) -> 
         newly = [image.number for image in to_read if not image.audited]
         for start in range(0, len(newly), AT_ONCE):
             update = decisions.update().where(decisions.c.number.in_(newly[start : start + AT_ONCE]))
-            connection.execute(update.values(audited=True, representative=False))
+            connection.execute(update.values(audited=True, representative=False, representative_of_source=False))
         queue.add(connection, [image for image in to_read if image.stored and not (image.reviewed or image.waiting)])
         files.note_needs_in_case(connection, entry.case)
     return replace(entry, chance=entry.detail.terms.audit_rate)

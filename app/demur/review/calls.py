@@ -72,7 +72,7 @@ def deciding_images(entry: Entry, contents: Contents) -> list[AnyRow]:
     if rule is None or entry.state == "open":
         return []
     depth = len(contents.images) if entry.detail.doubts else rule.most_looks(contents.suspicions)
-    beyond = [image for image in contents.images[depth:] if image.verdict == rule.label]
+    beyond = [image for image in contents.images[depth:] if image.verdict == rule.label and entry.call == "positive"]
     return [image for image in contents.images[:depth] if image.reviewed] + beyond
 
 
@@ -92,7 +92,7 @@ def _advanced(entry: Entry, contents: Contents) -> Entry:
     """As far as the verdicts take it."""
     if entry.rule is None:
         return replace(entry, state="waiting" if contents.awaited(entry) else "done")
-    progress = contents.progress(entry.rule, entry.detail.doubts)
+    progress = contents.progress(entry)
     state: CaseState = "waiting" if progress.to_look_at else "done"
     later = replace(entry, state=state, call=progress.call)
     return later.with_detail(obstacles=progress.obstacles, looks=len(deciding_images(later, contents)))

@@ -62,6 +62,7 @@ def report(
         shares=shares_of(counts, _labels(connection, entry, contents), unknown=unknown, wrong=wrong),
         looks=len(deciding),
         looks_waiting=len(pending),
+        disputed=sum(image.number not in to_read for image in contents.disputed(entry)),
         readers=_readers(entry, deciding),
         unreadable=len(contents.unreadable),
         unreadable_images=[UnreadableImage.model_validate(row, from_attributes=True) for row in contents.unreadable],

@@ -31,6 +31,7 @@ DECISIONS_IN_FULL = select(
     WAITING,
     queue.c.rank,
     readings.c.reader,
+    (readings.c.blind & queue.c.chance.is_not(None)).label("provisional"),  # its verdict awaits a further reader
     files.c.image.is_not(None).label("stored"),
 ).select_from(
     IN_FULL.outerjoin(files, files.c.image == images.c.number).outerjoin(
@@ -149,10 +150,19 @@ class Contents:
                 for place, row in enumerate(self.images)
                 if row.abstained and row.waiting and not row.reviewed
             }
-        return {place: self.images[place] for place in self.progress(entry.rule, entry.detail.doubts).to_look_at}
+        return {place: self.images[place] for place in self.progress(entry).to_look_at}
 
-    def progress(self, rule: CaseRule, doubts: list[CaseReason]) -> Progress:
-        return progress(rule, self.suspicions, [_look_at(row, rule) for row in self.images], doubts)
+    def progress(self, entry: Entry) -> Progress:
+        assert entry.rule is not None
+        disputed = {row.number for row in self.disputed(entry)}
+        looks: list[Look] = ["denied" if row.number in disputed else _look_at(row, entry.rule) for row in self.images]
+        return progress(entry.rule, self.suspicions, looks, entry.detail.doubts)
+
+    def disputed(self, entry: Entry) -> list[AnyRow]:
+        """Audit readings that would overturn a negative result. Most are slips, so that waits for their next reader."""
+        if entry.rule is None or entry.call != "negative":
+            return []
+        return [row for row in self.images if row.provisional and row.verdict == entry.rule.label]
 
 
 def number_of(connection: Connection, case: str) -> int:

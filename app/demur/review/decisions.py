@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, and_, case, select
+from sqlalchemy import ColumnElement, Connection, FromClause, and_, case, select
 
 from demur.decision import Decision
 from demur.errors import NotFoundError
@@ -19,7 +19,7 @@ IS_SEEN_TO = """
     UNION ALL SELECT 1 FROM queue WHERE image = :image AND question = :question"""
 
 
-def about_the_same(table: Table) -> ColumnElement[bool]:
+def about_the_same(table: FromClause) -> ColumnElement[bool]:
     """The same image and the same question as the decision."""
     return and_(table.c.image == decisions.c.image, table.c.question == decisions.c.question)
 
@@ -35,6 +35,7 @@ IN_FULL = (
 CASE_ID = case((~cases.c.erased, cases.c.name)).label("case_id")
 REVIEWED, VERDICT = verdicts.c.image.is_not(None).label("reviewed"), verdicts.c.value.label("verdict")
 WAITING = queue.c.decision.is_not(None).label("waiting")
+FURTHER_CHANCE = queue.c.chance.label("further_chance")  # null unless it waits for a further reading
 
 
 def store(connection: Connection, decision: Decision, question: int, terms: CaseTerms) -> None:
@@ -60,8 +61,8 @@ def store(connection: Connection, decision: Decision, question: int, terms: Case
 
 def find(connection: Connection, decision_id: str) -> AnyRow:
     of_the_model = models.c.labels, models.c.preprocessing
-    of_the_image = images.c.frame, images.c.case, CASE_ID, cases.c.erased
-    its_standing = REVIEWED, VERDICT, WAITING, queue.c.rank, queue.c.chance.label("further_chance"), verdicts.c.reading
+    of_the_image = images.c.sha256, images.c.frame, images.c.case, CASE_ID, cases.c.erased
+    its_standing = REVIEWED, VERDICT, WAITING, queue.c.rank, FURTHER_CHANCE, verdicts.c.reading
     query = select(decisions, *of_the_model, *of_the_image, *its_standing).select_from(IN_FULL)
     row = connection.execute(query.where(decisions.c.id == decision_id)).first()
     if row is None:
@@ -78,7 +79,7 @@ def readings_of(connection: Connection, decision: AnyRow) -> list[AnyRow]:
 def record_of(connection: Connection, decision_id: str, *, reviewer: str | None = None) -> DecisionRecord:
     """A `reviewer` sees no opinion that could sway their own: the model's, or a colleague's."""
     row = find(connection, decision_id)
-    history = {reading.number: as_sent(reading) for reading in readings_of(connection, row)}
+    history = {reading.number: _as_sent(reading) for reading in readings_of(connection, row)}
     is_still_to_read = (
         reviewer is not None and row.waiting and all(each.reviewer != reviewer for each in history.values())
     )
@@ -99,7 +100,7 @@ def record_of(connection: Connection, decision_id: str, *, reviewer: str | None 
     )
 
 
-def as_sent(reading: AnyRow) -> Verdict:
+def _as_sent(reading: AnyRow) -> Verdict:
     comment = (reading.comment or "").strip(ERASED) or None
     return Verdict(
         label=reading.value, comment=comment, reviewer=reading.reader, time=reading.time, withdrawn=reading.withdrawn
@@ -122,6 +123,7 @@ def _row(decision: Decision) -> dict[str, Any]:
         "audited": decision.audited,
         "chance": decision.draw and decision.draw.chance,
         "representative": decision.draw and decision.draw.representative,
+        "representative_of_source": decision.draw and decision.draw.representative_of_source,
         "suspicion": decision.suspicion,
         "prediction": prediction.model_dump_json(exclude=NOT_STORED),
     }

@@ -1,40 +1,42 @@
 """The audited answers that a reader has contradicted, for the person who answers for the laboratory."""
 
-from sqlalchemy import Connection, and_, select
+from sqlalchemy import Connection, func, select
 
 from demur.review import decisions as records
 from demur.review import files, panels
-from demur.review.tables import AnyRow, decisions, readings
+from demur.review.decisions import about_the_same
+from demur.review.tables import AnyRow, decisions, queue, readings, verdicts
 from demur.schema import ModelInfo
 from demur.schema.readers import Disagreement, DisagreementPage
 
-READ_AT_ONCE = 200
 
-
-def page(connection: Connection, model: ModelInfo, caller: str, after: int, limit: int) -> DisagreementPage:
-    """Those that later readers have settled in the model's favour are left out."""
-    is_about_it = and_(readings.c.image == decisions.c.image, readings.c.question == decisions.c.question)
+def page(
+    connection: Connection, model: ModelInfo, caller: str, after: int, limit: int, *, only_waiting: bool
+) -> DisagreementPage:
+    """Those that later readers have settled in the model's favour are left out. So a page can be short."""
+    others, verdict = readings.alias(), select(verdicts.c.value).where(about_the_same(verdicts)).scalar_subquery()
+    blind_agreements = select(func.count()).where(
+        about_the_same(others), others.c.blind, others.c.value == decisions.c.label
+    )
+    is_outvoted = (blind_agreements.scalar_subquery() >= 2) & (verdict == decisions.c.label)
     contradicts_it = ~readings.c.withdrawn & readings.c.value.is_distinct_from(decisions.c.label)
     query = (
-        select(readings.c.image, decisions.c.id)
-        .join_from(readings, decisions, is_about_it)
+        select(readings.c.image, func.min(decisions.c.id).label("decision_id"))  # any retry stands for the others
+        .join_from(readings, decisions, about_the_same(readings))
         .where(decisions.c.model == model.name, decisions.c.version == model.version)
-        .where(decisions.c.audited, decisions.c.confident, contradicts_it)
-        .order_by(readings.c.image.desc(), decisions.c.number)
+        .where(decisions.c.audited, decisions.c.confident, contradicts_it, is_outvoted.is_not(True))
+        .group_by(readings.c.image)
+        .order_by(readings.c.image.desc())
     )
-    found: dict[int, Disagreement] = {}  # by image
-    while len(found) <= limit:
-        rows = connection.execute((query.where(readings.c.image < after) if after else query).limit(READ_AT_ONCE)).all()
-        if not rows:
-            break
-        for image, decision_id in rows:
-            if image != after and len(found) <= limit:  # an image's first decision stands for its retries
-                after = image
-                if disagreement := _disagreement(connection, records.find(connection, decision_id), caller):
-                    found[image] = disagreement
-    shown = list(found)[:limit]
-    following = shown[-1] if len(found) > limit else None
-    return DisagreementPage(labels=model.labels, disagreements=[found[image] for image in shown], next=following)
+    if after:
+        query = query.where(readings.c.image < after)
+    if only_waiting:
+        query = query.where(readings.c.image.in_(select(queue.c.image)))
+    rows = connection.execute(query.limit(limit + 1)).all()
+
+    found = [_disagreement(connection, records.find(connection, row.decision_id), caller) for row in rows[:limit]]
+    following = rows[limit - 1].image if len(rows) > limit else None
+    return DisagreementPage(labels=model.labels, disagreements=list(filter(None, found)), next=following)
 
 
 def _disagreement(connection: Connection, decision: AnyRow, caller: str) -> Disagreement | None:

@@ -50,7 +50,7 @@ def enter(connection: Connection, model: ModelId, decision: int, image: Image, w
             _note_change(connection, audit.number, place.case_place)
 
 
-def note_verdict(connection: Connection, image: int) -> None:
+def note_change_of(connection: Connection, image: int) -> None:
     """Call it when the image's readings change, or it stops waiting for more."""
     for draw in connection.execute(select(draws).where(draws.c.image == image)).all():
         _note_change(connection, draw.audit, draw.case_place)
@@ -62,10 +62,11 @@ def opinions(connection: Connection, image: int, question: int) -> set[tuple[str
     return {(model, label) for model, label in direct.every_row(connection, query, image=image, question=question)}
 
 
-def has_other_answers(connection: Connection, pooled: AuditState, of_a_source: AuditState) -> bool:
+def other_answers(connection: Connection, pooled: AuditState, of_a_source: AuditState) -> int:
+    """How many the pool holds from other sources."""
     others = decisions.c.confident & decisions.c.source.not_in(_sources_in(connection, of_a_source))
-    query = select(draws.c.decision).join(decisions).where(draws.c.audit == pooled.number, others)
-    return bool(connection.scalar(select(query.exists())))
+    query = select(func.count()).select_from(draws.join(decisions)).where(draws.c.audit == pooled.number, others)
+    return connection.execute(query).scalar_one()
 
 
 def leave_out(connection: Connection, pooled: AuditState, of_a_source: AuditState) -> None:

@@ -7,7 +7,7 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, and_, or_, select
+from sqlalchemy import ColumnElement, Connection, and_, or_, select
 
 from demur.datasets.table import EXPORT_NAME, LABELLED, RANDOM_SAMPLE, SAMPLE_GAPS, UNLABELLED
 from demur.errors import DataError
@@ -21,8 +21,6 @@ from demur.storage import atomic_write
 from demur.watch.readers import settling
 
 MAX_GAPS = 0.1
-# Answers near the threshold are drawn more often. Without those further draws, the rest is an even sample.
-IN_THE_SAMPLE = and_(decisions.c.audited, decisions.c.representative.is_not(False)).label("in_the_sample")
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,16 @@ class Selection:
     since: datetime | None = None
     source: str | None = None
     frame: int = 0
+
+    @property
+    def conditions(self) -> list[ColumnElement[bool]]:
+        """On decisions."""
+        conditions = [decisions.c.model == self.model]
+        if self.since:
+            conditions.append(decisions.c.time >= self.since.timestamp())
+        if self.source:
+            conditions.append(decisions.c.source == self.source)
+        return conditions
 
 
 @dataclass(frozen=True)
@@ -77,16 +85,11 @@ def _candidates(connection: Connection, selection: Selection) -> Sequence[AnyRow
     if selection.model not in known:
         raise DataError(f"The database has no model {selection.model!r}. It has {known}.")
     columns = [decisions.c[name] for name in ("number", "id", "time", "source", "image", "question", "label")]
-    query = select(*columns, IN_THE_SAMPLE, CASE_ID, REVIEWED, VERDICT, files.c.image.label("stored"))
+    in_the_sample = _in_the_sample(connection, selection).label("in_the_sample")
+    query = select(*columns, in_the_sample, CASE_ID, REVIEWED, VERDICT, files.c.image.label("stored"))
     query = query.select_from(IN_FULL.outerjoin(files, files.c.image == images.c.number)).where(
-        decisions.c.model == selection.model,
-        images.c.frame == selection.frame,
-        or_(decisions.c.audited, REVIEWED),
+        *selection.conditions, images.c.frame == selection.frame, or_(decisions.c.audited, REVIEWED)
     )
-    if selection.since:
-        query = query.where(decisions.c.time >= selection.since.timestamp())
-    if selection.source:
-        query = query.where(decisions.c.source == selection.source)
     by_image: dict[int, AnyRow] = {}
     for row in connection.execute(query.order_by(decisions.c.number)):
         earlier = by_image.get(row.image)
@@ -95,10 +98,18 @@ def _candidates(connection: Connection, selection: Selection) -> Sequence[AnyRow
     return sorted(by_image.values(), key=lambda row: row.number)
 
 
+def _in_the_sample(connection: Connection, selection: Selection) -> ColumnElement[bool]:
+    """Doubtful answers and some sources are drawn more often. Without those further draws, the rest is even."""
+    sources = select(decisions.c.source).distinct().where(*selection.conditions, decisions.c.audited)
+    is_of_one_source = len(connection.scalars(sources.limit(2)).all()) == 1
+    is_even = decisions.c.representative_of_source if is_of_one_source else decisions.c.representative
+    return and_(decisions.c.audited, is_even.is_not(False))
+
+
 def _is_sound(connection: Connection, row: AnyRow) -> bool:
     """Its verdict is settled, and was not changed to the model's opinion once that had been seen."""
     panel = panels.of(connection, row.image, row.question)
-    if panel.blind and panel.is_waiting and panel.is_in_dispute([row.label]):
+    if panel.blind and panel.awaits_a_reader and panel.is_in_dispute([row.label]):
         return False
     unswayed = settling(panel.blind or panel.entries[:1])
     return unswayed is not None and (row.verdict != row.label or unswayed.value == row.label)

@@ -94,7 +94,7 @@ def delete(connection: Connection, images: Sequence[int]) -> Deleted:
         some = images[start : start + AT_ONCE]
         read_and_waiting = select(queue.c.image).where(queue.c.image.in_(some), readings.c.image == queue.c.image)
         for image in connection.scalars(read_and_waiting.distinct()).all():  # no further reading can come now
-            draws.note_verdict(connection, image)
+            draws.note_change_of(connection, image)
         for table in (queue, contents, headers, outputs):
             connection.execute(table.delete().where(table.c.image.in_(some)))
         gone = connection.execute(files.delete().where(files.c.image.in_(some)).returning(files)).all()

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, select
 
-from demur.review import audits, direct, draws, files, panels
+from demur.review import audits, calls, direct, draws, files, panels
 from demur.review.closings import Detail
-from demur.review.tables import AnyRow, queue
+from demur.review.queue import HAS_A_VERDICT
+from demur.review.tables import AnyRow, images, queue
 from demur.watch.readers import Panel
 
 # The terms of an image's case, if that was called negative and the call is being audited.
@@ -48,9 +49,15 @@ def is_any_overdue(connection: Connection) -> bool:
 
 
 def stop_waiting_for_overdue(connection: Connection) -> None:
-    for image in connection.scalars(queue.delete().where(queue.c.due < time.time()).returning(queue.c.image)).all():
+    is_overdue = queue.c.due < time.time()
+    overdue = connection.execute(select(images.c.number, images.c.case).join(queue).where(is_overdue)).all()
+    connection.execute(queue.delete().where(is_overdue, HAS_A_VERDICT))
+    connection.execute(queue.update().where(is_overdue).values(chance=None, due=None))  # its verdict was taken back
+    for image, _ in overdue:
         files.note_need(connection, image)
-        draws.note_verdict(connection, image)
+        draws.note_change_of(connection, image)
+    for case in {case for _, case in overdue} - {None}:
+        calls.settle(connection, case)
 
 
 def _chance(connection: Connection, image: int, panel: Panel, labels: set[str], rules: SecondReading) -> float | None:

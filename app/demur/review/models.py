@@ -33,10 +33,10 @@ def note(connection: Connection, name: str, manifest: Manifest) -> int:
     return question
 
 
-def lineages(connection: Connection, name: str) -> dict[str, Lineage]:
-    """Of its certified versions, by version."""
-    rows = connection.execute(select(models).where(models.c.name == name, models.c.network.is_not(None)))
-    return {row.version: Lineage(row.network, np.frombuffer(row.spent, "<i4")) for row in rows}
+def lineages(connection: Connection) -> dict[tuple[str, str], Lineage]:
+    """Of the certified ones, by name and version."""
+    rows = connection.execute(select(models).where(models.c.network.is_not(None)))
+    return {(row.name, row.version): Lineage(row.network, np.frombuffer(row.spent, "<i4")) for row in rows}
 
 
 def note_lineage(connection: Connection, model: ModelId, lineage: Lineage) -> None:

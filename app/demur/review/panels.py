@@ -10,7 +10,7 @@ from demur.watch.readers import Panel, Reading
 LATEST_READINGS = 100_000
 ITS_PLACE_IN_THE_QUEUE = and_(queue.c.image == readings.c.image, queue.c.question == readings.c.question)
 READINGS = (
-    select(readings.c.image, readings.c.question, queue.c.decision, *(readings.c[name] for name in Reading._fields))
+    select(readings.c.image, readings.c.question, queue.c.chance, *(readings.c[name] for name in Reading._fields))
     .outerjoin(queue, ITS_PLACE_IN_THE_QUEUE)
     .order_by(readings.c.number)
 )
@@ -23,11 +23,11 @@ def of(connection: Connection, image: int, question: int) -> Panel:
 def where(connection: Connection, condition: ColumnElement[bool]) -> dict[tuple[int, int], Panel]:
     """By image and question. One that no one has read has an empty panel."""
     entries, waiting = defaultdict(list), set()
-    for image, question, queued, *reading in connection.execute(READINGS.where(condition)):
+    for image, question, further_chance, *reading in connection.execute(READINGS.where(condition)):
         entries[image, question].append(Reading(*reading))
-        if queued is not None:
+        if further_chance is not None:
             waiting.add((image, question))
-    return defaultdict(Panel, {key: Panel(found, is_waiting=key in waiting) for key, found in entries.items()})
+    return defaultdict(Panel, {key: Panel(found, awaits_a_reader=key in waiting) for key, found in entries.items()})
 
 
 def read_again(connection: Connection, model: str) -> list[tuple[Panel, str | None]]:

@@ -4,14 +4,19 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
 
+from demur.review import tables
 from demur.review.tables import decisions, files
 from demur.schema.readers import Picture, Pictures
 from demur.schema.watch import Event
 
-SHOWN = 6
+SHOWN, MOST_SOURCES = 6, 1000
 
 
-def around(connection: Connection, alarm: Event) -> Pictures:
+def sources(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(tables.sources.c.name).limit(MOST_SOURCES)))
+
+
+def around(connection: Connection, alarm: Event, sound_sources: list[str]) -> Pictures:
     """Only those drawn at random, since the images that abstained look odd at any time."""
     began = (alarm.since or alarm.time).timestamp()
     is_its_own, is_earlier = decisions.c.source == alarm.source, decisions.c.time < began
@@ -23,4 +28,5 @@ def around(connection: Connection, alarm: Event) -> Pictures:
         rows = connection.execute(drawn.order_by(files.c.image.desc()).limit(SHOWN))
         return [Picture.model_validate(row, from_attributes=True) for row in rows]
 
-    return Pictures(before=latest(is_its_own, is_earlier) or latest(~is_its_own), after=latest(is_its_own, ~is_earlier))
+    before = latest(is_its_own, is_earlier) or latest(decisions.c.source.in_(sound_sources))
+    return Pictures(before=before, after=latest(is_its_own, ~is_earlier))

@@ -14,13 +14,14 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, fal
 from demur.review import files, identity
 from demur.review.decisions import CASE_ID, IN_FULL, about_the_same
 from demur.review.panels import ITS_PLACE_IN_THE_QUEUE
-from demur.review.tables import AnyRow, decisions, images, models, queue, readings
+from demur.review.tables import AnyRow, decisions, images, models, queue, readings, verdicts
 from demur.schema.review import Review, ReviewPage
 from demur.schema.watch import Backlog
 
 COUNTED_UP_TO = 1000
 CLOCK_SLACK_SECONDS = 3600
 AFTER_A_LOOK = 2**52  # from here on, `after` holds a rank and not the number of a decision
+HAS_A_VERDICT = exists().where(verdicts.c.image == queue.c.image, verdicts.c.question == queue.c.question)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Wanted:
 
     def waiting(self, connection: Connection) -> Select[Any]:
         has_read_it = exists().where(ITS_PLACE_IN_THE_QUEUE, readings.c.reader == self.reader)
-        query = select(queue.c.decision).where(queue.c.chance.is_(None) | ~has_read_it)
+        query = select(queue.c.decision).where(queue.c.chance.is_(None) | ~has_read_it | ~HAS_A_VERDICT)
         if self.case is None:
             return query if self.model is None else query.where(queue.c.model == self.model)
         case = identity.find_case(connection, self.case)

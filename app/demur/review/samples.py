@@ -14,13 +14,15 @@ from demur.watch.tally import Drawn
 
 
 def images(connection: Connection, audit: AuditState, first: int, end: int) -> list[Drawn]:
-    """Of the copies of an image, the first that has a label counts."""
+    """Of the copies of an image, the first that has a label counts, unless an earlier one is still in dispute."""
     sample: dict[int, Drawn] = {}
+    final: set[int] = set()
     for row, panel in _draws(connection, audit, first, end):
         drawn = Drawn.as_read(panel, row.case, row.label, confident=row.confident, weight=row.weight)
-        earlier = sample.get(row.image_place)
-        if earlier is None or (earlier.verdict is None and drawn.reviewed):
+        if row.image_place not in sample or (row.image_place not in final and drawn.reviewed):
             sample[row.image_place] = drawn
+        if drawn.verdict is not None or (drawn.unsettled and panel.blind):
+            final.add(row.image_place)
     return list(sample.values())
 
 

@@ -181,8 +181,9 @@ decisions = Table(
     Column("chance", Double),  # with which it was drawn. Format 1 did not record that.
     Column("suspicion", Double),  # what it adds to the call on its case
     Column("prediction", Text, nullable=False),
-    # It would have been drawn even at the lowest chance of its source. Null where all had one chance.
+    # It would have been drawn even at the lowest chance of any image, or of its source's. Null where all had one.
     Column("representative", Boolean),
+    Column("representative_of_source", Boolean),
     ForeignKeyConstraint(["model", "version"], ["models.name", "models.version"]),
     Index("decisions_by_image", "image"),
 )
@@ -220,6 +221,7 @@ readings = Table(
     Column("withdrawn", Boolean, nullable=False),  # this entry takes a reading back
     Column("chance", Double),  # with which it was asked for, if it is a further reading
     Column("comment", Text),
+    Column("overrules", Boolean),  # it is a correction, which no vote of its readers undoes
     Index("readings_by_image", "image", "question"),
 )
 
@@ -246,6 +248,7 @@ audits = Table(
     Column("images", BigInteger, nullable=False),
     Column("cases", BigInteger, nullable=False),  # an image with no case counts as one
     Column("changes", BigInteger, nullable=False),  # while this stays, so does the audit's report
+    Index("audits_by_scope", "model", "version", "scope"),
 )
 
 # Places count from 0, in the order drawn. Copies of one image share all but their `decision` and `image`.

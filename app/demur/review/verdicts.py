@@ -3,13 +3,13 @@
 import json
 import time
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from demur.errors import ConflictError, RefusedError
-from demur.review import calls, draws, files, further, panels
+from demur.review import calls, draws, files, further, identity, panels
 from demur.review.decisions import find, readings_of
 from demur.review.further import SecondReading
-from demur.review.tables import AnyRow, queue, readings, verdicts
+from demur.review.tables import AnyRow, images, queue, readings, verdicts
 from demur.schema.review import NewVerdict
 from demur.watch.readers import Panel, Reading
 
@@ -21,6 +21,7 @@ def give(
     reader: str,
     *,
     replace: bool = True,
+    is_operator: bool = False,
     second_reading: SecondReading | None = None,
 ) -> set[tuple[str, str]]:
     """Returns the audited decisions on its image, as (model, label)."""
@@ -32,17 +33,17 @@ def give(
         raise ConflictError("This decision's case has been erased, so it takes no comment.")
 
     panel = panels.of(connection, decision.image, decision.question)
-    # A reader is shown the model's opinion after a verdict, and may look it up for an image that does not wait.
-    # A look's place in its case tells them something too.
-    is_blind = decision.waiting and decision.rank is None and reader not in panel.readers
-    is_a_vote = is_blind or reader in panel.voters
+    is_blind = _is_blind(connection, decision, panel, reader)
+    is_a_voters = reader in panel.voters or (decision.waiting and reader not in panel.readers)
+    is_a_vote = is_blind or (is_a_voters and (decision.waiting or panel.is_put_to_a_vote))
     if decision.reviewed and decision.verdict != given.label and not (replace or is_a_vote):
-        other = panel.verdict.reader if panel.verdict else "Someone"
-        raise ConflictError(f"{other} has just given this image another verdict, which stands.")
+        raise ConflictError("A colleague has just given this image another verdict, which stands.")
 
-    if not _is_a_retry(connection, decision, panel, reader, given):
+    overrules = decision.reviewed and replace and not is_blind and (is_operator or not is_a_voters)
+    if not _is_a_retry(connection, decision, panel, reader, given, overrules=overrules):
         chance = decision.further_chance if is_blind else None
-        fields = {"value": given.label, "comment": given.comment or None, "blind": is_blind, "chance": chance}
+        fields = {"value": given.label, "comment": given.comment or None, "chance": chance}
+        fields |= {"blind": is_blind, "overrules": overrules}
         verdict = _add_reading(connection, decision, reader, **fields)
         connection.execute(queue.delete().filter_by(**_about(decision)))
         further.ask_if_needed(connection, decision, second_reading)
@@ -53,36 +54,51 @@ def give(
 def withdraw(connection: Connection, decision_id: str, reader: str, holder: str, seconds: float) -> None:
     """Only their own reading. If no one else's stands, the image waits again, in their hands."""
     decision = find(connection, decision_id)
-    if not decision.reviewed:
-        raise ConflictError(f"Decision {decision_id} has no verdict to take back.")
-    if reader not in panels.of(connection, decision.image, decision.question).standing:
-        raise ConflictError(f"Decision {decision_id} has no verdict of yours to take back. Give one to correct it.")
+    panel = panels.of(connection, decision.image, decision.question)
+    if not decision.reviewed or reader not in panel.last_words:
+        raise ConflictError(f"Decision {decision_id} has no verdict of yours to take back.")
     verdict = _add_reading(connection, decision, reader, withdrawn=True)
     if verdict is None and files.is_stored(connection, decision.image):
-        connection.execute(queue.delete().filter_by(**_about(decision)))  # where it waits for a further reading
-        held = {"decision": decision.number, "model": decision.model, "holder": holder}
-        connection.execute(queue.insert(), _about(decision) | held | {"held_until": time.time() + seconds})
+        held = {"holder": holder, "held_until": time.time() + seconds}
+        if decision.waiting:  # for a further reading, and that is still due
+            connection.execute(queue.update().filter_by(**_about(decision)).values(held))
+        else:
+            its_place = {"decision": decision.number, "model": decision.model}
+            connection.execute(queue.insert(), _about(decision) | its_place | held)
     _follow_up(connection, decision, reader, verdict)
 
 
-def _is_a_retry(connection: Connection, decision: AnyRow, panel: Panel, reader: str, given: NewVerdict) -> bool:
-    """To say the same again after a colleague's correction is none: it corrects that."""
-    own = panel.standing.get(reader)
-    if (
-        own is None
-        or not decision.reviewed
-        or (own != panel.entries[-1] and panel.entries[-1].reader not in panel.voters)
-    ):
+def _is_blind(connection: Connection, decision: AnyRow, panel: Panel, reader: str) -> bool:
+    """A reader is shown the model's opinion after a verdict, and may look it up for an image that does not wait.
+
+    A look's place in its case tells them something too.
+    """
+    was_once_settled = bool(panel.blind) and decision.further_chance is None
+    if not decision.waiting or decision.rank is not None or was_once_settled:
+        return False
+    same_file = {"bucket": identity.bucket_of(decision.sha256), "sha256": decision.sha256, "frame": decision.frame}
+    copies = select(images.c.number).filter_by(**same_file)
+    theirs = select(readings).filter_by(reader=reader, question=decision.question).where(readings.c.image.in_(copies))
+    return reader not in panel.readers and not connection.scalar(select(theirs.exists()))
+
+
+def _is_a_retry(
+    connection: Connection, decision: AnyRow, panel: Panel, reader: str, given: NewVerdict, *, overrules: bool
+) -> bool:
+    """It says what this reader has said already, and would change nothing."""
+    own = panel.last_words.get(reader)
+    if own is None or own.value != given.label or not decision.reviewed:
         return False
     [comment] = (each.comment for each in readings_of(connection, decision) if each.number == own.number)
-    return (own.value, comment) == (given.label, given.comment or None)
+    is_outvoted = panel.is_put_to_a_vote and not overrules
+    return comment == (given.comment or None) and (decision.verdict == given.label or is_outvoted)
 
 
 def _add_reading(connection: Connection, decision: AnyRow, reader: str, **fields: object) -> Reading | None:
     """Returns the reading that now stands as the verdict."""
     entry = {"decision": decision.number, "time": time.time(), "reader": reader, "blind": False, "withdrawn": False}
     connection.execute(readings.insert(), _about(decision) | entry | fields)
-    draws.note_verdict(connection, decision.image)
+    draws.note_change_of(connection, decision.image)
     connection.execute(verdicts.delete().filter_by(**_about(decision)))
     verdict = panels.of(connection, decision.image, decision.question).verdict
     if verdict:

@@ -67,5 +67,5 @@ class Pictures(Message):
     """Stored images from either side of a source's change."""
 
     before: list[Picture]
-    """From other sources, if it has none of its own."""
+    """From sources that are in service, if it has none of its own."""
     after: list[Picture]

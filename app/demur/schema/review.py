@@ -99,6 +99,8 @@ class CaseReport(Message):
     """The verdicts that bear on the call."""
     looks_waiting: int = 0
     """The most images that a person may still have to see before it is done."""
+    disputed: int = 0
+    """Images of a negative case that one reader of the audit took for positive. It is amended if the next agrees."""
     readers: list[str] = []
     """Who confirmed a positive case, or denied the images of a negative one."""
     unreadable: int = 0

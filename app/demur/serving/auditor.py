@@ -17,6 +17,8 @@ from demur.watch.source import Source
 
 log = logging.getLogger(__name__)
 
+ANSWERS_OF_OTHERS = 10  # a stray request under another name is no source in service
+
 
 class Auditor:
     def __init__(self, reviewed: Reviewed) -> None:
@@ -62,7 +64,7 @@ class Auditor:
 
     def after_a_verdict(self, predictor: Predictor, *, agrees: bool) -> None:
         """Agreeing with a model cannot break its promise, though it can clear a source."""
-        if not agrees or self._reviewed.standing.drifted(predictor.info):
+        if not agrees or self._reviewed.standing.withdrawn(predictor.info):
             self.audit(predictor)
 
     def _withdraw_what_is_broken(self, connection: Connection, ledger: Ledger) -> None:
@@ -72,7 +74,9 @@ class Auditor:
         while source := self._to_take_out(connection, ledger):
             line = ledger.of_sources[source]
             log.error("The source %r of %s has lost its guarantee. %s", source, model.name, line.audit.finding)
-            event = event_for(model, "drifted", source=source, cause=BROKEN_PROMISE, reason=line.audit.finding)
+            alarm = reviewed.standing.first_alarm(model, source)
+            why = {"cause": BROKEN_PROMISE, "reason": line.audit.finding, "since": alarm and alarm.since}
+            event = event_for(model, "drifted", source=source, **why)
             reviewed.add(connection, event)
             draws.leave_out(connection, ledger.pooled.state, line.state)
             ledger.update(connection)
@@ -82,7 +86,7 @@ class Auditor:
             reviewed.add(connection, event_for(model, "suspended", reason=broken[0].finding))
 
     def _to_take_out(self, connection: Connection, ledger: Ledger) -> str | None:
-        """Where one source is all of a broken pool, nothing shows that the fault is its own and not the model's."""
+        """Where one source is nearly all of a broken pool, the fault may as well be the model's."""
         pooled, by_source, standing = ledger.pooled, ledger.of_sources, self._reviewed.standing
         in_service = {
             name: line.audit for name, line in by_source.items() if not standing.is_broken(ledger.model, name)
@@ -90,12 +94,13 @@ class Auditor:
         source = to_blame(pooled.audit, in_service)
         if source is None or pooled.audit.conclusion != "broken":
             return source
-        return source if draws.has_other_answers(connection, pooled.state, by_source[source].state) else None
+        others = draws.other_answers(connection, pooled.state, by_source[source].state)
+        return source if others >= ANSWERS_OF_OTHERS else None
 
     def _clear_drift(self, connection: Connection, ledger: Ledger) -> None:
         model = ledger.model
         for name, source in self._vouched_for(ledger).items():
-            tally = ledger.on_probation[name].audit.tests[0].tally
+            tally = ledger.probations[name].audit.tests[0].tally
             reason = f"Its verdicts since the alarm show the promise kept: {tally.errors} wrong in {tally.judged:,}."
             log.info("The source %r of %s has its guarantee back. %s", name, model.name, reason)
             watches.store(connection, model, name, source, source.new_reference(len(model.labels)))
@@ -107,7 +112,14 @@ class Auditor:
         watch = self._reviewed.watch_of(model)
         if watch is None or standing.is_suspended(model):
             return {}
-        kept = [name for name, line in ledger.on_probation.items() if line.audit.conclusion == "kept"]
-        drifted = [name for name in kept if name in standing.drifted(model) and not standing.is_broken(model, name)]
-        sources = {name: watch.sources[name] for name in drifted if name in watch.sources}
-        return {name: source for name, source in sources.items() if source.can_have_a_new_reference}
+        vouched_for = {}
+        for name, line in ledger.probations.items():
+            alarm, source = standing.first_alarm(model, name), watch.sources.get(name)
+            if (
+                line.audit.conclusion == "kept"
+                and alarm
+                and source
+                and source.knows_enough_since(alarm.time.timestamp())
+            ):
+                vouched_for[name] = source
+        return vouched_for

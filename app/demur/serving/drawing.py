@@ -1,7 +1,6 @@
 """Draw images for checking, before anyone has seen them, and say in which audits each counts."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from demur.decision import Draw
 from demur.predictor import Predictor
@@ -34,27 +33,31 @@ class Drawing:
         if standing.is_suspended(self.model):  # a person sees every image, so all can certify its successor
             return Draw(1, weights={})
         source, is_withheld = overseen.source, overseen.is_withheld
-        is_drifted = source in standing.drifted(self.model)
+        is_drifted, is_unlisted = source in standing.withdrawn(self.model), _is_unlisted(overseen.watch)
+        its_rate = self.rate if is_unlisted else self.rate_for(source, standing)
+        if is_withheld and (is_drifted or is_unlisted):  # the same goes for this source
+            its_rate = 1
         score = None if own.abstain else own.uncertainty.value
-        in_the_pool = self.tiers.chance(self.rate, score)
-        in_its_source = self.tiers.chance(1 if is_drifted and is_withheld else self.rate_for(source, standing), score)
+        in_the_pool, in_its_source = self.tiers.chance(self.rate, score), self.tiers.chance(its_rate, score)
         chance = max(in_the_pool.own, in_its_source.own)
         if lot >= chance:
             return None
 
         weights = {}
-        if own.guarantee is not None and not _is_unlisted(overseen.watch):
+        if own.guarantee is not None and not is_unlisted:
             if lot < in_the_pool.own and not is_withheld:
                 weights[POOLED] = in_the_pool.weight
             # An odd case of a healthy source was never answered. A drifted one is tested on what it would answer.
             if lot < in_its_source.own and (is_drifted or not is_withheld):
                 weights[OF_SOURCE + source] = in_its_source.weight
-                if standing.is_on_probation(self.model, source, datetime.now(UTC)):
+                if standing.first_alarm(self.model, source):
                     weights[ON_PROBATION + source] = in_its_source.weight
-        return Draw(chance, weights, representative=lot < in_its_source.floor)
+        return Draw(
+            chance, weights, representative=lot < in_the_pool.floor, representative_of_source=lot < in_its_source.floor
+        )
 
     def rate_for(self, source: str, standing: Standing) -> float:
-        return self.traffic.rate_for(source, self.rate, is_drifted=source in standing.drifted(self.model))
+        return self.traffic.rate_for(source, self.rate, is_drifted=source in standing.withdrawn(self.model))
 
 
 def _is_unlisted(watch: Watch | None) -> bool:

@@ -48,7 +48,7 @@ class Keeper:
         while not self._closing.wait(TICK_SECONDS):
             self._tick()
         try:
-            self.reviewed.close()
+            self.reviewed.store_last_evidence()
         except DatabaseError as error:
             log.warning("The latest evidence of drift is lost. %s", error)
 

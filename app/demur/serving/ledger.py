@@ -54,7 +54,7 @@ class Ledger:
         return self._by_source(OF_SOURCE)
 
     @property
-    def on_probation(self) -> dict[str, Line]:
+    def probations(self) -> dict[str, Line]:
         return self._by_source(ON_PROBATION)
 
     def is_current(self, connection: Connection) -> bool:

@@ -13,17 +13,17 @@ from demur.decision import Decision, Draw, Upload
 from demur.errors import ConflictError
 from demur.predictor import Predictor
 from demur.schema import BROKEN_PROMISE, ODD_CASE, UNLISTED_SOURCE, ModelId, ModelInfo, Reason, Watch
-from demur.schema.watch import CLEARED, Event, EventKind
+from demur.schema.watch import Event, EventKind
 from demur.serving.settings import Settings
 from demur.serving.work import Opinion
 from demur.watch.chances import Traffic
 from demur.watch.drift import DriftWatch
-from demur.watch.lineage import Lineage, inherited
+from demur.watch.lineage import Basis, Lineage, inherited
 from demur.watch.standing import Standing
 
 log = logging.getLogger(__name__)
 
-SAME_IMAGES = " (Carried over: this version was certified on the same images.)"
+CARRIED_OVER = " (Carried over from an earlier version, since this one was certified on no new images of it.)"
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,14 @@ class Oversight:
         self.own_reloads: dict[str, Event] = {}  # the latest that was asked of this replica, by model
         self.replaced: set[tuple[str, str]] = set()  # by a reload on any replica, as (model, version)
         self._watches: dict[tuple[str, str], DriftWatch] = {}
-        self._lineages: dict[str, dict[str, Lineage]] = defaultdict(dict)  # by model, then by version
+        self._lineages: dict[tuple[str, str], Lineage] = {}
         self._lock = threading.RLock()
 
     def watch(self, predictor: Predictor) -> None:
         """A version that has served before keeps its evidence, so a reload clears nothing."""
         self._start_watching(predictor)
-        served = self._lineages[predictor.name]
-        if lineage := self._inherit(predictor, served, self.record):
-            served[predictor.info.version] = lineage
+        if lineage := self._inherit(predictor, self._lineages, self.record):
+            self._lineages.setdefault((predictor.name, predictor.info.version), lineage)
 
     def watch_of(self, model: ModelId) -> DriftWatch | None:
         return self._watches.get((model.name, model.version))
@@ -79,7 +78,7 @@ class Oversight:
             return Watch(status="suspended")
         if not self.settings.covers(source):
             return Watch(status="drifted", cause=UNLISTED_SOURCE)
-        withdrawal = self.standing.drifted(model).get(source)
+        withdrawal = self.standing.withdrawn(model).get(source)
         return Watch(status="drifted", cause=withdrawal.cause) if withdrawal else Watch(status="ok")
 
     def unlisted_sources(self, model: ModelId) -> dict[str, int]:
@@ -119,7 +118,7 @@ class Oversight:
         self.refresh()
         if not self.settings.covers(source):
             raise ConflictError(f"--sources does not name {source!r}, so no reset gives it a guarantee.")
-        if source not in self.standing.drifted(model):
+        if source not in self.standing.withdrawn(model):
             raise ConflictError(f"The source {source!r} has not drifted under this version of {model.name}.")
         self.record(event_for(model, "reset", source=source, by=operator, reason=reason))
 
@@ -149,21 +148,22 @@ class Oversight:
         return self._watches[key]
 
     def _inherit(
-        self, predictor: Predictor, served: Mapping[str, Lineage], record: Callable[[Event], None]
+        self, predictor: Predictor, served: Mapping[tuple[str, str], Lineage], record: Callable[[Event], None]
     ) -> Lineage | None:
-        """A certificate on the same images again lifts nothing. Returns its lineage, if it is certified."""
-        manifest, model = predictor.manifest, predictor.info
+        """A certificate lifts only what its images speak to. Returns its lineage, if it has one."""
         if predictor.certificate is None:
             return None
-        lineage = Lineage.of(manifest.files["weights"], predictor.spent)
-        certifying = (
-            manifest.provenance.attempts[-1].images if manifest.provenance and manifest.provenance.attempts else ()
-        )
-        for event in inherited(model, lineage.network, certifying, served, self.standing):
-            subject = "its guarantee" if event.source is None else f"the guarantee of the source {event.source!r}"
-            log.warning("%s was certified on the same images as before, so %s stays withdrawn.", model.name, subject)
-            reason = event.reason.removesuffix(SAME_IMAGES) + SAME_IMAGES
-            record(event.model_copy(update={"version": model.version, "time": datetime.now(UTC), "reason": reason}))
+        model, provenance = predictor.info, predictor.manifest.provenance
+        lineage = Lineage.of(predictor.manifest.files["weights"], predictor.spent)
+        images = provenance.attempts[-1].images if provenance and provenance.attempts else ()
+        basis = Basis(lineage.network, images, provenance.sources if provenance else ())
+        for event in inherited(model, basis, served, self.standing):
+            subject = model.name if event.source is None else f"The source {event.source!r} of {model.name}"
+            log.warning("%s stays without its guarantee: this certificate rests on no new images of it.", subject)
+            reason = event.reason.removesuffix(CARRIED_OVER) + CARRIED_OVER
+            record(
+                event_for(model, event.kind, source=event.source, reason=reason, cause=event.cause, since=event.since)
+            )
         return lineage
 
     def _adopt(self, events: list[Event]) -> None:
@@ -172,7 +172,7 @@ class Oversight:
             for event in events:
                 watch = self._watches.get((event.model, event.version))
                 if event not in known and event.kind == "reset" and watch and event.source:
-                    watch.reset(event.source, is_cleared=event.cause == CLEARED)
+                    watch.reset(event.source)
             self.standing = Standing(events)
 
     def _decide(self, draft: Draft, record: Callable[[Event], None]) -> Decision:
@@ -210,11 +210,12 @@ class Oversight:
             has_nothing_to_lose = recorded.cause == UNLISTED_SOURCE and opinion.prediction.guarantee is None
             return upload.source, None if recorded.status == "ok" or has_nothing_to_lose else recorded
         with self._lock:
-            drifted = self.standing.drifted(model)
+            drifted = self.standing.withdrawn(model)
             source = upload.source if self.settings.sources else watch.name_for(upload.source, drifted)
             image = draft.image_sha256, upload.frame or 0
-            on_probation = self.standing.is_on_probation(model, source, datetime.now(UTC))
-            alarm = watch.observe(source, upload.case, image, opinion.signs, opinion.label, on_probation=on_probation)
+            first_alarm = self.standing.first_alarm(model, source)
+            began = first_alarm.time.timestamp() if first_alarm else None
+            alarm = watch.observe(source, upload.case, image, opinion.signs, opinion.label, first_alarm=began)
             odd_sign = watch.odd_sign(source, upload.case)
         if alarm and source not in drifted:
             log.warning("The source %r of %s has drifted: %s. Its guarantee is withdrawn.", source, model.name, alarm)

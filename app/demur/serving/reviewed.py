@@ -53,9 +53,9 @@ class Reviewed(Oversight):
             if is_starting and not self.database.is_for_replicas:  # then its folder lags no other
                 models.reinstate(connection, model)
             self._note(connection, predictor)
-            served = models.lineages(connection, model.name)
+            served = models.lineages(connection)
             lineage = self._inherit(predictor, served, partial(self.add, connection))
-            if lineage and model.version not in served:
+            if lineage and (model.name, model.version) not in served:
                 models.note_lineage(connection, model, lineage)
             evidence, references = watches.evidence(connection, model), watches.references(connection, model)
             if watch := self._start_watching(predictor):
@@ -65,8 +65,8 @@ class Reviewed(Oversight):
     def drawing_for(self, model: ModelId) -> Drawing:
         return self._drawings[model.name, model.version]
 
-    def close(self) -> None:
-        """Store what evidence of drift a busy moment has left over."""
+    def store_last_evidence(self) -> None:
+        """Of drift. A busy moment may have left some over."""
         if any(watch.changed for watch in self._watches.values()):
             with self.writing() as connection:
                 self._store_evidence(connection)
@@ -153,14 +153,14 @@ class Reviewed(Oversight):
             audits.start(connection, model)
         elif event.kind == "reloaded":
             models.put_in_force(connection, model)
-        elif event.kind == "drifted" and not self.standing.is_on_probation(model, source, event.time):
-            audits.start(connection, model, ON_PROBATION + source)
         elif event.kind == "reset" and self.standing.is_broken(model, source):
             audits.start(connection, model, OF_SOURCE + source)
         events.add(connection, event)
         if event.kind in ("drifted", "suspended"):
             calls.heed(connection, event)
         self._catch_up(connection)
+        if event.kind == "drifted" and self.standing.first_alarm(model, source) == self.standing.events[-1]:
+            audits.start(connection, model, ON_PROBATION + source)
         if event.kind == "reset" and (watch := self.watch_of(model)):  # or a restart could bring the alarm back
             watches.store(connection, model, source, watch.sources.get(source) or Source())
 

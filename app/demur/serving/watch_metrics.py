@@ -54,7 +54,7 @@ class WatchCollector(Collector):
                 report(
                     model.name,
                     source.source,
-                    source_drifted=source.source in self.oversight.standing.drifted(model),
+                    source_drifted=source.source in self.oversight.standing.withdrawn(model),
                     source_broken=source.cause == BROKEN_PROMISE,
                     source_unlisted=source.cause == UNLISTED_SOURCE,
                     drift_evidence=source.evidence,

@@ -55,9 +55,9 @@ def model_audits(
 
 def source_reports(model: ModelInfo, oversight: Oversight, auditor: "Auditor | None") -> list[SourceReport]:
     """Sources that only another replica has seen come from the database."""
-    watch, drifted = oversight.watch_of(model), oversight.standing.drifted(model)
+    watch, drifted = oversight.watch_of(model), oversight.standing.withdrawn(model)
     ledger = auditor.latest(model) if auditor else None
-    own_audits, probations = (ledger.of_sources, ledger.on_probation) if ledger else ({}, {})
+    own_audits, probations = (ledger.of_sources, ledger.probations) if ledger else ({}, {})
     seen = dict(watch.sources) if watch else {}
     unlisted = oversight.unlisted_sources(model) if model.guarantee else {}
     most_audited = sorted(own_audits, key=lambda name: -own_audits[name].state.images)[: oversight.settings.max_sources]
@@ -85,7 +85,8 @@ def source_reports(model: ModelInfo, oversight: Oversight, auditor: "Auditor | N
             probation=probations[name].report(rate) if alarm and name in probations else None,
         )
 
-    return [report(name) for name in sorted({*seen, *filter(None, drifted), *most_audited, *unlisted})]
+    listed = oversight.settings.sources if model.guarantee else []
+    return [report(name) for name in sorted({*listed, *seen, *filter(None, drifted), *most_audited, *unlisted})]
 
 
 def _by_label(model: ModelInfo, shares: Floats) -> dict[str, float]:

@@ -16,9 +16,11 @@ from demur.watch.sequential import CONFIDENCE, Units, convincing
 from demur.watch.tally import Drawn, PromiseTally, Tally
 from demur.wording import promised, promised_of_cases
 
-UNSETTLING = 0.5  # so much evidence of a recent break, and a good past no longer shows the promise kept
+CALM = 0.5  # with more evidence of a recent break, a good past no longer shows the promise kept
+SUSPECT = 0.5  # with so much evidence against it, a source takes the blame for a broken pool
+ONE_RIGHT_ANSWER = Units([(1, 0, 1)])
 MOST_FORECAST = 1_000_000  # verdicts
-CALLS = NEGATIVE, POSITIVE = "negative", "positive"
+CALL_LABELS = NEGATIVE, POSITIVE = "negative", "positive"
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,10 @@ class Terms:
     def of_calls(cls, guarantee: Guarantee) -> "Terms":
         """Here a whole case stands in the place of an image, and its call is its label."""
         rates = {POSITIVE: guarantee.max_missed_cases, NEGATIVE: guarantee.max_false_cases}
-        promises = [Promise("miss", rate, CALLS.index(truth)) for truth, rate in rates.items() if rate is not None]
-        return cls(promises, promised_of_cases(guarantee), CALLS)
+        promises = [
+            Promise("miss", rate, CALL_LABELS.index(truth)) for truth, rate in rates.items() if rate is not None
+        ]
+        return cls(promises, promised_of_cases(guarantee), CALL_LABELS)
 
     def tally(self, drawn: Sequence[Drawn]) -> Tally:
         return Tally.of(drawn, self.promises, self.labels, by_patient=self.by_patient)
@@ -70,8 +74,9 @@ class PromiseTest:
         if self.evidence >= 1:
             return "broken"
         is_bounded = all(units.against_as_high_as(self.promise.rate) >= self._enough for units in self._at_worst)
-        is_calm = self.tally.cusum.evidence < UNSETTLING
-        return "kept" if self.can_be_kept and is_bounded and is_calm and self.tally.excess <= 0 else "inconclusive"
+        return (
+            "kept" if self.can_be_kept and is_bounded and self._is_calm and self.tally.excess <= 0 else "inconclusive"
+        )
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -79,17 +84,24 @@ class PromiseTest:
         high = max(units.upper_bound(rate, confidence) for units in self._at_worst)
         return self.tally.as_seen.lower_bound(rate, confidence), high
 
-    def verdicts_to_keep(self, labelled: int) -> int | None:
-        """How many in all would show it kept, if they were like the `labelled` so far. None if no number would."""
+    def verdicts_to_keep(self, so_far: int) -> int | None:
+        """How many more would show it kept, if they were like those so far. None if no number would."""
         if not self.can_be_kept or self.tally.excess > 0:
             return None
-        seen, size = (self.tally.as_seen, labelled) if self.tally.judged else (Units([(1, 0, 1)]), 1)
+        seen = self.tally.as_seen + self.tally.cannot_tell
+        like, size = (seen, so_far) if seen.kinds else (ONE_RIGHT_ANSWER, 1)
+        already = so_far if seen.kinds else 0
 
-        def would_convince(verdicts: int) -> bool:
-            return seen.against_as_high_as(self.promise.rate, growth=verdicts / size) >= self._enough
+        def would_convince(more: int) -> bool:
+            return like.against_as_high_as(self.promise.rate, growth=(already + more) / size) >= self._enough
 
-        needed = bisect_left(range(MOST_FORECAST), True, lo=min(labelled, MOST_FORECAST), key=would_convince)
-        return needed if needed < MOST_FORECAST else None
+        needed = bisect_left(range(MOST_FORECAST), True, key=would_convince)
+        to_calm_down = 0 if self._is_calm else round(1 / self.promise.rate)  # about so many pass for each error
+        return max(needed, to_calm_down) if needed < MOST_FORECAST else None
+
+    @property
+    def _is_calm(self) -> bool:
+        return self.tally.cusum.evidence < CALM
 
     @property
     def _enough(self) -> float:
@@ -116,18 +128,18 @@ class Audit:
     def finding(self) -> str:
         """On the promise that is most in doubt."""
         test = self.weakest
-        return f"It promised that {test.words}. The audit found {test.tally.errors} in {test.tally.judged}."
+        return f"It promised that {test.words}. By then the audit had found {test.tally.errors} in {test.tally.judged}."
 
     @cached_property
     def verdicts_needed(self) -> int | None:
         """Further ones, to show every promise kept."""
         if self.conclusion != "inconclusive":
             return None
-        in_all = [test.verdicts_to_keep(self.tally.labelled) for test in self.tests]
-        if None in in_all:
+        needs = [test.verdicts_to_keep(self.tally.reviewed) for test in self.tests]
+        if None in needs:
             return None
-        further = max(filter(None, in_all), default=0) - self.tally.labelled
-        return max(further, self.tally.drawn - self.tally.reviewed) or None
+        outstanding = self.tally.drawn - self.tally.reviewed  # these count as errors until they come
+        return max(1, outstanding, *filter(None, needs))
 
     def report(self, rate: float, earlier: Sequence["Audit"] = ()) -> AuditReport:
         """`rate` is the share that is drawn. `earlier` audits follow the sample as it grew."""
@@ -183,6 +195,6 @@ def to_blame(pooled: Audit, by_source: dict[str, Audit]) -> str | None:
     Where the pooled audit is broken, some source is. Others' errors may have tipped it just before that one's own.
     """
     evidence = {source: audit.weakest.evidence for source, audit in by_source.items()}
-    enough = UNSETTLING if pooled.conclusion == "broken" else 1
+    enough = SUSPECT if pooled.conclusion == "broken" else 1
     worst = max(evidence, key=lambda source: evidence[source], default=None)
     return worst if worst is not None and evidence[worst] >= enough else None

@@ -38,9 +38,16 @@ class DriftWatch:
         return source if len(self.sources) < self.max_sources and OTHER_SOURCES not in drifted else OTHER_SOURCES
 
     def observe(
-        self, name: str, case: str | None, image: Hashable, signs: Array, label: int, *, on_probation: bool = False
+        self,
+        name: str,
+        case: str | None,
+        image: Hashable,
+        signs: Array,
+        label: int,
+        *,
+        first_alarm: float | None = None,
     ) -> str | None:
-        """What has changed, if the source's alarm has gone off."""
+        """What has changed, if the source's alarm has gone off. `first_alarm` is when any probation began."""
         if name not in self.sources:
             self.sources[name] = Source()
         source, reference = self.sources[name], self.own_references.get(name, self.reference)
@@ -62,10 +69,8 @@ class DriftWatch:
                 source.latest_cases.append(test)
             if test.sign and source.latest_cases:
                 source.alarm = source.alarm or shared_oddity(list(source.latest_cases))
-        if not on_probation:
-            source.on_probation.clear()
-        elif is_new:
-            source.note_on_probation(signs, label, test or CaseTest())
+        if is_new and first_alarm is not None:
+            source.note_on_probation(first_alarm, signs, label, test or CaseTest())
         return source.alarm
 
     def odd_sign(self, name: str, case: str | None) -> str | None:
@@ -73,10 +78,10 @@ class DriftWatch:
         test = self._cases.get(name, case)
         return test.sign if test else None
 
-    def reset(self, name: str, *, is_cleared: bool = False) -> None:
+    def reset(self, name: str) -> None:
         """Start the source afresh. Images that it sent before count again."""
         if name in self.sources:
-            self.sources[name] = self.sources[name].afresh(keeping_probation=not is_cleared)
+            self.sources[name] = self.sources[name].afresh()
             self.changed.add(name)
             for recent in (self._images, self._images_in_cases, self._cases):
                 recent.forget(name)

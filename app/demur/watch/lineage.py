@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from demur.arrays import Arrays
-from demur.schema import ModelId
+from demur.schema import BROKEN_PROMISE, ModelId
 from demur.schema.watch import Event
 from demur.watch.standing import Standing
 
 # Of each hash only so many bits are kept. One image in a million shares them, so they identify none.
 KEPT_BITS = 2**20 - 1
 SPENT_ON_CERTIFICATES = ("val", "borrowed", "calibration")
+
+Key = tuple[str, str]  # a model's name and version
 
 
 @dataclass(frozen=True)
@@ -32,22 +35,35 @@ class Lineage:
         return bool(known.sum() > len(known) / 2)
 
 
-def inherited(
-    model: ModelId, network: str, certifying: Sequence[int], served: Mapping[str, Lineage], standing: Standing
-) -> list[Event]:
-    """What has withdrawn the guarantee of another version that is, in substance, this one.
+class Basis(NamedTuple):
+    """What a certificate rests on."""
 
-    `certifying` are the hashes of a random few of its certifying images. `served` is by version.
-    """
+    network: str
+    images: Sequence[int]  # the hashes of a random few
+    sources: Sequence[str]  # none, if its table did not name them
 
-    def is_the_same(other: Lineage) -> bool:
-        # A version that comes back owes nothing to a later one that was certified on fresh images.
-        is_a_renewal = model.version in served and not served[model.version].has_mostly_spent(other.spent)
-        return other.network == network and other.has_mostly_spent(certifying) and not is_a_renewal
 
-    related = {version for version, other in served.items() if is_the_same(other)} | {model.version}
-    history = [event for event in standing.events if event.model == model.name and event.kind != "reloaded"]
-    latest = next((event.version for event in reversed(history) if event.version in related), model.version)
-    known = {(event.kind, event.source) for event in standing.in_force(model)}
-    of_the_latest = standing.in_force(ModelId(name=model.name, version=latest))
-    return [event for event in of_the_latest if (event.kind, event.source) not in known]
+def inherited(model: ModelId, basis: Basis, served: Mapping[Key, Lineage], standing: Standing) -> list[Event]:
+    """The withdrawals of other versions, under any name, that this certificate gives no ground to end."""
+    own = model.name, model.version
+    same_network = {key for key, other in served.items() if other.network == basis.network}
+    # A version that comes back owes nothing to a later one that was certified on fresh images.
+    renewals = {key for key in same_network if own in served and not served[own].has_mostly_spent(served[key].spent)}
+    same_images = {key for key in same_network - renewals if served[key].has_mostly_spent(basis.images)}
+
+    withdrawals = _in_force_for_the_latest(same_images | {own}, standing)
+    if basis.sources:
+        broken = [
+            each for each in _in_force_for_the_latest(same_network | {own}, standing) if each.cause == BROKEN_PROMISE
+        ]
+        withdrawals += [each for each in broken if each.source not in basis.sources and each not in withdrawals]
+    known = {(event.source, event.cause) for event in standing.in_force(model)}
+    return [event for event in withdrawals if (event.source, event.cause) not in known]
+
+
+def _in_force_for_the_latest(versions: set[Key], standing: Standing) -> list[Event]:
+    """For the one whose standing last changed. So what an operator has lifted stays lifted."""
+    for event in reversed(standing.events):
+        if event.kind != "reloaded" and (event.model, event.version) in versions:
+            return standing.in_force(ModelId(name=event.model, version=event.version))
+    return []

@@ -17,12 +17,13 @@ class Reading(NamedTuple):
     blind: bool
     withdrawn: bool  # this entry takes its reader's reading back
     chance: float | None  # with which it was asked for, if it is a further reading
+    overrules: bool | None = False  # it corrects what others have settled
 
 
 @dataclass(frozen=True)
 class Panel:
     entries: Sequence[Reading] = ()  # oldest first
-    is_waiting: bool = False
+    awaits_a_reader: bool = False  # a further one
 
     @cached_property
     def readers(self) -> list[str]:
@@ -35,8 +36,8 @@ class Panel:
         return [entry for entry in self.entries if entry.blind]
 
     @cached_property
-    def standing(self) -> dict[str, Reading]:
-        """Each reader's last word, unless they took it back."""
+    def last_words(self) -> dict[str, Reading]:
+        """By reader, unless they took it back."""
         readings: dict[str, Reading] = {}
         for entry in self.entries:
             if not entry.withdrawn:
@@ -47,19 +48,22 @@ class Panel:
 
     @cached_property
     def voters(self) -> list[str]:
-        """The first reader and the blind ones, once any was asked for a further reading."""
-        if all(entry.chance is None for entry in self.entries):
-            return []
-        return list(dict.fromkeys([self.readers[0], *(entry.reader for entry in self.blind)]))
+        """The first reader, and the blind ones."""
+        return list(dict.fromkeys([*self.readers[:1], *(entry.reader for entry in self.blind)]))
+
+    @property
+    def is_put_to_a_vote(self) -> bool:
+        return any(entry.chance is not None for entry in self.entries)
 
     @cached_property
     def verdict(self) -> Reading | None:
-        """The voters', unless someone else has corrected it since. While they are tied, the first stands."""
-        latest = max(self.standing.values(), key=lambda reading: reading.number, default=None)
-        if latest is None or latest.reader not in self.voters:
-            return latest
-        votes = [self.standing[reader] for reader in self.voters if reader in self.standing]
-        return settling(votes) or votes[0]
+        """The latest reading. Once there has been a further reader, the vote, or the latest that overrules it."""
+        in_order = sorted(self.last_words.values(), key=lambda reading: reading.number)
+        corrections = [reading for reading in in_order if reading.overrules]
+        votes = [self.last_words[reader] for reader in self.voters if reader in self.last_words]
+        if not (self.is_put_to_a_vote and votes):
+            return in_order[-1] if in_order else None
+        return corrections[-1] if corrections else settling(votes) or self._tie_break(votes)
 
     def evidence_on(self, label: str) -> Reading | None:
         """The blind reading by which a model that said `label` is judged. None while that is unsettled."""
@@ -69,7 +73,7 @@ class Panel:
         if settled.value == label:
             is_disowned = self.verdict is None or self.verdict.value != label
             return None if is_disowned else settled
-        return None if self.is_waiting and len(self.blind) == 1 else settled
+        return None if self.awaits_a_reader and len(self.blind) == 1 else settled
 
     def recheck_chance(self, label: str) -> float | None:
         """With which it was read again although its first reader agreed with the model, if it was."""
@@ -80,6 +84,11 @@ class Panel:
         if len(self.blind) == 1:
             return any(label != self.blind[0].value for label in labels)
         return settling(self.blind) is None
+
+    def _tie_break(self, votes: list[Reading]) -> Reading:
+        """As the blind readings settled it, one of which may since have been taken back. Otherwise the first stands."""
+        settled = settling(self.blind)
+        return next((vote for vote in votes if settled and vote.value == settled.value), votes[0])
 
 
 def settling(readings: Sequence[Reading]) -> Reading | None:

@@ -32,29 +32,33 @@ class Source:
         self.by_image, self.by_case = Detector(IMAGE_RUN_LENGTH), Detector(CASE_RUN_LENGTH)
         self.labels: deque[int] = deque(maxlen=MIX_WINDOW)
         self.latest_cases: deque[CaseTest] = deque(maxlen=LATEST_CASES)
-        self.on_probation: deque[Seen] = deque(maxlen=MOST_IMAGES)  # the latest since its first alarm
+        self.since_the_alarm: deque[Seen] = deque(maxlen=MOST_IMAGES)  # the latest, while it was drifted
+        self.first_alarm = 0.0  # when that was
 
     @property
     def strongest(self) -> Detector:
         return max(self.by_image, self.by_case, key=lambda detector: detector.evidence)
 
-    @property
-    def can_have_a_new_reference(self) -> bool:
-        return len(self.on_probation) >= FEWEST_IMAGES
+    def knows_enough_since(self, first_alarm: float) -> bool:
+        """For a new reference."""
+        return first_alarm == self.first_alarm and len(self.since_the_alarm) >= FEWEST_IMAGES
 
-    def afresh(self, *, keeping_probation: bool) -> "Source":
+    def afresh(self) -> "Source":
+        """Its probation may yet go on."""
         source = Source()
-        if keeping_probation:
-            source.on_probation = self.on_probation
+        source.first_alarm, source.since_the_alarm = self.first_alarm, self.since_the_alarm
         return source
 
-    def note_on_probation(self, signs: Array, label: int, case: CaseTest) -> None:
+    def note_on_probation(self, first_alarm: float, signs: Array, label: int, case: CaseTest) -> None:
+        if first_alarm != self.first_alarm:
+            self.first_alarm = first_alarm
+            self.since_the_alarm.clear()
         if case.images <= MOST_OF_A_CASE:
-            self.on_probation.append(Seen(signs, label, case.number))
+            self.since_the_alarm.append(Seen(signs, label, case.number))
 
     def new_reference(self, labels: int) -> Reference:
         """From the images that its verdicts vouch for. So a later change, which they do not, is an alarm again."""
-        signs, predicted, cases = (np.array(column) for column in zip(*self.on_probation, strict=True))
+        signs, predicted, cases = (np.array(column) for column in zip(*self.since_the_alarm, strict=True))
         return Reference.of(signs, predicted, cases, labels)
 
     def as_arrays(self) -> Arrays:
@@ -62,9 +66,10 @@ class Source:
             "images": np.array(self.images),
             "labels": np.array(self.labels, np.int32),
             "case_sums": np.array([case.sums for case in self.latest_cases], np.float32),
-            "probation_signs": np.array([seen.signs for seen in self.on_probation], np.float32),
-            "probation_labels": np.array([seen.label for seen in self.on_probation], np.int32),
-            "probation_cases": np.array([seen.case for seen in self.on_probation], np.int64),
+            "first_alarm": np.array(self.first_alarm),
+            "probation_signs": np.array([seen.signs for seen in self.since_the_alarm], np.float32),
+            "probation_labels": np.array([seen.label for seen in self.since_the_alarm], np.int32),
+            "probation_cases": np.array([seen.case for seen in self.since_the_alarm], np.int64),
             **with_prefix("by_image", self.by_image.as_arrays()),
             **with_prefix("by_case", self.by_case.as_arrays()),
         }
@@ -72,7 +77,7 @@ class Source:
     @classmethod
     def from_arrays(cls, stored: Arrays) -> "Source":
         source = cls()
-        source.images = int(stored["images"])
+        source.images, source.first_alarm = int(stored["images"]), float(stored["first_alarm"])
         source.labels.extend(stored["labels"].tolist())
         source.by_image.take_up(under("by_image", stored))
         source.by_case.take_up(under("by_case", stored))
@@ -80,5 +85,5 @@ class Source:
             source.latest_cases.append(CaseTest())
             source.latest_cases[-1].sums[:] = sums
         labels, cases = stored["probation_labels"].tolist(), stored["probation_cases"].tolist()
-        source.on_probation.extend(map(Seen, stored["probation_signs"], labels, cases))
+        source.since_the_alarm.extend(map(Seen, stored["probation_signs"], labels, cases))
         return source

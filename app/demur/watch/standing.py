@@ -3,30 +3,37 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from demur.schema import BROKEN_PROMISE, ModelId, WatchStatus
 from demur.schema.watch import CLEARED, Event
 
-RELAPSE = timedelta(days=7)  # an alarm so soon after a reset is taken for the same change, still unmended
+RELAPSE = timedelta(days=7)  # the same alarm so soon after a reset is taken for the same change, still unmended
 
 
 @dataclass
 class _OfAVersion:
     suspension: Event | None = None
     withdrawals: dict[str | None, Event] = field(default_factory=dict)  # by source
-    resets: dict[str | None, datetime] = field(default_factory=dict)  # of drift that no verdicts have cleared
+    first_alarms: dict[str | None, Event] = field(default_factory=dict)  # of its latest change
+    resets: dict[str | None, Event] = field(default_factory=dict)  # its latest
 
     def take(self, event: Event) -> None:
         if event.kind in ("suspended", "resumed"):
             self.suspension = event if event.kind == "suspended" else None
         elif event.kind == "drifted" and (event.source not in self.withdrawals or event.cause == BROKEN_PROMISE):
+            if not self._is_a_relapse(event):
+                self.first_alarms[event.source] = event
             self.withdrawals[event.source] = event
-            self.resets.pop(event.source, None)
         elif event.kind == "reset":
-            ended = self.withdrawals.pop(event.source, None)
-            if ended and ended.cause != BROKEN_PROMISE and event.cause != CLEARED:
-                self.resets[event.source] = event.time
+            self.withdrawals.pop(event.source, None)
+            self.resets[event.source] = event
+
+    def _is_a_relapse(self, alarm: Event) -> bool:
+        first, reset = self.first_alarms.get(alarm.source), self.resets.get(alarm.source)
+        if first is None or reset is None or reset.cause == CLEARED:
+            return False
+        return alarm.reason == first.reason and alarm.time - reset.time < RELAPSE
 
 
 class Standing:
@@ -40,29 +47,27 @@ class Standing:
     def is_suspended(self, model: ModelId) -> bool:
         return self._of(model).suspension is not None
 
-    def drifted(self, model: ModelId) -> dict[str | None, Event]:
+    def withdrawn(self, model: ModelId) -> dict[str | None, Event]:
         """The sources that have lost their guarantee: to drift, or to their own audit."""
         return self._of(model).withdrawals
 
     def in_force(self, model: ModelId) -> list[Event]:
         """The events by which it, or any of its sources, has no guarantee."""
-        return [*filter(None, [self._of(model).suspension]), *self.drifted(model).values()]
+        return [*filter(None, [self._of(model).suspension]), *self.withdrawn(model).values()]
 
     def is_broken(self, model: ModelId, source: str) -> bool:
-        withdrawal = self.drifted(model).get(source)
+        withdrawal = self.withdrawn(model).get(source)
         return withdrawal is not None and withdrawal.cause == BROKEN_PROMISE
 
-    def is_on_probation(self, model: ModelId, source: str, now: datetime) -> bool:
-        """Whether its verdicts are being gathered to clear an alarm. A reset does not throw them away at once."""
-        if source in self.drifted(model):
-            return not self.is_broken(model, source)
-        reset = self._of(model).resets.get(source)
-        return reset is not None and now - reset < RELAPSE
+    def first_alarm(self, model: ModelId, source: str) -> Event | None:
+        """Of a source on probation: one that has drifted, and that its verdicts since then can clear."""
+        is_on_probation = source in self.withdrawn(model) and not self.is_broken(model, source)
+        return self._of(model).first_alarms[source] if is_on_probation else None
 
     def status(self, model: ModelId, source: str) -> WatchStatus:
         if self.is_suspended(model):
             return "suspended"
-        return "drifted" if source in self.drifted(model) else "ok"
+        return "drifted" if source in self.withdrawn(model) else "ok"
 
     def _of(self, model: ModelId) -> _OfAVersion:
         return self._versions[model.name, model.version]

@@ -46,6 +46,7 @@ class PromiseTally:
     errors: int
     unresolved: int
     as_seen: Units  # the cases, by their images that have a verdict
+    cannot_tell: Units  # the images that will stay unresolved, as errors
     at_worst: Units
     images_at_worst: Units
     cusum: Cusum
@@ -100,6 +101,7 @@ class _Sample:
     """The drawn images as arrays, with their classes by number."""
 
     answered: Flags
+    reviewed: Flags
     predicted: Indices
     truth: Indices  # or UNKNOWN
     cases: Indices  # numbered as they first appear
@@ -113,6 +115,7 @@ class _Sample:
         case_number = {owner: number for number, owner in enumerate(dict.fromkeys(owners))}
         return cls(
             answered=np.array([each.confident for each in drawn], bool),
+            reviewed=np.array([each.reviewed for each in drawn], bool),
             predicted=np.array([class_number[each.label] for each in drawn], np.intp),
             truth=np.array([class_number.get(each.verdict, UNKNOWN) for each in drawn], np.intp),
             cases=np.array([case_number[owner] for owner in owners], np.intp),
@@ -141,11 +144,13 @@ def _count(promise: Promise, sample: _Sample, *, by_patient: bool) -> PromiseTal
         seen, worst = sample.votes(voters & has_verdict), sample.votes(voters)
     seen_trials, seen_failures = sample.by_case(seen * trials), sample.by_case(seen * failures)
     worst_trials, worst_failures = worst * (trials | unresolved), worst * (failures | unresolved)
+    untold = worst * (unresolved & sample.reviewed)
     return PromiseTally(
         judged=int(trials.sum()),
         errors=int(failures.sum()),
         unresolved=int(unresolved.sum()),
         as_seen=Units.of(seen_trials, seen_failures),
+        cannot_tell=Units.of(untold, untold),
         at_worst=Units.of(sample.by_case(worst_trials), sample.by_case(worst_failures)),
         images_at_worst=Units([]) if by_patient else Units.of(worst_trials, worst_failures),
         cusum=Cusum.of(seen_trials, seen_failures, promise.rate),

@@ -19,13 +19,14 @@ const WHY = {
   images_gone: "Images that a person must see are no longer stored. Send the case again.",
   no_certified_call: "This model makes no call on cases. It gives their shares.",
 };
+const DISPUTED = "A reader of the audit has since contradicted this. It will be amended if the next reader agrees.";
 const CHANGES = { opened: "Opened", closed: "Closed", settled: "Settled", amended: "Amended", reopened: "Reopened by a late image" };
 
 export function drawSheet(report) {
   $("name").textContent = $("signed").textContent = `Case ${report.case}`;
   const isPlain = report.call ? !report.abstain : !report.call_label && report.guarantee;
   $("result").className = `banner ${report.call === "positive" ? "broken" : isPlain ? "kept" : "inconclusive"}`;
-  const sentences = [grounds(report), ...report.reasons.map((reason) => why(reason, report))].filter(Boolean);
+  const sentences = [grounds(report), report.disputed ? DISPUTED : "", ...report.reasons.map((reason) => why(reason, report))].filter(Boolean);
   $("result").replaceChildren(element("h2", headline(report)), ...sentences.map((sentence) => element("p", sentence)));
   $("facts").tBodies[0].replaceChildren(...facts(report));
   drawShares(report);

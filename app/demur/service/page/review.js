@@ -80,8 +80,14 @@ function give(label) {
   const review = shown;
   if (!review) return;
   asked(async () => {
-    const { prediction } = await giveVerdict(review.decision_id, label, { replace: review === again, comment: $("comment").value });
-    if (review === again) again = null;
+    const replace = review === again;
+    const { prediction } = await giveVerdict(review.decision_id, label, { replace, comment: $("comment").value }).catch((error) => {
+      if (error.status !== 409) throw error;
+      $("last").textContent = error.message;
+      return {};
+    });
+    if (replace) again = null;
+    if (!prediction) return refill();
     const opinion = prediction.abstain ? `abstained, leaning to ${prediction.label}` : `answered ${prediction.label}`;
     const words = `You said ${label ?? "that you cannot tell"}. The model ${opinion}.`;
     sitting.given = [...sitting.given, { review: { ...review, case: null }, words }].slice(-UNDO_DEPTH);

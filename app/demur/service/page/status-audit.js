@@ -20,24 +20,23 @@ export function showAudit({ audit, case_audit: caseAudit, guarantee, status, sou
   $("calls").querySelector("p").textContent =
     `${stated(caseAudit.rate)} of the cases with a certified call are drawn, and read in full unless a reader has confirmed them. ` +
     `Of ${counted(caseAudit.drawn, "case")} drawn so far, ${number(caseAudit.verdicts)} are settled. ` +
-    forecast(caseAudit, "show the calls right", "more case");
+    forecast(caseAudit, "show the calls right", caseAudit.promises[0].judged ? "more case" : "positive case");
   $("calls").querySelector("div").replaceChildren(...caseAudit.promises.map((promise) => promiseFigure(promise, caseAudit.confidence, "case")));
 }
 
 // How many more verdicts it takes to reach the `aim`, and about when.
-export function forecast({ conclusion, verdicts_needed: needed, expected, unreviewed, rate }, aim, noun = "more verdict") {
+export function forecast({ conclusion, verdicts_needed: needed, expected, unreviewed, cannot_tell: untold, rate }, aim, noun = "more verdict") {
   if (conclusion !== "inconclusive") return "";
-  if (!needed) return `Verdicts like those so far would not ${aim}, however many came.`;
-  if (needed <= unreviewed) return `It may ${aim} once those that were drawn are settled.`;
+  if (!needed) return `So far too many are wrong${untold ? ' or got "cannot tell"' : ""} to ${aim}. Only better verdicts from here on could do that.`;
+  if (needed <= unreviewed) return `The ${number(unreviewed)} that are drawn but not settled may be enough to ${aim}.`;
   const pace = rate && expected ? ` At the present pace, that is about ${day(expected)}.` : "";
   return `To ${aim} takes about ${counted(Number(needed.toPrecision(2)), noun)}, if they are like those so far.${pace}`;
 }
 
-function describeAudit(audit) {
+function describeAudit({ rate, drawn, verdicts, cannot_tell: untold, unsettled, unreviewed }) {
   return (
-    `${stated(audit.rate)} of all images go to a person at random, and doubtful answers more often than sure ones. ` +
-    `Of ${counted(audit.drawn, "image")} drawn so far, ${number(audit.verdicts)} got a label, ${number(audit.cannot_tell)} got "cannot tell", ` +
-    `${number(audit.unsettled)} are not settled and ${number(audit.unreviewed - audit.unsettled)} got no verdict yet.`
+    `${stated(rate)} of all images go to a person at random. Drawn so far: ${number(drawn)}. Labelled: ${number(verdicts)}. ` +
+    `"Cannot tell": ${number(untold)}. Read, but not settled: ${number(unsettled)}. Not read yet: ${number(unreviewed - unsettled)}.`
   );
 }
 

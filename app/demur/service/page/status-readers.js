@@ -18,13 +18,14 @@ export const onSettled = (proceed) => (changed = proceed);
 export const startAtTheNewest = () => (pages = []);
 
 export async function loadReaders(model) {
-  const page = await ask(address(["models", model, "disagreements"], { limit: ON_A_PAGE, after: pages.at(-1) }));
+  const page = await ask(address(["models", model, "disagreements"], { limit: ON_A_PAGE, after: pages.at(-1), only_waiting: $("only-waiting").checked }));
   return { page, agreement: await ask(address(["models", model, "readers"])) };
 }
 
 export function showReaders({ page, agreement }) {
   const { disagreements, labels, next } = page;
-  $("no-disagreements").hidden = Boolean(disagreements.length || pages.length);
+  const isPartial = next || pages.length || $("only-waiting").checked;
+  $("extent").textContent = isPartial ? "This is only a part of the list, newest first." : disagreements.length ? "" : "Nowhere so far.";
   $("disagreements").hidden = !disagreements.length;
   $("disagreements").tBodies[0].replaceChildren(...disagreements.map((each) => disagreementRow(each, labels)));
   $("newer").hidden = !pages.length;
@@ -88,14 +89,16 @@ function agreementRow(name, { images, agreed, share, kappa }) {
 
 function describeReaders({ several_readers: hasSeveral, rechecked, missed, missed_high: most }) {
   if (!hasSeveral) return "One reading settles an image, so each slip counts against the model. Second readings take two reviewers with keys of their own.";
-  const method = "An image on which the first reader differs from the model goes to another, and so does a share of the rest.";
-  if (!rechecked) return `${method} None of the rest has been read again yet.`;
+  const method = "An image on which the first reader differs from the model goes to another, and so does a share of the rest. " +
+    "So the images read by both are the hard ones, which the last two columns allow for.";
+  if (!rechecked) return `${method} No agreement has been read again yet.`;
   return (
     `${method} Of ${counted(rechecked, "answer")} that the first reader had passed, later readers found ${missed} wrong. ` +
     `So first readers let through at most ${percent(most)} wrong answers, with 95% confidence.`
   );
 }
 
+$("only-waiting").onchange = () => turnTo([]);
 $("settling-close").onclick = () => $("settling").close();
 $("zoom-in").onclick = zoom.in;
 $("zoom-out").onclick = zoom.out;

@@ -8,12 +8,11 @@ import { counted, percent, stated, when } from "./words.js";
 
 const STANDING = { ok: "In force", drifted: "Withdrawn: its images have changed", suspended: "Withdrawn: the model is suspended" };
 const CAUSES = { broken_promise: "Withdrawn: too many wrong answers", unlisted_source: "None: it is not a listed source" };
-const OWN_AUDIT = { kept: "Shown to hold", broken: "Shown to be broken" };
 
 // By source. One that has just got its guarantee back has none.
 export async function loadPictures({ model, sources }) {
   const pictures = new Map();
-  for (const { source } of sources.filter((each) => each.withdrawal && !each.withdrawal.cause)) {
+  for (const { source } of sources.filter((each) => each.withdrawal && (each.withdrawal.since || !each.withdrawal.cause))) {
     try {
       pictures.set(source, await ask(address(["models", model.name, "pictures"], { source })));
     } catch (error) {
@@ -29,12 +28,12 @@ export function showSources({ sources, expected_label_mix: expectedMix }, pictur
   $("drift-note").hidden = Boolean(sources.length);
   $("sources").hidden = !sources.length;
   $("sources").tBodies[0].replaceChildren(...sources.map((source) => sourceRow(source, expectedMix)));
-  const withdrawn = sources.filter((source) => source.withdrawal && source.cause !== "unlisted_source");
-  $("withdrawals").replaceChildren(...withdrawn.map((source) => withdrawalPanel(source, pictures?.get(source.source), reset)));
+  const panelOf = (source) => (source.cause === "unlisted_source" ? unlistedPanel(source) : withdrawalPanel(source, pictures?.get(source.source), reset));
+  $("withdrawals").replaceChildren(...sources.filter((source) => source.withdrawal || source.cause).map(panelOf));
 }
 
 function sourceRow(source, expectedMix) {
-  const seen = counted(source.images, "image") + (source.cases ? `, ${counted(source.cases, "case")}` : "");
+  const seen = counted(source.images, "image") + (source.cases ? `, ${counted(source.cases, "case")}` : "") + " watched";
   const standing = element("b", CAUSES[source.cause] ?? STANDING[source.status]);
   standing.classList.toggle("withdrawn", source.status !== "ok");
   const line = row(source.source, standing, source.cause === "unlisted_source" ? "Not watched" : signsOf(source, expectedMix), checksOf(source));
@@ -56,10 +55,21 @@ function describeMix(mix, expected) {
   return `The mix has changed: ${percent(mix[label])} ${label}, against ${percent(expected[label] ?? 0)} when certified`;
 }
 
-function checksOf({ audit, audit_verdicts: verdicts, audit_errors: errors }) {
-  if (!verdicts) return "None";
-  const notes = [OWN_AUDIT[audit.conclusion], `${stated(Number(audit.rate.toPrecision(2)))} are drawn`];
-  return [`${errors} wrong of ${verdicts.toLocaleString("en")}`, element("small", notes.filter(Boolean).join(". "))];
+function checksOf({ audit, status, audit_verdicts: verdicts, audit_errors: errors }) {
+  if (!audit?.drawn) return "None";
+  const notes = [
+    status === "ok" && audit.conclusion === "kept" && "Shown to hold",
+    audit.cannot_tell && `${audit.cannot_tell.toLocaleString("en")} got "cannot tell"`,
+    `${stated(Number(audit.rate.toPrecision(2)))} are drawn`,
+  ];
+  return [verdicts ? `${errors} wrong of ${verdicts.toLocaleString("en")}` : "None yet", element("small", notes.filter(Boolean).join(". "))];
+}
+
+function unlistedPanel({ source }) {
+  const advice =
+    "The server was not told that the guarantee covers this source. If its name is misspelt, mend the sender. " +
+    "If it is a new device, certify the model on it and add it to --sources. This note goes once it has stopped sending.";
+  return Object.assign(element("section", element("h3", source), element("p", advice)), { className: "banner broken" });
 }
 
 function withdrawalPanel({ source, withdrawal, probation }, pictures, reset) {
@@ -77,9 +87,11 @@ function withdrawalPanel({ source, withdrawal, probation }, pictures, reset) {
 
 function describeProbation(probation) {
   if (!probation) return "Mend the cause, or certify the model on its images.";
-  const [{ judged, errors }] = probation.promises;
+  const [{ judged, errors, unresolved }] = probation.promises;
+  const checked = `To tell whether that does harm, ${stated(Number(probation.rate.toPrecision(2)))} of its images are now checked.`;
+  const found = judged + unresolved ? ` Answers since the alarm: ${judged - errors} right, ${errors} wrong, ${unresolved} unread, unsettled or "cannot tell".` : "";
   const next = probation.conclusion === "kept" ? "It is cleared once enough of its images are known." : forecast(probation, "clear it");
-  return `The change may be harmless, so ${stated(Number(probation.rate.toPrecision(2)))} of its images are now checked. Since the alarm, ${errors} of ${counted(judged, "answer")} were wrong. ${next}`;
+  return `${checked}${found} ${next}`;
 }
 
 function strip(title, pictures, source) {

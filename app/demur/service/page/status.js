@@ -35,7 +35,8 @@ function standingOf({ guarantee, status, sources, audit, case_audit: caseAudit, 
   }
   if (status === "drifted") {
     const withdrawn = sources.filter((each) => each.status === "drifted").map((each) => each.source);
-    return ["broken", `The promise no longer applies to ${withdrawn.join(", ")}.`, "The causes are below. Other sources keep it."];
+    const applies = sources.some((each) => each.cause === "unlisted_source") ? "does not apply" : "no longer applies";
+    return ["broken", `The promise ${applies} to ${withdrawn.join(", ")}.`, "The causes are below. Other sources keep it."];
   }
   const drift = watchesDrift ? "No source has drifted." : "This model is not watched for drift.";
   if (audit?.conclusion === "kept") {
@@ -63,6 +64,7 @@ function show(report, forOperators) {
   const { model, guarantee, backlog, events } = report;
   const [tone, headline, explanation] = standingOf(report);
   $("heading").textContent = `${model.name}, version ${model.version}, as of ${when(report.time)}`;
+  document.documentElement.style.setProperty("--footer", JSON.stringify($("heading").textContent));
   $("standing").className = `banner ${tone}`;
   $("standing").querySelector("h2").textContent = headline;
   $("standing").querySelector("p").textContent = explanation;

@@ -15,11 +15,13 @@ readers_router = record_router(OperatorRoute)
 
 
 @readers_router.get("/models/{name}/disagreements")
-def list_disagreements(request: Request, name: str, limit: Limit = 50, after: After = 0) -> DisagreementPage:
+def list_disagreements(
+    request: Request, name: str, limit: Limit = 50, after: After = 0, only_waiting: bool = False
+) -> DisagreementPage:
     """Audited answers of the present version on which a reader differs from the model."""
     model = core_of(request).registry.get(name).info
     with database_of(request).reading() as connection:
-        return disagreements.page(connection, model, request.state.caller.name, after, limit)
+        return disagreements.page(connection, model, request.state.caller.name, after, limit, only_waiting=only_waiting)
 
 
 @readers_router.get("/models/{name}/readers")
@@ -36,8 +38,10 @@ def drift_pictures(request: Request, name: str, source: SourceName = DEFAULT_SOU
     """Decisions whose images show a source before and after it lost its guarantee."""
     core = core_of(request)
     core.oversight.refresh()
-    alarm = core.oversight.standing.drifted(core.registry.get(name).info).get(source)
+    model = core.registry.get(name).info
+    alarm = core.oversight.standing.withdrawn(model).get(source)
     if alarm is None:
         raise NotFoundError(f"The source {source!r} has not drifted under this version of {name}.")
     with database_of(request).reading() as connection:
-        return pictures.around(connection, alarm)
+        sound = [each for each in pictures.sources(connection) if core.oversight.status_of(model, each).status == "ok"]
+        return pictures.around(connection, alarm, sound)

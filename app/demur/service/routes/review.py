@@ -82,9 +82,17 @@ async def image(request: Request, decision_id: Name) -> Response:
 @for_reviewers.put("/decisions/{decision_id}/verdict")
 def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict, replace: bool = True) -> DecisionRecord:
     """Give or correct the verdict. A null label is "cannot tell". Unless it may `replace` another, that is a 409."""
-    reader, core, rules = request.state.caller.name, core_of(request), reviewed_of(request).second_reading
+    caller, core, rules = request.state.caller, core_of(request), reviewed_of(request).second_reading
     with database_of(request).writing() as connection:
-        audited = verdicts.give(connection, decision_id, verdict, reader, replace=replace, second_reading=rules)
+        audited = verdicts.give(
+            connection,
+            decision_id,
+            verdict,
+            caller.name,
+            replace=replace,
+            is_operator=caller.role == "operator",
+            second_reading=rules,
+        )
         record = decisions.record_of(connection, decision_id)
     for predictor in core.registry:
         if core.auditor and (labels := {label for model, label in audited if model == predictor.name}):

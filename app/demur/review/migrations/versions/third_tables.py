@@ -27,6 +27,9 @@ def upgrade() -> None:
     op.add_column("models", Column("network", Text))
     op.add_column("models", Column("spent", LargeBinary))
     op.add_column("decisions", Column("representative", Boolean))
+    op.add_column("decisions", Column("representative_of_source", Boolean))
+    op.add_column("readings", Column("overrules", Boolean))
+    op.create_index("audits_by_scope", "audits", ["model", "version", "scope"])
     op.add_column("draws", Column("weight", Double))
     op.drop_index("draws_by_image_place", "draws")
 
