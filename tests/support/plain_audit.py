@@ -8,7 +8,7 @@ from demur.watch import sequential
 
 
 def sample_of(drawn):
-    """Each image once, in the order drawn. Of its copies, the first that has a label counts, unless one before was disowned."""
+    """Each image once, in the order drawn. Of its copies, the first with a label counts, up to a disowned one."""
     sample, disowned = {}, set()
     for each in drawn:
         earlier = sample.get(each["image"])

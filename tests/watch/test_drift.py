@@ -2,11 +2,13 @@ import math
 
 import numpy as np
 import pytest
+from safetensors.numpy import load, save
 
 from demur.watch.detector import Detector
 from demur.watch.drift import OTHER_SOURCES, DriftWatch
 from demur.watch.reference import Reference
 from demur.watch.signs import SIGNS
+from demur.watch.source import Source
 
 
 def images(rng, labels, shift=0.0):
@@ -97,3 +99,26 @@ def test_the_detector_matches_a_plain_gambler():
         detector.observe(np.array([[rank] * len(SIGNS), [0.5] * len(SIGNS)]), reference_size=75)
         wealth = max(1, wealth * (1 + 0.85 * (rank / (0.5 + 2.6 / 30 + 0.0025) - 1)))
     assert detector.evidence == pytest.approx(math.log(wealth) / math.log(100 * 4 * 2 * 2 * len(SIGNS)))
+
+
+def test_what_is_stored_of_a_source_goes_on_as_the_source_itself_would():
+    rng = np.random.default_rng(0)
+    watch, labels = new_watch(rng), rng.integers(0, 2, 120)
+    signs, restarted = images(rng, labels, shift=0.3), DriftWatch(watch.reference, 10)
+
+    def observe(watch, numbers):
+        for number in numbers:
+            case = str(number // 4) if number // 4 % 2 else None
+            watch.observe("a", case, number, signs[number], labels[number], first_alarm=1)
+
+    observe(watch, range(60))
+    restarted.sources["a"] = Source.from_arrays(load(save(watch.sources["a"].as_arrays())))
+    for each in (watch, restarted):
+        observe(each, range(60, 120))
+    ours, theirs = (each.sources["a"] for each in (watch, restarted))
+    assert (ours.images, ours.labels, ours.strongest.evidence) == (
+        theirs.images,
+        theirs.labels,
+        theirs.strongest.evidence,
+    )
+    assert np.array_equal(ours.new_reference(2).quantiles, theirs.new_reference(2).quantiles)

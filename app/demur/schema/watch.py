@@ -28,6 +28,8 @@ class Event(Message):
     """`broken_promise` where a source has `drifted` by its own audit. `cleared` where verdicts have `reset` it."""
     since: datetime | None = Field(default=None, exclude_if=lambda value: value is None)
     """About when the change began that raised this alarm."""
+    at_once: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
+    """That was with the source's first images, or its first after a reset."""
 
 
 class Bounds(Message):

@@ -219,9 +219,11 @@ class Oversight:
             odd_sign = watch.odd_sign(source, upload.case)
         if alarm and source not in drifted:
             log.warning("The source %r of %s has drifted: %s. Its guarantee is withdrawn.", source, model.name, alarm)
-            onset = watch.sources[source].strongest.onset
-            since = datetime.fromtimestamp(onset, UTC) if onset else None
-            record(event_for(model, "drifted", source=source, reason=alarm, since=since))
+            detector = watch.sources[source].strongest
+            since = datetime.fromtimestamp(detector.onset, UTC) if detector.onset else None
+            record(
+                event_for(model, "drifted", source=source, reason=alarm, since=since, at_once=detector.began_at_once)
+            )
         status = self.status_of(model, source)
         if odd_sign and status.status != "suspended" and status.cause is None:
             return source, Watch(status="drifted", cause=ODD_CASE, sign=odd_sign)

@@ -19,6 +19,7 @@ STAKES = np.array([0.125, 0.25, 0.5, 0.85]).reshape(-1, 1, 1, 1)  # shares of a 
 BETS = ("on the rank", "on the tail")
 
 TAIL = 0.05
+FIRST_FEW = 10
 STANDARD_ERRORS = 2.6  # a reference is further off than that for one sign in 200
 
 
@@ -27,6 +28,7 @@ class Detector:
         self.observations = 0
         self._log_wealth = np.zeros((len(STAKES), len(BETS), len(DIRECTIONS), len(SIGNS)))
         self._started = np.zeros_like(self._log_wealth)  # when each last started afresh
+        self._early_until = 0.0  # the time of its first few observations
         gamblers = self._log_wealth.size
         self._log_alarm = math.log(run_length * gamblers)  # Bonferroni's, since any of them could raise it
 
@@ -39,6 +41,8 @@ class Detector:
         self._log_wealth += np.log1p(STAKES * returns)
         np.maximum(self._log_wealth, 0, out=self._log_wealth)  # whoever has fallen behind starts afresh
         self.observations += 1
+        if self.observations <= FIRST_FEW:
+            self._early_until = time
 
     @property
     def evidence(self) -> float:
@@ -54,12 +58,18 @@ class Detector:
         """When the richest gambler's run began, which estimates when the images changed."""
         return float(self._started.flat[self._log_wealth.argmax()])
 
+    @property
+    def began_at_once(self) -> bool:
+        """Whether the change was there from its first few observations."""
+        return self.onset <= self._early_until
+
     def as_arrays(self) -> Arrays:
-        return {"log_wealth": self._log_wealth, "started": self._started, "observations": np.array(self.observations)}
+        counts = {"observations": np.array(self.observations), "early_until": np.array(self._early_until)}
+        return {"log_wealth": self._log_wealth, "started": self._started, **counts}
 
     def take_up(self, stored: Arrays) -> None:
         self._log_wealth[:], self._started[:] = stored["log_wealth"], stored["started"]
-        self.observations = int(stored["observations"])
+        self.observations, self._early_until = int(stored["observations"]), float(stored["early_until"])
 
 
 @lru_cache(maxsize=1024)

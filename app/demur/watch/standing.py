@@ -3,12 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import timedelta
 
 from demur.schema import BROKEN_PROMISE, ModelId, WatchStatus
 from demur.schema.watch import CLEARED, Event
-
-RELAPSE = timedelta(days=7)  # the same alarm so soon after a reset is taken for the same change, still unmended
 
 
 @dataclass
@@ -30,10 +27,11 @@ class _OfAVersion:
             self.resets[event.source] = event
 
     def _is_a_relapse(self, alarm: Event) -> bool:
+        """The same change again, straight after a reset, was never mended. So its probation goes on."""
         first, reset = self.first_alarms.get(alarm.source), self.resets.get(alarm.source)
         if first is None or reset is None or reset.cause == CLEARED:
             return False
-        return alarm.reason == first.reason and alarm.time - reset.time < RELAPSE
+        return alarm.at_once and alarm.reason == first.reason
 
 
 class Standing:

@@ -90,7 +90,7 @@ function agreementRow(name, { images, agreed, share, kappa }) {
 function describeReaders({ several_readers: hasSeveral, rechecked, missed, missed_high: most }) {
   if (!hasSeveral) return "One reading settles an image, so each slip counts against the model. Second readings take two reviewers with keys of their own.";
   const method = "An image on which the first reader differs from the model goes to another, and so does a share of the rest. " +
-    "So the images read by both are the hard ones, which the last two columns allow for.";
+    "The images read by both are thus the hard ones, which the last two columns allow for.";
   if (!rechecked) return `${method} No agreement has been read again yet.`;
   return (
     `${method} Of ${counted(rechecked, "answer")} that the first reader had passed, later readers found ${missed} wrong. ` +

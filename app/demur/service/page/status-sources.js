@@ -33,7 +33,7 @@ export function showSources({ sources, expected_label_mix: expectedMix }, pictur
 }
 
 function sourceRow(source, expectedMix) {
-  const seen = counted(source.images, "image") + (source.cases ? `, ${counted(source.cases, "case")}` : "") + " watched";
+  const seen = counted(source.images, "image") + (source.cases ? `, ${counted(source.cases, "case")}` : "") + (source.cause === "unlisted_source" ? " lately" : " watched");
   const standing = element("b", CAUSES[source.cause] ?? STANDING[source.status]);
   standing.classList.toggle("withdrawn", source.status !== "ok");
   const line = row(source.source, standing, source.cause === "unlisted_source" ? "Not watched" : signsOf(source, expectedMix), checksOf(source));
