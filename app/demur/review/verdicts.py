@@ -34,12 +34,13 @@ def give(
 
     panel = panels.of(connection, decision.image, decision.question)
     is_blind = _is_blind(connection, decision, panel, reader)
-    is_a_voters = reader in panel.voters or (decision.waiting and reader not in panel.readers)
-    is_a_vote = is_blind or (is_a_voters and (decision.waiting or panel.is_put_to_a_vote))
+    is_a_voter = reader in panel.voters or (decision.waiting and reader not in panel.readers)
+    is_a_vote = is_a_voter and (decision.waiting or panel.is_put_to_a_vote)  # which may differ from the others
     if decision.reviewed and decision.verdict != given.label and not (replace or is_a_vote):
         raise ConflictError("A colleague has just given this image another verdict, which stands.")
 
-    overrules = decision.reviewed and replace and not is_blind and (is_operator or not is_a_voters)
+    is_a_correction = decision.reviewed and replace and not is_blind
+    overrules = is_a_correction and (is_operator or not is_a_voter)
     if not _is_a_retry(connection, decision, panel, reader, given, overrules=overrules):
         chance = decision.further_chance if is_blind else None
         fields = {"value": given.label, "comment": given.comment or None, "chance": chance}

@@ -4,7 +4,7 @@ import logging
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -14,16 +14,15 @@ from demur.errors import ConflictError
 from demur.predictor import Predictor
 from demur.schema import BROKEN_PROMISE, ODD_CASE, UNLISTED_SOURCE, ModelId, ModelInfo, Reason, Watch
 from demur.schema.watch import Event, EventKind
+from demur.serving.renewal import carried_over, lineage_of
 from demur.serving.settings import Settings
 from demur.serving.work import Opinion
 from demur.watch.chances import Traffic
 from demur.watch.drift import DriftWatch
-from demur.watch.lineage import Basis, Lineage, inherited
+from demur.watch.lineage import Lineage
 from demur.watch.standing import Standing
 
 log = logging.getLogger(__name__)
-
-CARRIED_OVER = " (Carried over from an earlier version, since this one was certified on no new images of it.)"
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,10 @@ class Oversight:
     def watch(self, predictor: Predictor) -> None:
         """A version that has served before keeps its evidence, so a reload clears nothing."""
         self._start_watching(predictor)
-        if lineage := self._inherit(predictor, self._lineages, self.record):
-            self._lineages.setdefault((predictor.name, predictor.info.version), lineage)
+        if predictor.certificate:
+            for event in carried_over(predictor, self._lineages, self.standing):
+                self.record(event)
+            self._lineages.setdefault((predictor.name, predictor.info.version), lineage_of(predictor))
 
     def watch_of(self, model: ModelId) -> DriftWatch | None:
         return self._watches.get((model.name, model.version))
@@ -146,25 +147,6 @@ class Oversight:
             return None
         self._watches[key] = DriftWatch(predictor.reference, self.settings.max_sources, predictor.source_references)
         return self._watches[key]
-
-    def _inherit(
-        self, predictor: Predictor, served: Mapping[tuple[str, str], Lineage], record: Callable[[Event], None]
-    ) -> Lineage | None:
-        """A certificate lifts only what its images speak to. Returns its lineage, if it has one."""
-        if predictor.certificate is None:
-            return None
-        model, provenance = predictor.info, predictor.manifest.provenance
-        lineage = Lineage.of(predictor.manifest.files["weights"], predictor.spent)
-        images = provenance.attempts[-1].images if provenance and provenance.attempts else ()
-        basis = Basis(lineage.network, images, provenance.sources if provenance else ())
-        for event in inherited(model, basis, served, self.standing):
-            subject = model.name if event.source is None else f"The source {event.source!r} of {model.name}"
-            log.warning("%s stays without its guarantee: this certificate rests on no new images of it.", subject)
-            reason = event.reason.removesuffix(CARRIED_OVER) + CARRIED_OVER
-            record(
-                event_for(model, event.kind, source=event.source, reason=reason, cause=event.cause, since=event.since)
-            )
-        return lineage
 
     def _adopt(self, events: list[Event]) -> None:
         with self._lock:

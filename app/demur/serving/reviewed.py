@@ -23,6 +23,7 @@ from demur.schema import ModelId, Prediction
 from demur.schema.watch import Event
 from demur.serving.drawing import Drawing, tiers_for
 from demur.serving.oversight import Draft, Overseen, Oversight, Undecided
+from demur.serving.renewal import carried_over, lineage_of
 from demur.serving.settings import Settings, name_and_key
 from demur.watch.source import Source
 
@@ -53,10 +54,8 @@ class Reviewed(Oversight):
             if is_starting and not self.database.is_for_replicas:  # then its folder lags no other
                 models.reinstate(connection, model)
             self._note(connection, predictor)
-            served = models.lineages(connection)
-            lineage = self._inherit(predictor, served, partial(self.add, connection))
-            if lineage and (model.name, model.version) not in served:
-                models.note_lineage(connection, model, lineage)
+            if predictor.certificate:
+                self._inherit(connection, predictor)
             evidence, references = watches.evidence(connection, model), watches.references(connection, model)
             if watch := self._start_watching(predictor):
                 watch.sources |= evidence
@@ -174,6 +173,13 @@ class Reviewed(Oversight):
         )
         self._drawings[model.name, model.version] = Drawing(model, rate, tiers_for(predictor), self.traffic[model.name])
         self._audit_key, self.replaced = draws.key(connection), models.replaced(connection)
+
+    def _inherit(self, connection: Connection, predictor: Predictor) -> None:
+        served = models.lineages(connection)
+        for event in carried_over(predictor, served, self.standing):
+            self.add(connection, event)
+        if (predictor.name, predictor.info.version) not in served:
+            models.note_lineage(connection, predictor.info, lineage_of(predictor))
 
     def _draw(self, draft: Draft, overseen: Overseen) -> Draw | None:
         own = draft.opinion.prediction
