@@ -1,7 +1,7 @@
 """The audit of a 1% promise in a simulated laboratory, with real scores: python -m benchmarks.audit DATA"""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -15,11 +15,14 @@ from demur.serving.drawing import tiers_for
 from demur.watch.chances import Tiers
 
 RUNS, YEAR, GOOD = 400, 365, 0.005
+RUNS_FOR_A_RARE_EVENT = 1500
 
 
-def real_scores(data: Path) -> Scores:
-    """Of the test cells, which had no say in the audit's constants."""
-    predictor, files = Predictor("blood-cells"), sorted(data.glob("blood-cells/test/*/*"))
+def real_scores(data: Path, parts: Sequence[str]) -> Scores:
+    predictor, files = (
+        Predictor("blood-cells"),
+        [file for part in parts for file in sorted(data.glob(f"blood-cells/{part}/*/*"))],
+    )
     answers = [
         (each, file) for each, file in zip(predictor.predict_many(files), files, strict=True) if not each.abstain
     ]
@@ -59,24 +62,30 @@ def small_source(scores: Scores, seed: int) -> tuple[float, float, bool]:
     return np.inf, 0, False
 
 
-def rows(scores: Scores, pool: ProcessPoolExecutor) -> Iterator[list[str]]:
-    def runs(experiment, *arguments) -> np.ndarray:
-        return np.array(list(pool.map(partial(experiment, *arguments), range(RUNS), chunksize=20)))
+def rows(data: Path, pool: ProcessPoolExecutor) -> Iterator[list[str]]:
+    scores, of_all_parts = real_scores(data, ["test"]), real_scores(data, ["val", "calibration", "test"])
 
-    def how_often(*arguments) -> str:
-        return f"{np.isfinite(runs(first_day, *arguments)[:, 0]).sum()} of {RUNS}"
+    def runs(experiment, *arguments, count: int = RUNS) -> np.ndarray:
+        return np.array(list(pool.map(partial(experiment, *arguments), range(count), chunksize=20)))
+
+    def how_often(*arguments, count: int = RUNS) -> str:
+        return f"{np.isfinite(runs(first_day, *arguments, count=count)[:, 0]).sum()} of {count:,}"
 
     def median(*arguments) -> str:
         verdicts, readings = np.median(runs(first_day, *arguments), axis=0)
-        return f"{verdicts:,.0f} ({readings:,.0f} readings)"
+        return f"{verdicts:,.0f} ({readings:,.0f} readings)" if np.isfinite(verdicts) else "Over a year"
 
     even, slipping = scores._replace(tiers=Tiers()), {"slip": 0.03}
     yield ["Good models suspended in a year, readers slip 3%", how_often(scores, GOOD, "broken", slipping)]
+    yield ["  with two labels", how_often(scores, GOOD, "broken", slipping | {"labels": 2})]
     yield ["  with one reader", how_often(scores, GOOD, "broken", slipping | {"second_readers": False})]
     for subject, error, conclusion in (("kept, at 0.5%", GOOD, "kept"), ("2% is caught", 0.02, "broken")):
         yield [f"Verdicts until {subject}", median(scores, error, conclusion, {})]
+        yield ["  with the scores of all held-out cells", median(of_all_parts, error, conclusion, {})]
         yield ["  with even chances", median(even, error, conclusion, {})]
         yield ["  readers slip 3%", median(scores, error, conclusion, slipping)]
+        yield ["  and two labels", median(scores, error, conclusion, slipping | {"labels": 2})]
+        yield ["  cases of 5", median(scores, error, conclusion, {"case_size": 5})]
         yield ["  cases of 100", median(scores, error, conclusion, {"case_size": 100})]
 
     caught = runs(sudden_failure, scores)
@@ -93,15 +102,13 @@ def rows(scores: Scores, pool: ProcessPoolExecutor) -> Iterator[list[str]]:
     yield ["  verdicts in all, against the audit's rate", f"{np.median(load):.2f}; most {load.max():.2f}"]
 
     hidden = scores._replace(wrong=np.sort(scores.right)[: len(scores.right) // 2])
+    whole_cases, many = {"whole_cases_fail": True, "case_size": 100}, RUNS_FOR_A_RARE_EVENT
     yield ["Kept is shown in a year at a true 1.01%", how_often(scores, 0.0101, "kept", {})]
-    yield ["  errors among the surest answers", how_often(hidden, 0.0101, "kept", {})]
-    yield [
-        "  and whole cases of 100 fail",
-        how_often(hidden, 0.0101, "kept", {"whole_cases_fail": True, "case_size": 100}),
-    ]
+    yield ["  errors among the surest answers", how_often(hidden, 0.0101, "kept", {}, count=many)]
+    yield ["  and whole cases of 100 fail", how_often(hidden, 0.0101, "kept", whole_cases, count=many)]
     yield ["  among the surest, readers slip 3%", how_often(hidden, 0.0101, "kept", slipping)]
 
 
 if __name__ == "__main__":
     with ProcessPoolExecutor() as processes:
-        print_table("The audit", ["", "Result"], rows(real_scores(Path(sys.argv[1])), processes))
+        print_table("The audit", ["", "Result"], rows(Path(sys.argv[1]), processes))

@@ -13,7 +13,7 @@ from demur.watch.chances import BOOSTS, Tiers, Traffic
 from demur.watch.readers import Panel, Reading
 from demur.watch.tally import Drawn
 
-LABELS = ("said", "other")  # with only two, two readers who slip always agree. That is the hardest case.
+LABELS = "abcdefgh"  # the model says the first
 TERMS = Terms.of(Guarantee(max_error=0.01, confidence=0.95), LABELS)
 POOL = ""
 
@@ -45,6 +45,7 @@ class Laboratory:
     devices: Mapping[str, Device]
     seed: int
     slip: float = 0
+    labels: int = len(LABELS)  # a slip gives any other. With two, readers who slip always agree.
     second_readers: bool = True
     case_size: int = 25
     whole_cases_fail: bool = False  # otherwise a case's error rate is exponential around its device's
@@ -91,7 +92,8 @@ class Laboratory:
         readings: list[Reading] = []
 
         def read(chance: float | None) -> Panel:
-            label = LABELS[is_wrong != (self._random.random() < self.slip)]
+            shift = self._random.integers(1, self.labels) if self._random.random() < self.slip else 0
+            label = LABELS[(is_wrong + shift) % self.labels]
             readings.append(Reading(len(readings), 0, str(len(readings)), label, True, False, chance))
             return Panel(tuple(readings))
 

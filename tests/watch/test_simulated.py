@@ -7,14 +7,15 @@ from benchmarks.laboratory import Device, Laboratory, Scores
 from demur.watch.chances import MOST_FOR_A_SMALL_SOURCE, Chance, Tiers, Traffic
 
 SCORES = np.random.default_rng(0).random(1000)
-TIERS = Tiers.of(SCORES, threshold=1)
+TIERS = Tiers(edges=(0.6, 0.8), mean_boost=1.6)  # steeper than the product's, so that a wrong method shows sooner
 NEAR_THE_THRESHOLD, AMONG_THE_SUREST = (Scores(SCORES, np.array([score]), TIERS) for score in (0.95, 0.1))
 
 
 def how_many(conclusion, scores, error, days, runs, **options):
     """With five times the usual verdicts a day, so that fewer days will do."""
     laboratories = (
-        Laboratory(scores, {"main": Device(1, error)}, seed, audit_rate=0.1, **options) for seed in range(runs)
+        Laboratory(scores, {"main": Device(1, error)}, seed, audit_rate=0.1, labels=2, **options)
+        for seed in range(runs)
     )
     return sum(laboratory.until(conclusion, days) is not None for laboratory in laboratories)
 

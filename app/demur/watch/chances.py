@@ -12,9 +12,9 @@ import numpy as np
 
 from demur.arrays import Array
 
-# Of the answers that certified the model, the least sure tenth is drawn 3 times as often as most, and the next two
-# tenths twice as often.
-TIER_STARTS, BOOSTS = (0.7, 0.9), np.array([1, 2, 3])
+# Of the answers that certified the model, the least sure twentieth is drawn 3 times as often as most, and the next
+# tenth twice as often. Steeper tiers lower the others' chance, and with it what a gambler may stake.
+TIER_STARTS, BOOSTS = (0.85, 0.95), np.array([1, 2, 3])
 TRAFFIC_WINDOW = 10_000
 WHILE_DRIFTED, MOST_FOR_A_SMALL_SOURCE = 5, 25  # times the audit's rate
 

@@ -36,8 +36,8 @@ def _column(*values: float) -> Floats:
 
 # These gamblers bet that errors are rarer than a rate: their stake for each trial, the most of their wealth that they
 # risk on one unit, and their shares of the wealth at the start.
-STAKES, MOST_RISKED = _column(0.1, 0.35, 0.75, 0.95), _column(0.4, 0.7, 0.95, 0.99)
-SHARES = np.array([0.05, 0.1, 0.35, 0.5])
+STAKES, MOST_RISKED = _column(0.15, 0.4, 0.72, 0.97), _column(0.4, 0.8, 0.99, 0.995)
+SHARES = np.array([0.02, 0.08, 0.45, 0.45])
 
 # These bet that the odds of an error are so many times worse than promised: from the start, or lately.
 STEADY_ODDS_RATIOS, STEADY_SHARES = _column(1.5, 2, 4, 10), np.array([0.15, 0.45, 0.3, 0.1])
