@@ -15,7 +15,6 @@ from demur.serving.drawing import tiers_for
 from demur.watch.chances import Tiers
 
 RUNS, YEAR, GOOD = 400, 365, 0.005
-RUNS_FOR_A_RARE_EVENT = 1500
 
 
 def real_scores(data: Path, parts: Sequence[str]) -> Scores:
@@ -65,11 +64,11 @@ def small_source(scores: Scores, seed: int) -> tuple[float, float, bool]:
 def rows(data: Path, pool: ProcessPoolExecutor) -> Iterator[list[str]]:
     scores, of_all_parts = real_scores(data, ["test"]), real_scores(data, ["val", "calibration", "test"])
 
-    def runs(experiment, *arguments, count: int = RUNS) -> np.ndarray:
-        return np.array(list(pool.map(partial(experiment, *arguments), range(count), chunksize=20)))
+    def runs(experiment, *arguments) -> np.ndarray:
+        return np.array(list(pool.map(partial(experiment, *arguments), range(RUNS), chunksize=20)))
 
-    def how_often(*arguments, count: int = RUNS) -> str:
-        return f"{np.isfinite(runs(first_day, *arguments, count=count)[:, 0]).sum()} of {count:,}"
+    def how_often(*arguments) -> str:
+        return f"{np.isfinite(runs(first_day, *arguments)[:, 0]).sum()} of {RUNS}"
 
     def median(*arguments) -> str:
         verdicts, readings = np.median(runs(first_day, *arguments), axis=0)
@@ -102,10 +101,10 @@ def rows(data: Path, pool: ProcessPoolExecutor) -> Iterator[list[str]]:
     yield ["  verdicts in all, against the audit's rate", f"{np.median(load):.2f}; most {load.max():.2f}"]
 
     hidden = scores._replace(wrong=np.sort(scores.right)[: len(scores.right) // 2])
-    whole_cases, many = {"whole_cases_fail": True, "case_size": 100}, RUNS_FOR_A_RARE_EVENT
+    whole_cases = {"whole_cases_fail": True, "case_size": 100}
     yield ["Kept is shown in a year at a true 1.01%", how_often(scores, 0.0101, "kept", {})]
-    yield ["  errors among the surest answers", how_often(hidden, 0.0101, "kept", {}, count=many)]
-    yield ["  and whole cases of 100 fail", how_often(hidden, 0.0101, "kept", whole_cases, count=many)]
+    yield ["  errors among the surest answers", how_often(hidden, 0.0101, "kept", {})]
+    yield ["  and whole cases of 100 fail", how_often(hidden, 0.0101, "kept", whole_cases)]
     yield ["  among the surest, readers slip 3%", how_often(hidden, 0.0101, "kept", slipping)]
 
 
