@@ -121,8 +121,12 @@ def backlog(connection: Connection) -> dict[str, tuple[int, float]]:
 
 
 def backlog_of(connection: Connection, model: str) -> Backlog:
-    figures = select(func.count(), func.count(queue.c.chance), func.min(queue.c.decision)).where(queue.c.model == model)
-    waiting, further, oldest = connection.execute(figures).one()
+    def of_the_queue(figure: ColumnElement[int], *conditions: ColumnElement[bool]) -> int:
+        """One at a time, so that each comes from an index."""
+        return connection.execute(select(figure).where(queue.c.model == model, *conditions)).scalar_one()
+
+    waiting, further = of_the_queue(func.count()), of_the_queue(func.count(), queue.c.chance > 0)
+    oldest = of_the_queue(func.min(queue.c.decision))
     since = connection.scalar(select(decisions.c.time).where(decisions.c.number == oldest))
     return Backlog(waiting=waiting, further_readings=further, oldest=since)
 

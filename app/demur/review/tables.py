@@ -203,6 +203,7 @@ queue = Table(
     Column("held_until", Double, nullable=False),
     Index("queue_by_image", "image", "question", unique=True),
     Index("queue_by_its_model", "model", "decision"),
+    Index("queue_by_its_chance", "model", "chance"),
     Index("queue_by_its_holder", "holder"),
 )
 

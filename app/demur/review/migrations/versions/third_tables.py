@@ -30,6 +30,7 @@ def upgrade() -> None:
     op.add_column("decisions", Column("representative_of_source", Boolean))
     op.add_column("readings", Column("overrules", Boolean))
     op.create_index("audits_by_scope", "audits", ["model", "version", "scope"])
+    op.create_index("queue_by_its_chance", "queue", ["model", "chance"])
     op.add_column("draws", Column("weight", Double))
     op.drop_index("draws_by_image_place", "draws")
 
