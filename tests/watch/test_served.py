@@ -116,3 +116,10 @@ def test_a_key_for_predicting_changes_nothing(certified):
         assert client.watch("shapes").status == "ok"
         with pytest.raises(AuthenticationError, match="DEMUR_OPERATOR_KEYS"):
             client.reload("shapes")
+
+
+@pytest.mark.parametrize("body", [b"", b"{}", b"now", b"[1]", b"\xff"])
+def test_a_reload_takes_a_body_that_is_not_sent_as_json(certified, body):
+    as_curl_sends_it = {"Content-Type": "application/x-www-form-urlencoded"}
+    with serve_in_thread([certified]) as server:
+        assert server.http.post("/models/shapes/reload", content=body, headers=as_curl_sends_it).status_code == 200

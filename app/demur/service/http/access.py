@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import hmac
 from collections.abc import Callable, Collection, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -98,8 +99,9 @@ class KeyedRoute(APIRoute):
         response = await handler(request)
         annotation = self.body_field.field_info.annotation
         body_model: Any = next(iter(get_args(annotation)), annotation)  # an optional body's is a union with None
-        if await request.body():
-            warn_of_unknown(request, await request.json() or {}, body_model.model_fields)
+        with suppress(ValueError):  # an optional body may be missing, or no JSON
+            if isinstance(body := await request.json(), dict):
+                warn_of_unknown(request, body, body_model.model_fields)
         return response
 
 

@@ -1,6 +1,7 @@
 """The routes that show a model's standing, and those by which an operator changes it."""
 
 from fastapi import APIRouter, Request
+from pydantic import model_validator
 
 from demur.decision import DEFAULT_SOURCE
 from demur.errors import ConflictError
@@ -22,6 +23,12 @@ operator_router = APIRouter(
 class ReloadRuling(Ruling):
     reason: Explanation = ""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _only_from_an_object(cls, body: object) -> object:
+        """Released programs may send any body, since it was once ignored."""
+        return body if isinstance(body, dict) else {}
+
 
 class SourceRuling(Ruling):
     source: SourceName | None = None
@@ -42,6 +49,8 @@ def reload(request: Request, name: str, reinstate: bool = False, ruling: ReloadR
     On a replica whose folder lags, that would take all replicas back to a replaced version, which needs `reinstate`.
     """
     core = core_of(request)
+    if ruling and not ruling.reason and int(request.headers.get("content-length", 0)) > len(b"{}"):
+        warn(request, "The body was ignored, since it gives no reason as application/json.")
     core.oversight.refresh()
     was_behind = core.oversight.is_behind(core.registry.get(name).info)
     model = core.registry.reload(name).info
