@@ -175,3 +175,14 @@ def test_imagejs_composites_are_one_colour_picture(kind, white):
     )
     with pytest.raises(ImageError, match="2 frames"):
         read(composite(np.stack([planes, planes]), "ZCYX"), 3)
+
+
+@pytest.mark.parametrize("sequence", ["VOILUTSequence", "ModalityLUTSequence"])
+def test_an_empty_table_is_none(sequence):
+    emptied = Dataset()
+    emptied.add_new("LUTDescriptor", "US", None)
+    emptied.add_new("LUTData", "OW", None)
+    tags = {**IN_HOUNSFIELD, "WindowCenter": 1024, "WindowWidth": 2048}
+    for item in (Dataset(), emptied):
+        found = read(dicom(**tags, **{sequence: [item]}))
+        np.testing.assert_allclose(found, np.clip((TWELVE_BITS - 1024.0) / 2047, 0, 1), atol=1e-5)

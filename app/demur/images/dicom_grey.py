@@ -45,8 +45,7 @@ def _storable(dataset: Dataset, samples: Samples) -> Range:
 
 
 def _modality(dataset: Dataset, storable: Range) -> Tone:
-    if dataset.get("ModalityLUTSequence"):
-        item = dataset.ModalityLUTSequence[0]
+    if item := _first_table(dataset, "ModalityLUTSequence"):
         return Table.read(item.get("LUTDescriptor"), item.get("LUTData"), dataset, storable).look_up
     slope, intercept = _number(dataset.get("RescaleSlope")) or 1, _number(dataset.get("RescaleIntercept")) or 0
     return lambda stored: stored.astype(np.float64) * slope + intercept
@@ -77,8 +76,7 @@ def _stored_range(dataset: Dataset, samples: Samples, rule: Intensity) -> Range:
 
 def _own_voi(dataset: Dataset, inputs: Range) -> Tone | None:
     """The file's first VOI table or window, onto 0 to 1 (C.11.2)."""
-    if dataset.get("VOILUTSequence"):
-        item = dataset.VOILUTSequence[0]
+    if item := _first_table(dataset, "VOILUTSequence"):
         table = Table.read(item.get("LUTDescriptor"), item.get("LUTData"), dataset, inputs)
         return lambda values: np.interp(
             values, table.first + np.arange(len(table.entries)), table.entries / table.white
@@ -94,6 +92,12 @@ def _own_voi(dataset: Dataset, inputs: Range) -> Tone | None:
     if width == 1:
         return lambda values: (values > centre - 0.5).astype(np.float64)
     return _between(centre - width / 2, centre + width / 2 - 1)
+
+
+def _first_table(dataset: Dataset, sequence: str) -> Dataset | None:
+    """Some writers leave an empty item where there is no table."""
+    items = dataset.get(sequence) or []
+    return next((item for item in items if item.get("LUTDescriptor") or item.get("LUTData")), None)
 
 
 def _number(value: Any) -> float | None:

@@ -12,25 +12,18 @@ from demur.images.intensity import Samples, black_and_white, ramp, to_picture
 from demur.images.limits import check_size, choose_frame
 from demur.images.preprocessing import Intensity
 from demur.images.raster import Layers, from_pillow, from_samples
+from demur.images.tiff_frames import channel_colours, frames_of
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 COLOURS = {PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}
 MAX_BYTES_PER_PIXEL = 8
-IMAGEJ_COLOURS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1], [0, 1, 1], [1, 0, 1], [1, 1, 0]], float)
 
 
 def decode_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) -> Layers:
-    file = TiffFile(BytesIO(data))
-    every_page = [page.aspage() for page in file.pages]
-    pages = [page for page in every_page if not page.is_reduced] or every_page  # a thumbnail is no frame
-    if not pages:
-        raise ImageError("The TIFF is truncated or damaged: it lists no picture.")
-    if len(pages) == 1 and (frames := file.series[0].size // pages[0].size) > 1:
-        raise ImageError(f"The TIFF holds {frames} frames but lists only one. Save the wanted frame by itself.")
-    colours = _composite_colours(file)
-    channels = 1 if colours is None or len(pages) % len(colours) else len(colours)
-    start = channels * choose_frame(len(pages) // channels, frame)
-    page, planes = pages[start], pages[start : start + channels]
+    file = TiffFile(BytesIO(data), _multifile=False)  # or it would open any other file that this one names
+    frames = frames_of(file, max_pixels)
+    planes = frames[choose_frame(len(frames), frame)]
+    page, channels = planes[0], len(planes)
     width, height = max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength)
     check_size(width, height, max_pixels)
     bits = channels * width * height * page.imagedepth * page.samplesperpixel * page.bitspersample
@@ -40,8 +33,8 @@ def decode_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int
     if not pieces or any(not start or not size or start + size > len(data) for start, size in pieces):
         raise ImageError("The TIFF is truncated: some of its pixels are missing. Send the whole file.")
 
-    if colours is not None and channels > 1:
-        return _decode_composite(planes, colours, rule)
+    if channels > 1:
+        return _decode_composite(planes, channel_colours(file, channels), rule)
     if page.dtype not in (np.uint8, np.bool_) or (page.bitspersample == 8 and page.photometric in COLOURS):
         layers = _decode_samples(page, rule)
         return replace(layers, profile=page.iccprofile, orientation=page.tags.valueof("Orientation"))
@@ -49,19 +42,6 @@ def decode_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int
     picture.seek(page.index)
     check_size(*picture.size, max_pixels)
     return from_pillow(picture, rule)
-
-
-def _composite_colours(file: TiffFile) -> Samples | None:
-    """ImageJ stores each channel of a composite as a page. This is the colour of each, [channels, 3]."""
-    about = file.imagej_metadata or {}
-    channels, tables = about.get("channels", 1), about.get("LUTs", [])
-    if (
-        about.get("mode") != "composite"
-        or not 1 < channels <= len(IMAGEJ_COLOURS)
-        or file.pages.first.samplesperpixel > 1
-    ):
-        return None
-    return np.array([table[:, -1] for table in tables]) / 255 if len(tables) == channels else IMAGEJ_COLOURS[:channels]
 
 
 def _decode_composite(planes: list[TiffPage], colours: Samples, rule: Intensity) -> Layers:

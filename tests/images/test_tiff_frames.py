@@ -1,0 +1,72 @@
+"""Levels, thumbnails and channels of a TIFF are no frames."""
+
+import io
+
+import numpy as np
+import pytest
+import tifffile
+
+from demur.errors import ImageError
+from demur.images import Preprocessing, read_image
+
+Y, X = np.mgrid[0:256:4, 0:256:4]
+RGB = np.dstack([X, Y, 255 - X]).astype(np.uint8)
+PLANES = RGB.transpose(2, 0, 1)
+APERIO = "Aperio Image Library v12\n64x64|AppMag = 20"
+
+
+def written(*pages, **kind):
+    with tifffile.TiffWriter(file := io.BytesIO(), **kind) as writer:
+        for pixels, options in pages:
+            writer.write(pixels, **{"metadata": None} | options)
+    return file.getvalue()
+
+
+def channels(planes, axes, kind, **metadata):
+    return written((planes, {"photometric": "minisblack", "metadata": {"axes": axes} | metadata}), **kind)
+
+
+def read(data, frame=None):
+    return np.rint(255 * read_image(data, Preprocessing(size=64), frame=frame))
+
+
+TILED = {"tile": (16, 16)}
+ONE_PICTURE = {
+    "svs": written(
+        (RGB, TILED | {"description": APERIO}),
+        (RGB[::4, ::4], {"description": APERIO}),
+        (RGB[::2, ::2], TILED | {"description": APERIO}),
+        (RGB[:9, :30], {"description": "Aperio Image Library v12\nlabel 30x9"}),
+    ),
+    "unmarked pyramid": written((RGB, TILED), (RGB[::2, ::2], TILED), (RGB[::4, ::4], TILED)),
+    "unmarked thumbnail": written((RGB, {}), (RGB[::3, ::3], {})),
+    "thumbnail first": written((RGB[::4, ::4], {}), (RGB, {})),
+    "transparency mask": written((RGB, {}), (np.ones((64, 64), bool), {"subfiletype": 4, "photometric": "mask"})),
+    "ome": channels(PLANES, "CYX", {"ome": True}),
+    "ome with colours": channels(PLANES[::-1], "CYX", {"ome": True}, Channel={"Color": [65535, 16711935, -16776961]}),
+    "imagej": channels(PLANES, "CYX", {"imagej": True}, mode="color"),
+    "tifffile": channels(PLANES, "CYX", {}),
+}
+
+
+@pytest.mark.parametrize("name", ONE_PICTURE)
+def test_it_is_one_picture(name):
+    assert np.array_equal(read(ONE_PICTURE[name]), PLANES)
+
+
+def test_slices_are_frames_in_whichever_order_their_channels_come():
+    stack = np.stack([255 - PLANES, PLANES])
+    for data in channels(stack, "ZCYX", {"ome": True}), channels(stack.swapaxes(0, 1), "CZYX", {"ome": True}):
+        with pytest.raises(ImageError, match="2 frames"):
+            read(data)
+        assert np.array_equal(read(data, frame=1), PLANES)
+
+
+def test_a_smaller_page_that_shows_something_else_is_a_frame():
+    with pytest.raises(ImageError, match="2 frames"):
+        read(written((RGB, {}), (RGB[::-2, ::-2], {})))
+
+
+def test_channels_that_have_no_colours_are_refused():
+    with pytest.raises(ImageError, match="9 channels"):
+        read(channels(np.tile(PLANES, (3, 1, 1)), "CYX", {"ome": True}))
