@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from demur.datasets import read_labelled_images
+from demur.datasets.columns import TableOptions
 from demur.datasets.labels import read_labels
-from demur.datasets.table import TableOptions
 from demur.errors import DataError
 
 

@@ -81,6 +81,8 @@ def calibrate(
     label_column: shared.LabelColumn = None,
     group_column: shared.GroupColumn = None,
     images: shared.Images = None,
+    encoding: shared.Encoding = None,
+    blank: shared.Blank = None,
     frame: shared.Frame = None,
     max_pixels: shared.MaxPixels = None,
     device: shared.Device = "auto",
@@ -100,7 +102,7 @@ def calibrate(
     destination = shared.destination(model, out, force)
     if seed:
         log.warning("--seed changes nothing: the split follows from the images' content.")
-    table = shared.table_options(path_column, label_column, group_column, images)
+    table = shared.table_options(path_column, label_column, group_column, images, encoding, blank)
     stored = load_bundle(model)
     if watch_only:
         predictor = Predictor(stored, trust_code=trust_code, options=shared.sampler_options(device))

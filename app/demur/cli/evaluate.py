@@ -28,6 +28,8 @@ def evaluate(
     label_column: shared.LabelColumn = None,
     group_column: shared.GroupColumn = None,
     images: shared.Images = None,
+    encoding: shared.Encoding = None,
+    blank: shared.Blank = None,
     frame: shared.Frame = None,
     max_pixels: shared.MaxPixels = None,
     device: shared.Device = "auto",
@@ -42,7 +44,7 @@ def evaluate(
     from demur.reports.summary import summarise
 
     bundle = load_bundle(model)
-    table = shared.table_options(path_column, label_column, group_column, images)
+    table = shared.table_options(path_column, label_column, group_column, images, encoding, blank)
     labelled = shared.images_for(bundle, data, table, frame, max_pixels)
     parts = split_for_evaluation(labelled, Record(bundle.arrays("splits")), split)
     predictor = Predictor(

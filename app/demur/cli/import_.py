@@ -27,6 +27,7 @@ def import_checkpoint(
     arch: Annotated[str | None, Option(help=f"For a checkpoint: {shared.ARCHITECTURES}")] = None,
     labels: Annotated[str | None, Option(help="The classes in the order of the outputs, such as cat,dog.")] = None,
     labels_file: Annotated[Path | None, Option(help="The same, one on each line, or as a JSON list.")] = None,
+    encoding: shared.Encoding = None,
     activation: Annotated[
         Literal["softmax", "sigmoid", "none"] | None,
         Option(help="Default: softmax. none is for a network that ends in probabilities."),
@@ -67,7 +68,7 @@ def import_checkpoint(
         arch=arch,
         arch_options=shared.arch_options(arch_option),
         dropout=dropout,
-        labels=shared.label_names(labels, labels_file),
+        labels=shared.label_names(labels, labels_file, encoding),
         activation=activation,
         preprocessing=shared.preprocessing_flags(
             size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,

@@ -14,7 +14,7 @@ from demur.storage import cache_dir
 if TYPE_CHECKING:
     from demur.bundle import Bundle
     from demur.datasets import ImageSet
-    from demur.datasets.table import TableOptions
+    from demur.datasets.columns import TableOptions
 
 Model = Annotated[str, Argument(help="A model folder, or the name of a bundled model.")]
 Data = Annotated[Path, Argument(help="Labelled images: a folder, an .npz or a CSV table.")]
@@ -38,6 +38,10 @@ PathColumn = Annotated[str | None, Option(help="For a table: the column of image
 LabelColumn = Annotated[str | None, Option(help="For a table: the column of labels.")]
 GroupColumn = Annotated[str | None, Option(help="For a table: the column of patients, or none.")]
 Images = Annotated[list[Path] | None, Option(metavar="DIR", help="For a table: where its images are. Repeatable.")]
+Encoding = Annotated[str | None, Option(help="Of a table or labels file that is not Unicode, such as cp1250.")]
+Blank = Annotated[
+    str | None, Option(metavar="LABEL|skip", help="For a table: what a blank label means, or skip for those rows.")
+]
 
 ARCHITECTURES = "compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory."
 Arch = Annotated[str, Option(help=ARCHITECTURES)]
@@ -64,11 +68,11 @@ def comma_list(text: str) -> tuple[str, ...]:
     return tuple(item.strip() for item in text.split(","))
 
 
-def label_names(labels: str | None, labels_file: Path | None) -> tuple[str, ...] | None:
+def label_names(labels: str | None, labels_file: Path | None, encoding: str | None) -> tuple[str, ...] | None:
     from demur.datasets.labels import read_labels
 
     if labels_file:
-        return read_labels(labels_file)
+        return read_labels(labels_file, encoding)
     return comma_list(labels) if labels else None
 
 
@@ -125,10 +129,19 @@ def sampler_options(device: str, engine: runtime.EngineName = "split") -> runtim
     return runtime.SamplerOptions(device=device, engine=engine, cache_dir=cache_dir())
 
 
-def table_options(path: str | None, label: str | None, group: str | None, images: list[Path] | None) -> "TableOptions":
-    from demur.datasets.table import TableOptions
+def table_options(
+    path: str | None,
+    label: str | None,
+    group: str | None,
+    images: list[Path] | None,
+    encoding: str | None,
+    blank: str | None,
+) -> "TableOptions":
+    from demur.datasets.columns import TableOptions
 
-    return TableOptions(path_column=path, label_column=label, group_column=group, images=images or ())
+    return TableOptions(
+        path_column=path, label_column=label, group_column=group, images=images or (), encoding=encoding, blank=blank
+    )
 
 
 def arch_options(options: list[str] | None) -> dict[str, Any]:

@@ -59,6 +59,8 @@ def train(
     label_column: shared.LabelColumn = None,
     group_column: shared.GroupColumn = None,
     images: shared.Images = None,
+    encoding: shared.Encoding = None,
+    blank: shared.Blank = None,
     frame: shared.Frame = None,
     max_pixels: shared.MaxPixels = None,
     cache_mb: Annotated[int, Option(min=0, help="Memory for decoded images.")] = 1024,
@@ -101,8 +103,8 @@ def train(
     )  # fmt: skip
     preprocessing = Preprocessing.overriding(published_preprocessing(arch), chosen)
     from_first_release = bool(begun) and "lookalikes" not in begun  # its split must be drawn as it was then
-    table = shared.table_options(path_column, label_column, group_column, images)
-    names = shared.label_names(labels, labels_file)
+    table = shared.table_options(path_column, label_column, group_column, images, encoding, blank)
+    names = shared.label_names(labels, labels_file, encoding)
     entries = read_labelled_images(data, names, replace(table, guess_group=not from_first_release))
     names = names or tuple(labels_of(entries))
     if len(names) < 2:

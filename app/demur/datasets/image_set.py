@@ -74,6 +74,7 @@ class ImageSet:
         self.marks = np.array(marks, np.int64)  # [images, 5]: hashes that tie an image to others
         self.fingerprints, self.fingerprints_as_remembered = self.marks[:, 0], self.marks[:, -1]
         self.sketches = np.stack(sketches)  # [images, views, WORDS]
+        self._warn_of_copies_with_two_labels()
 
     @property
     def cases(self) -> list[LabelledImage]:
@@ -130,6 +131,19 @@ class ImageSet:
     def read(self, source: ImageSource, preprocessing: Preprocessing) -> Pixels:
         return read_image(source, preprocessing, frame=self.frame, max_pixels=self.max_pixels)
 
+    def _warn_of_copies_with_two_labels(self) -> None:
+        first_with: dict[int, LabelledImage] = {}
+        pairs = [
+            (first_with.setdefault(picture, entry), entry)
+            for picture, entry in zip(self.fingerprints.tolist(), self.entries, strict=True)
+        ]
+        if disputed := [(first, copy) for first, copy in pairs if first.label != copy.label]:
+            first, copy = disputed[0]
+            log.warning(
+                "One picture has two labels: %r is %r, and %r is %r (%s in all). Settle each on one.",
+                *(first.name, first.label, copy.name, copy.label, counted(len(disputed), "such pair")),
+            )
+
     def _as_remembered(self, content: ImageSource, pixels: Pixels) -> Pixels:
         try:
             return pixels if self.recognise_as == self.preprocessing else self.read(content, self.recognise_as)
@@ -147,10 +161,11 @@ class ImageSet:
 def _marks(entry: LabelledImage, content: ImageSource, pixels: Pixels, remembered: Pixels) -> list[int]:
     """Where an image has no group or no file, its picture stands in."""
     picture = fingerprint(pixels)
+    tie = one_spelling(entry.group) if entry.group else entry.original
     return [
         picture,
         hash_of(entry.group.encode()) if entry.group else picture,
-        hash_of(one_spelling(entry.group).encode()) if entry.group else picture,
+        hash_of(tie.encode()) if tie else picture,
         hash_of(content) if isinstance(content, bytes) else picture,  # the same for every frame and preprocessing
         picture if remembered is pixels else fingerprint(remembered),
     ]

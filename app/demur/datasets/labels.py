@@ -1,10 +1,12 @@
 """A labelled image, the parts that a set is split into, and the spelling of labels."""
 
+import codecs
 import json
+import logging
 import re
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.errors import DataError
+
+log = logging.getLogger(__name__)
 
 # `val` picks checkpoints and tunes the policy. `calibration` certifies it, so it must do neither.
 Part = Literal["train", "val", "calibration", "test"]
@@ -29,6 +33,7 @@ PART_NAMES: dict[str, Part] = {
     "testing": "test",
 }
 
+USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 NEEDLESS_DECIMALS = re.compile(r"(?<=\d)[.,]0+$")  # as a spreadsheet writes 1.0 for 1
 WORD_BREAK = re.compile(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])")  # a hyphen is one only between letters
 
@@ -45,6 +50,8 @@ class LabelledImage:
     sample_gaps: int = 0  # how many images of its random sample got no label
     unlabelled: tuple[Path, ...] = ()  # those of them whose files are there
     device: str | None = None  # what a table and a request call its source
+    original: str | None = None  # the picture that it is a changed copy of
+    attributes: Mapping[str, str] = field(default_factory=dict)  # such as sex and age, by column
 
 
 def clean_label(text: str) -> str:
@@ -52,14 +59,34 @@ def clean_label(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
-def read_text(file: Path) -> str:
+def read_text(file: Path, encoding: str | None = None) -> str:
     """As spreadsheets and editors save it."""
-    return str(charset_normalizer.from_path(file, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best() or "")
+    allowed = [_codec(encoding)] if encoding else USUAL_ENCODINGS
+    found = charset_normalizer.from_path(file, cp_isolation=allowed, threshold=1).best()
+    if found is None:
+        raise DataError(
+            f"{file} is not text in {encoding or 'Unicode or Windows-1252'}. Save it as CSV UTF-8, or name its "
+            "encoding, such as --encoding shift_jis."
+        )
+    if not encoding and found.encoding == "cp1252" and not str(found).isascii():
+        log.warning(
+            "%s is not Unicode, so it is read as Windows-1252, with letters such as %s. If those are wrong, name its "
+            "encoding, such as --encoding cp1250 for Polish or cp1251 for Russian.",
+            *(file, " ".join(list(dict.fromkeys(re.findall(r"[^\x00-\x7f]", str(found))))[:6])),
+        )
+    return str(found)
 
 
-def read_labels(file: Path) -> tuple[str, ...]:
+def _codec(encoding: str) -> str:
+    try:
+        return codecs.lookup(encoding).name.removesuffix("-sig")
+    except LookupError:
+        raise DataError(f"There is no encoding {encoding!r}. Use a name such as cp1250, cp1251 or shift_jis.") from None
+
+
+def read_labels(file: Path, encoding: str | None = None) -> tuple[str, ...]:
     """One on each line, a JSON list, or a JSON object from class numbers to names."""
-    text = read_text(file)
+    text = read_text(file, encoding)
     names: object = [line for line in text.splitlines() if line.strip()]
     if file.suffix.lower() == ".json":
         try:
@@ -78,12 +105,20 @@ def read_labels(file: Path) -> tuple[str, ...]:
 def require_one_spelling(labels: Iterable[str], data: Path) -> None:
     first_seen: dict[str, str] = {}
     for label in labels:
-        other = first_seen.setdefault(_bare(label), label)
+        other = first_seen.setdefault(bare_label(label), label)
         if other != label:
             raise DataError(f"{data} has both the labels {other!r} and {label!r}. Spell each class one way.")
 
 
-def _bare(label: str) -> str:
+def spelt_as(label: str, labels: Collection[str]) -> str:
+    """The one of `labels` that is the same class, as 1 is for pandas' 1.0. Otherwise the label itself."""
+    if label in labels:
+        return label
+    same = [other for other in labels if bare_label(other) == bare_label(label)]
+    return same[0] if len(same) == 1 else label
+
+
+def bare_label(label: str) -> str:
     """Without what tells no two classes apart. A sign does, as in HER2+ and HER2-."""
     folded = unicodedata.normalize("NFKC", label).casefold()
     visible = "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")

@@ -9,7 +9,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, or_, select
 
-from demur.datasets.table import EXPORT_NAME, LABELLED, RANDOM_SAMPLE, SAMPLE_GAPS, UNLABELLED
+from demur.datasets.columns import RANDOM_SAMPLE, SAMPLE_GAPS
+from demur.datasets.table import EXPORT_NAME, LABELLED, UNLABELLED
 from demur.errors import DataError
 from demur.images.decoding import suffix_for
 from demur.review import panels

@@ -1,0 +1,73 @@
+"""What a table's cell says about an image's class. It may name one, several, or none."""
+
+import ast
+import logging
+import re
+from collections.abc import Collection, Iterable
+
+log = logging.getLogger(__name__)
+
+# As pandas, R, Excel and databases write a cell with nothing in it.
+BLANK = re.compile(r"|nan|nat|<na>|n/?a|null|\\n|#(n/a|value!|ref!|name\?).*", re.IGNORECASE)
+BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(\s*['\"].*\)", re.DOTALL)
+# A quoted text, and the colon that would make it a key.
+QUOTED = re.compile(r"""("(?:[^"\\\n]|\\["\\/]|\\u[0-9a-f]{4})*"|'(?:[^'\\\n]|\\['\\])*')\s*(:?)""", re.IGNORECASE)
+NUMBERS = re.compile(r"\[[-\d.,\s]*\]")
+JOINED_LOOSELY = r"\s+and\s+|[\s+&/]+"
+
+
+def classes_in(cells: Iterable[str], *, known: Collection[str], is_plural: bool) -> dict[str, list[str]]:
+    """For each cell, the classes that it names. A `known` label is one, whatever it looks like.
+
+    `is_plural` says that the column's name promises lists.
+    """
+    distinct = set(cells)
+    items = {cell: [cell] if cell in known else _unpacked(cell) for cell in distinct}
+    alone = {named[0] for named in items.values() if len(named) == 1} | set(known)
+    for cell in distinct - set(known):
+        if items[cell] == [cell]:
+            items[cell] = _separated(cell, alone, is_plural=is_plural)
+    for cell in sorted(distinct - set(known)):
+        if items[cell] == [cell] and _may_be_a_list(cell, alone):
+            log.warning("The label %r may name several classes. It is taken as one of its own.", cell)
+            break
+    return items
+
+
+def _unpacked(cell: str) -> list[str]:
+    """From JSON, as Label Studio writes several choices, or from a list as Python and NumPy print it."""
+    if BLANK.fullmatch(cell):
+        return []
+    if NUMBERS.fullmatch(cell):
+        return re.findall(r"[-\d.]+", cell)
+    if BRACKETED.fullmatch(cell) and (quoted := QUOTED.findall(cell)):
+        texts = [ast.literal_eval(text.replace("\\/", "/")) for text, colon in quoted if not colon]
+        return list(dict.fromkeys(filter(None, texts)))
+    if cell.startswith("[") and BRACKETED.fullmatch(cell):
+        return [item.strip() for item in cell[1:-1].split(",") if not BLANK.fullmatch(item.strip())]
+    return [] if cell in ("{}", "()") else [cell]
+
+
+def _separated(cell: str, alone: Collection[str], *, is_plural: bool) -> list[str]:
+    """A bar is rare in a name, so little makes it a list. A comma is not, so each item must be a label itself."""
+    by_bar, by_comma = _items(cell, r"\|"), _items(cell, "[,;]")
+    if len(by_bar) > 1 and (is_plural or any(item in alone for item in by_bar)):
+        return by_bar
+    if len(by_comma) > 1 and not _is_number(cell) and all(item in alone for item in by_comma):
+        return by_comma
+    return [cell]
+
+
+def _may_be_a_list(cell: str, alone: Collection[str]) -> bool:
+    by_mark, loosely = _items(cell, "[,;|]"), _items(cell, JOINED_LOOSELY)
+    has_a_mark = len(by_mark) > 1 and not _is_number(cell)
+    return has_a_mark or (len(loosely) > 1 and all(item in alone for item in loosely))
+
+
+def _items(cell: str, separator: str) -> list[str]:
+    return [item.strip() for item in re.split(separator, cell) if item.strip()]
+
+
+def _is_number(cell: str) -> bool:
+    """As a spreadsheet writes 1.0 where the comma is the decimal sign."""
+    return bool(re.fullmatch(r"-?\d+,0+", cell))

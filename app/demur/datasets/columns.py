@@ -1,0 +1,145 @@
+"""Tell which columns of a table hold the image, its label and its patient."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from demur.errors import DataError
+from demur.wording import listed
+
+log = logging.getLogger(__name__)
+
+Row = dict[str, str]
+
+# `demur verdicts` writes these columns too.
+SPLIT, SOURCE, RANDOM_SAMPLE, SAMPLE_GAPS = "split", "source", "random_sample", "sample_gaps"
+
+# Each from the plainest name to the vaguest. A plainer one wins, and two that are as plain are ambiguous.
+PATH_NAMES = (
+    r"path",
+    r"(image|img|file)(path|name|file|filename)?|fname|(image|img|isic)(id|index)|idcode",
+    r"id|name|uuid",
+)
+LABEL_NAMES = (
+    r"label",
+    r"labels|(class|finding)(name|labels?)?|dx|diagnosis|target|category|level|grade|benignmalignant",
+    r"choices?",
+)
+GROUP_NAMES = (
+    r"group",
+    r"(patient|subject|participant)(id|no|nr|number)?|pid",
+    r"(lesion|slide|case|study)(id|no|nr|number)?",
+)
+SYNONYMS = {"sex": "gender", "gender": "sex"}
+BINARY = {"0": False, "0.0": False, "0,0": False, "false": False, "1": True, "1.0": True, "1,0": True, "true": True}
+NO_COLUMN = "none"
+WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*")  # also within PatientAge
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    path_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None  # "none" takes none
+    images: Sequence[Path] = ()  # where to look for the files. By default, beside and below the table.
+    guess_group: bool = True  # the first release took only a column named group
+    group_by_path: bool = True  # the first two found no patients or copies in paths
+    encoding: str | None = None
+    blank: str | None = None  # the label that a blank stands for, or "skip"
+    subgroup_columns: Sequence[str] = ()  # whose values each image carries along
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether it says anything that only a table given by name can honour."""
+        return any([self.path_column, self.label_column, self.group_column not in (None, NO_COLUMN), self.images])
+
+
+@dataclass(frozen=True)
+class Columns:
+    path: str
+    label: str | None
+    one_hot: tuple[str, ...]  # a column for each class, if there is no label column
+    group: str | None
+    subgroups: tuple[str, ...]
+
+
+def bare(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def could_be_header(cells: Sequence[str], options: TableOptions) -> bool:
+    names = [bare(cell) for cell in cells if cell]
+    if options.path_column:
+        return bare(options.path_column) in names
+    return len(names) > 1 and any(re.fullmatch(pattern, name) for pattern in PATH_NAMES for name in names)
+
+
+def choose_columns(header: Sequence[str], rows: Sequence[Row], options: TableOptions, file: Path) -> Columns:
+    def choose(flag: str, given: str | None, patterns: Sequence[str]) -> str | None:
+        if given is not None:
+            patterns = [re.escape(bare(given))]
+        for pattern in patterns:
+            if candidates := [name for name in header if re.fullmatch(pattern, bare(name))]:
+                return _the_only(candidates, flag, file)
+        if given is not None:
+            raise _no_such_column(given, flag, header, file)
+        return None
+
+    path = choose("--path-column", options.path_column, PATH_NAMES)
+    assert path is not None, "the header was found by it"
+    label = choose("--label-column", options.label_column, LABEL_NAMES)
+    group_names = GROUP_NAMES if options.guess_group else GROUP_NAMES[:1]
+    group = None if options.group_column == NO_COLUMN else choose("--group-column", options.group_column, group_names)
+    one_hot = () if label else tuple(name for name in header if name not in (path, group) and _is_binary(name, rows))
+    if label is None and len(one_hot) < 2:
+        raise DataError(f"{file} has no column of labels among {listed(header, 20)}. Name it with --label-column.")
+
+    subgroups = dict.fromkeys(_subgroup_column(given, header, file) for given in options.subgroup_columns)
+    columns = Columns(path, label, one_hot, group, tuple(subgroups))
+    _report(columns, header, file)
+    return columns
+
+
+def _subgroup_column(given: str, header: Sequence[str], file: Path) -> str:
+    """By its name, or by one word of it: `age` for `Patient Age`."""
+    wanted = bare(given)
+    by_name = [name for name in header if bare(name) == wanted]
+    by_word = [name for name in header if {wanted, SYNONYMS.get(wanted)} & set(map(bare, WORD.findall(name)))]
+    if not (by_name or by_word):
+        raise _no_such_column(given, "--by", header, file)
+    return _the_only(by_name or by_word, "--by", file)
+
+
+def _the_only(candidates: Sequence[str], flag: str, file: Path) -> str:
+    if len(candidates) > len(set(map(bare, candidates))):
+        raise DataError(f"{file} has two columns named {candidates[0]}.")
+    if len(candidates) > 1:
+        raise DataError(f"{file} has the columns {listed(candidates)}. Say which is meant with {flag}.")
+    return candidates[0]
+
+
+def _no_such_column(given: str, flag: str, header: Sequence[str], file: Path) -> DataError:
+    return DataError(f"{file} has no column {given!r} for {flag}. It has {listed(header, 20)}.")
+
+
+def _is_binary(name: str, rows: Sequence[Row]) -> bool:
+    return bool(name) and all(row[name].lower() in BINARY for row in rows)
+
+
+def _report(columns: Columns, header: Sequence[str], file: Path) -> None:
+    taken = {"images": columns.path, "labels": columns.label or listed(columns.one_hot), "groups": columns.group}
+    if not {bare(name) for name in taken.values() if name} <= {"path", "label", "group"}:
+        log.info("%s: taking %s.", file.name, listed([f"{role} from {name}" for role, name in taken.items() if name]))
+    unused = [
+        name
+        for name in header
+        if name not in (columns.path, columns.label, columns.group) and re.fullmatch("|".join(GROUP_NAMES), bare(name))
+    ]
+    if unused:
+        log.warning(
+            "The column %s is not used. Images of one patient are not independent, and a certificate that takes "
+            "them so is untrue. If it holds the wider grouping, pass --group-column.",
+            unused[0],
+        )

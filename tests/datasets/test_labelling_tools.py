@@ -1,0 +1,266 @@
+"""Tables and folders as Label Studio, CVAT, Roboflow, pandas and CheXpert write them."""
+
+import csv
+import json
+import logging
+import zipfile
+
+import numpy as np
+import pytest
+
+from demur.datasets import ImageSet, read_labelled_images
+from demur.datasets.columns import TableOptions
+from demur.datasets.labels import read_labels
+from demur.errors import DataError
+from demur.images import Preprocessing
+from support import encode, noise
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.INFO)
+
+
+@pytest.fixture
+def files(tmp_path):
+    def make(*names):
+        for seed, name in enumerate(names):
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(encode(noise(16, 16, seed=seed)))
+        return tmp_path
+
+    return make
+
+
+@pytest.fixture
+def table(tmp_path):
+    def read(rows, labels=None, saved_as="utf-8", **options):
+        with (tmp_path / "t.csv").open("w", newline="", encoding=saved_as) as file:
+            csv.writer(file).writerows(rows)
+        return read_labelled_images(tmp_path / "t.csv", labels, TableOptions(**options))
+
+    return read
+
+
+@pytest.fixture
+def labels_read(table):
+    def read(*cells, **options):
+        rows = [("path", "label"), *((f"{number}.png", cell) for number, cell in enumerate(cells))]
+        return [image.label for image in table(rows, **options)]
+
+    return read
+
+
+def warnings_in(caplog):
+    return " ".join(record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ['{"choices": ["a", "b"]}', '["a","b"]', "['a', 'b']", "['a' 'b']", "('a', 'b')", "[a, b]", "[0 1]", "a,b", "a; b"],
+)
+def test_a_list_is_no_class(labels_read, cell):
+    with pytest.raises(DataError, match=r"multi-label: 1 row of 3 .* line 4"):
+        labels_read("a", "b", cell)
+
+
+def test_a_list_of_one_is_its_item(labels_read):
+    cells = ["['a']", json.dumps({"choices": ["złośliwy"]}), '[{"taxonomy": [["a"]]}]', "[3]", '["it\'s"]']
+    assert labels_read(*cells) == ["a", "złośliwy", "a", "3", "it's"]
+
+
+@pytest.mark.parametrize("cell", ["a b", "a+b", "a and b", "a, mild"])
+def test_what_may_be_a_list_is_warned_of_unless_it_is_a_known_label(labels_read, caplog, cell):
+    assert labels_read("a", "b", cell, labels=["a", "b", cell])[-1] == cell
+    assert not warnings_in(caplog)
+    assert labels_read("a", "b", cell)[-1] == cell
+    assert f"{cell!r} may name several" in warnings_in(caplog)
+
+
+@pytest.mark.parametrize("cell", ["", "nan", "NaN", "<NA>", "NA", "N/A", "NULL", "#N/A", "[]", '{"choices": []}'])
+def test_a_blank_is_no_class(labels_read, caplog, cell):
+    with pytest.raises(DataError, match=r"line 3 has no label .*--blank"):
+        labels_read("1.0", cell, "0.0")
+    assert labels_read("1.0", cell, "0.0", blank="0") == ["1.0", "0.0", "0.0"]
+    assert labels_read("1.0", cell, "0.0", blank="skip") == ["1.0", "0.0"]
+    assert "Leaving out 1 row" in warnings_in(caplog)
+
+
+@pytest.mark.parametrize("labels", [("a", "None"), ("a", "?"), ("a", "Unknown"), ("0.0", "1.0", "-1.0")])
+def test_a_class_that_may_mean_no_label_is_announced(labels_read, caplog, labels):
+    assert tuple(labels_read(*labels)) == labels
+    assert f"{labels[-1]!r} is taken as a class" in warnings_in(caplog)
+
+
+@pytest.mark.parametrize("name", ["no_label", "unlabelled", "Unlabeled", "_unlabeled", "to-label", "untagged"])
+def test_a_folder_of_unlabelled_images_is_no_class(files, caplog, name):
+    folder = files("a/1.png", "b/2.png", f"{name}/3.png")
+    for known in (None, ["a", "b"]):
+        assert [image.label for image in read_labelled_images(folder, known)] == ["a", "b"]
+    assert f"1 image under {name!r}" in warnings_in(caplog)
+    assert len(read_labelled_images(folder, ["a", "b", name])) == 3
+
+
+def test_pandas_floats_are_the_models_numbers(labels_read):
+    assert labels_read("0.0", "1.0", labels=["0", "1"]) == ["0", "1"]
+    assert labels_read("0", "1", labels=["0.0", "1.0"]) == ["0.0", "1.0"]
+    assert labels_read("0,0", "1,0", labels=["0", "1"]) == ["0", "1"]
+    with pytest.raises(DataError, match=r"\['1.5'\]"):
+        labels_read("0.0", "1.5", labels=["0", "1"])
+
+
+def test_two_labels_for_one_file_are_named(files, table, caplog):
+    folder = files("x/1.png", "x/2.png")
+    with pytest.raises(DataError, match=r"1 file: 'x/1.png' is 'a' on line 2 and 'b' on line 5"):
+        table([("path", "label"), ("x/1.png", "a"), ("2", "b"), ("2", "b"), ("1", "b")])
+
+    (folder / "y").mkdir()
+    (folder / "y/9.png").write_bytes((folder / "x/1.png").read_bytes())
+    ImageSet(read_labelled_images(folder, ["x", "y"]), Preprocessing(size=16))
+    assert "'x/1.png' is 'x', and 'y/9.png' is 'y'" in warnings_in(caplog)
+
+
+@pytest.mark.parametrize(
+    ("written", "stored"),
+    [
+        ("/data/upload/3/0a1b2c3d-scan.png", "upload/3/0a1b2c3d-scan.png"),
+        ("http://localhost:8080/data/upload/3/0a1b2c3d-my%20scan.png", "originals/my scan.png"),
+        ("/data/local-files/?d=study/day%201/scan.png", "day 1/scan.png"),
+        ("s3://bucket/cells/scan.png?X-Amz-Expires=60", "cells/scan.png"),
+        ("C:\\Users\\lab\\cells\\scan.png", "cells/scan.png"),
+        ("CheXpert-v1.0-small/train/patient00001/study1/view1.jpg", "train/patient00001/study1/view1.jpg"),
+    ],
+)
+def test_a_path_from_another_machine_is_found(files, table, written, stored):
+    folder = files(stored, "other/scan.jpg")
+    assert table([("image", "choice"), (written, "a")])[0].source == folder / stored
+
+
+def test_it_is_never_taken_for_another_file(files, table):
+    folder = files("1.png", "cat/2.png")
+    assert not table([("path", "label"), ("/old/cat/1.png", "a")])[0].source.exists()
+    with pytest.raises(DataError, match=r"line 3: both '/old/b/1.png' and '/old/a/1.png'"):
+        table([("path", "label"), ("/old/a/1.png", "a"), ("/old/b/1.png", "a")], images=[folder])
+
+
+def roboflow_name(stem, copy=0):
+    return f"{stem}_jpg.rf.{copy:032x}.jpg"
+
+
+def test_roboflows_export_is_read_and_its_copies_are_one_picture(files):
+    names = {"train": [roboflow_name("x"), roboflow_name("x", 1), roboflow_name("y")], "valid": [roboflow_name("z")]}
+    folder = files(*(f"{part}/{name}" for part in names for name in names[part]))
+    with pytest.raises(DataError, match="begin with no class"):
+        read_labelled_images(folder)
+
+    marks = {"x": "0, 1, 0", "y": "1, 0, 0", "z": "0, 0, 1"}
+    for part, its_names in names.items():
+        lines = ["filename, Unlabeled, sick, well", *(f"{name}, {marks[name[0]]}" for name in its_names)]
+        (folder / part / "_classes.csv").write_text("\n".join(lines))
+    images = ImageSet(read_labelled_images(folder), Preprocessing(size=16))
+    assert [(image.label, image.part) for image in images.entries] == [*[("sick", "train")] * 2, ("well", "val")]
+    assert images.units[0] == images.units[1] != images.units[2]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["1.2.840.1.dcm", "1.2.840.2.dcm"],
+        ["2024.01.05.png", "2024.01.06.png", "2025.01.06.png"],
+        ["slide1.ome.tif", "slide2.ome.tif"],
+        ["IMG_1.v2.png", "IMG_2.v2.png"],
+    ],
+)
+def test_the_start_of_a_name_is_not_always_a_class(files, names):
+    with pytest.raises(DataError, match="begin with no class"):
+        read_labelled_images(files(*names))
+
+
+def test_classes_from_names_or_folders_are_announced_where_they_may_be_none(files, caplog):
+    folder = files("type1.0.png", "type1.1.png", "type2.0.png", "type2.1.png")
+    (folder / "metadata.csv").touch()
+    assert len(read_labelled_images(folder)) == 4
+    assert "'type1' and 'type2'" in warnings_in(caplog)
+    assert "metadata.csv holds the labels" in warnings_in(caplog)
+
+
+@pytest.mark.parametrize("form", ["train/patient{:05}/study{}/view.jpg", "sub-{:02}_ses-{}.png", "Patient {}/{}.png"])
+def test_a_patient_in_the_path_is_a_group(table, form):
+    rows = [("path", "label"), *((form.format(number // 2, number), "a") for number in range(4))]
+    groups = [image.group for image in table(rows)]
+    assert groups[0] == groups[1] != groups[2] == groups[3]
+    assert {image.group for image in table(rows, group_column="none")} == {None}
+
+
+@pytest.mark.parametrize("form", ["files/p{}/{}.jpg", "a/C{}P61_cell_{}.png"])
+def test_what_may_be_a_patient_in_the_path_is_warned_of(table, caplog, form):
+    table([("path", "label"), *((f"a/img_{number}.png", "a") for number in range(20))])
+    assert not warnings_in(caplog)
+    table([("path", "label"), *((form.format(number // 4, number), "a") for number in range(20))])
+    assert "one patient" in warnings_in(caplog)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('Title\n\npath,label,note\n1,a,"two\nlines"\n\n2,,"and\nthree\nlines"\n', "line 7 has no label"),
+        ('path,label,note\n1,a,"two\r\nlines"\n2,b,"never\n3,a,x\n', "line 4 opens a quote"),
+        ('path,label\n1,"a\n2,b"\n3,a\n', "line 2 begins a cell that spans"),
+        ("path,label,split\n1,a,train\n\n2,b,\n", "line 4: 2 has no split"),
+        ('path,label\n1,a\n2,"b\n' + "3,a\n" * 50_000, "line 3 is not valid CSV"),
+    ],
+    ids=range(5),
+)
+def test_an_error_names_the_line_on_which_its_row_begins(tmp_path, text, cause):
+    (tmp_path / "t.csv").write_text(text, newline="")
+    with pytest.raises(DataError, match=cause):
+        read_labelled_images(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [("cp1250", ["złośliwy", "łagodny"]), ("windows-1251", ["рак", "норма"]), ("shift-jis", ["悪性", "良性、軽度"])],
+)
+def test_another_encoding_is_never_misread_in_silence(labels_read, tmp_path, caplog, encoding, labels):
+    assert labels_read(*labels, saved_as=encoding, encoding=encoding) == labels
+    (tmp_path / "labels.txt").write_text("\n".join(labels), encoding)
+    assert list(read_labels(tmp_path / "labels.txt", encoding)) == labels
+    assert not warnings_in(caplog)
+    try:
+        labels_read(*labels, saved_as=encoding)
+        said = warnings_in(caplog)
+    except DataError as error:
+        said = str(error)
+    assert "Windows-1252" in said and "--encoding" in said
+
+
+def test_a_wrong_encoding_is_named(labels_read):
+    assert labels_read("é", saved_as="utf-8-sig", encoding="utf-8-sig") == ["é"]
+    with pytest.raises(DataError, match="no encoding 'polish'"):
+        labels_read("a", encoding="polish")
+    with pytest.raises(DataError, match="not text in utf-8"):
+        labels_read("é", saved_as="cp1252", encoding="utf-8")
+
+
+def test_a_damaged_archive_is_refused_in_one_line(tmp_path):
+    file = tmp_path / "set.npz"
+    np.savez_compressed(file, train_images=noise(40, 8, 8) // 32, train_labels=np.arange(40) % 2)
+    whole = file.read_bytes()
+    refused = 0
+    for start in range(0, len(whole), 13):
+        file.write_bytes(whole[:start] + b"\xff" * 9 + whole[start + 9 :])
+        try:
+            assert len(read_labelled_images(file)) == 40
+        except DataError as error:
+            refused += 1
+            assert "\n" not in str(error)
+    assert refused > 50
+
+    with zipfile.ZipFile(file, "w") as archive:
+        with archive.open("train_images.npy", "w") as member:
+            np.save(member, noise(2, 8, 8))
+        with archive.open("train_labels.npy", "w") as member:
+            np.lib.format.write_array_header_1_0(member, {"descr": "<i8", "fortran_order": False, "shape": (10**10,)})
+    with pytest.raises(DataError, match="claims the shape"):
+        read_labelled_images(file)
