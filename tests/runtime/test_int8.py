@@ -41,6 +41,13 @@ def test_the_quantised_model_is_the_one_certified_and_served(model, data):
     assert kinds == {(4, "int8"), (2, "float32")}  # the trunk's convolutions, and the head
 
 
+def test_no_two_products_overflow_the_16_bits_in_which_x86_adds_them_without_vnni(model, data):
+    calibrate(model, data)
+    weights = map(numpy_helper.to_array, onnx.load_from_string(load_bundle(model).files["int8"]).graph.initializer)
+    largest = max(np.abs(weight.astype(int)).max() for weight in weights if weight.dtype == np.int8)
+    assert 2**14 < 2 * 255 * largest < 2**15
+
+
 def test_the_certifying_images_set_no_range(model, data, tmp_path):
     calibrate(model, data, "--out", tmp_path / "first")
     for file in data.glob("calibration/*/[1-5].png"):

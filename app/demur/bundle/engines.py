@@ -74,7 +74,7 @@ def measurer_for(
 
     # An ensemble leaves all normalising to its members.
     scalings = [Preprocessing(**member["preprocessing"]) for member in manifest.members] or [manifest.preprocessing]
-    members = [Member(each.sampler, own.mean, own.std) for each, own in zip(samplers, scalings, strict=True)]
+    members = [Member(each.sampler, own.mean, own.std, own.bgr) for each, own in zip(samplers, scalings, strict=True)]
     recipe = Recipe(
         input_shape=manifest.input_shape,
         samples=manifest.samples,

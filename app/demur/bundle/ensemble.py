@@ -12,7 +12,7 @@ from demur.errors import ModelError
 
 log = logging.getLogger(__name__)
 
-OWN_TO_A_MEMBER = {"mean", "std"}
+OWN_TO_A_MEMBER = {"mean", "std", "bgr"}
 
 
 def ensemble_of(members: Sequence[Bundle]) -> Bundle:
@@ -33,12 +33,14 @@ def ensemble_of(members: Sequence[Bundle]) -> Bundle:
             name=ENSEMBLE, options={"members": list(described)}, single_output=first.architecture.single_output
         ),
         labels=first.labels,
-        preprocessing=first.preprocessing.model_copy(update={"mean": (0.0,), "std": (1.0,)}),
+        preprocessing=first.preprocessing.model_copy(update={"mean": (0.0,), "std": (1.0,), "bgr": False}),
         activation=first.activation,
         origin=", ".join(filter(None, (member.manifest.origin for member in members))) or None,
         credit=" ".join(dict.fromkeys(filter(None, (member.manifest.credit for member in members)))) or None,
     )
     bundle = pack(Bundle("model", manifest), "weights", [member.files["weights"] for member in members])
+    if all("graph" in member.files for member in members):
+        bundle = pack(bundle, "graphs", [member.files["graph"] for member in members])
     record = Record.merged([Record(member.arrays("splits")) for member in members])
     return bundle.with_arrays("splits", record.arrays) if record.arrays else bundle
 

@@ -43,6 +43,7 @@ def import_checkpoint(
     channels: shared.Channels = None,
     mean: shared.Mean = None,
     std: shared.Std = None,
+    bgr: Annotated[bool | None, Option("--bgr/--rgb", help="The order of the channels that the network takes.")] = None,
     interpolation: shared.Interpolation = None,
     antialias: shared.Antialias = True,
     background: shared.Background = "white",
@@ -56,32 +57,33 @@ def import_checkpoint(
 ) -> None:
     """Make a model folder from a network that was trained elsewhere."""
     from demur.bundle import save_bundle
-    from demur.bundle.engines import compiled
     from demur.importing.formats import import_models
-    from demur.importing.request import Request
+    from demur.importing.request import Request, distinct
     from demur.predictor import Predictor
 
     shared.require_free(out, force)
     if labels and labels_file:
         raise DemurError("Pass --labels or --labels-file, not both.")
+    names = shared.label_names(labels, labels_file, encoding)
     request = Request(
         arch=arch,
         arch_options=shared.arch_options(arch_option),
         dropout=dropout,
-        labels=shared.label_names(labels, labels_file, encoding),
+        labels=distinct(names) if names and labels_file else names,
         activation=activation,
         preprocessing=shared.preprocessing_flags(
             size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,
-            antialias=antialias, background=background, intensity=intensity,
+            antialias=antialias, background=background, intensity=intensity, bgr=bgr,
         ),
         weights=weights,
         prefix=prefix,
         trust_code=trust_code,
+        options=shared.sampler_options(device),
     )  # fmt: skip
     bundle = replace(import_models(models, request), name=out.name)
-    bundle = compiled(bundle.with_overrides(samples=samples, seed=seed, credit=credit), trust_code=trust_code)
+    bundle = bundle.with_overrides(samples=samples, seed=seed, credit=credit)
     # Opening it proves that it serves.
-    predictor = Predictor(bundle, trust_code=trust_code, options=shared.sampler_options(device))
+    predictor = Predictor(bundle, trust_code=trust_code, options=request.options)
     save_bundle(bundle, out)
 
     print(f"Wrote {out}, version {bundle.manifest.version}. These must match how the network was trained:")
@@ -96,7 +98,7 @@ def _settings_to_check(predictor: "Predictor") -> dict[str, object]:
         **({"from": manifest.origin} if manifest.origin else {}),
         **({"members": len(manifest.members)} if manifest.members else {}),
         "labels": as_text(listed(manifest.labels)),
-        **dict(manifest.preprocessing),
+        **{name: value for name, value in manifest.preprocessing if name in manifest.preprocessing.model_dump()},
         "activation": manifest.activation,
         "dropout": [site.rate for site in predictor.sampler.anatomy.sites],
     }

@@ -58,7 +58,9 @@ Crop = Annotated[str | None, Option(help="The central share of the shorter side 
 Channels = Annotated[int | None, Option(help="1 for grey, 3 for colour.")]
 Mean = Annotated[str | None, Option(help="Subtracted from values of 0 to 1: one number, or R,G,B.")]
 Std = Annotated[str | None, Option(help="What they are then divided by.")]
-Interpolation = Annotated[Literal["bilinear", "bicubic", "lanczos"] | None, Option(help="The resize filter.")]
+Interpolation = Annotated[
+    Literal["bilinear", "bicubic", "lanczos", "nearest"] | None, Option(help="The resize filter.")
+]
 Antialias = Annotated[bool, Option(help="Off resizes as torch's interpolate does by default.")]
 Background = Annotated[str, Option(help="The colour behind transparent pixels: a name or #rrggbb.")]
 Intensity = Annotated[str, Option(help="How sample values become 0 to 1: full, minmax or LOW:HIGH.")]

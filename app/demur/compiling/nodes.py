@@ -1,11 +1,14 @@
 """Follow values through the nodes of an ONNX graph, which are in the order that they run."""
 
+import copy
+import re
 from collections.abc import Iterable, Sequence
 from graphlib import TopologicalSorter
 
-from onnx import NodeProto
+from onnx import GraphProto, NodeProto, TensorProto
 
 LAYERS = ("Conv", "Gemm", "MatMul")
+QUANTISING = re.compile(r".*[qQ]uantize.*|QLinear.*|QGemm|.*Integer.*|.*NBits")
 
 
 def inputs_of(node: NodeProto) -> set[str]:
@@ -23,9 +26,31 @@ def downstream(nodes: Iterable[NodeProto], starts: Iterable[str]) -> set[str]:
     return reached
 
 
+def feeding(nodes: Sequence[NodeProto], ends: Iterable[str]) -> list[NodeProto]:
+    """The nodes that those values need, in their order."""
+    needed, found = set(ends), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(filter(None, node.output)):
+            needed.update(inputs_of(node))
+            found.append(node)
+    return found[::-1]
+
+
+def replace_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
+    copies = [copy.deepcopy(node) for node in nodes]  # they may be the graph's own
+    del graph.node[:]
+    graph.node.extend(copies)
+
+
 def in_running_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     makers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
     needs = {
         place: sorted(makers[name] for name in inputs_of(node) & makers.keys()) for place, node in enumerate(nodes)
     }
     return [nodes[place] for place in TopologicalSorter(needs).static_order()]
+
+
+def is_rounded(graph: GraphProto) -> bool:
+    """Whether it is quantised, or of half precision."""
+    is_half = any(tensor.data_type == TensorProto.FLOAT16 for tensor in graph.initializer)
+    return is_half or any(QUANTISING.fullmatch(node.op_type) for node in graph.node)

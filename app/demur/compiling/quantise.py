@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from demur.arrays import Array
-from demur.compiling.nodes import LAYERS, downstream, in_running_order, inputs_of
+from demur.compiling.nodes import LAYERS, downstream, feeding, in_running_order, is_rounded, replace_nodes
 from demur.errors import ModelError, first_line
 from demur.runtime.anatomy import Anatomy
 from demur.runtime.engine import ANATOMY_KEY
@@ -37,6 +37,8 @@ def quantise_trunk(graph: bytes, batches: Iterable[Array]) -> bytes:
     feeds = (dict(zip(names, [batch, *no_dropout], strict=True)) for batch in batches)
 
     nodes = _trunk_nodes(model.graph)
+    if is_rounded(model.graph):
+        raise ModelError("The network is quantised or of half precision already. Use --precision float32.")
     if not any(node.op_type in LAYERS for node in nodes):
         raise ModelError("The network has no layer before its first dropout, so there is nothing to quantise.")
     before = logging.root.manager.disable
@@ -51,6 +53,8 @@ def quantise_trunk(graph: bytes, batches: Iterable[Array]) -> bytes:
                 op_types_to_quantize=[*LAYERS, *BETWEEN_LAYERS],
                 nodes_to_quantize=[node.name for node in nodes],
                 per_channel=True,
+                # Weights of 7 bits. Without VNNI, x86 adds each two products in 16 bits, which 8 would overflow.
+                reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
                 weight_type=quantization.QuantType.QInt8,
             )
@@ -63,19 +67,11 @@ def quantise_trunk(graph: bytes, batches: Iterable[Array]) -> bytes:
 
 def _reordered(model: onnx.ModelProto) -> bytes:
     """The quantiser sorts nodes without regard to what the body of a Loop reads."""
-    nodes = in_running_order(list(model.graph.node))
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
+    replace_nodes(model.graph, in_running_order(list(model.graph.node)))
     return bytes(model.SerializeToString())
 
 
 def _trunk_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The nodes that no mask feeds, as far as they lead to the outputs rather than only to the features."""
     masked = downstream(graph.node, [argument.name for argument in graph.input[1:]])
-    needed, trunk = {graph.output[0].name}, []
-    for node in reversed(graph.node):
-        if not needed.isdisjoint(node.output):
-            needed.update(inputs_of(node))
-            if masked.isdisjoint(node.output):
-                trunk.append(node)
-    return trunk
+    return [node for node in feeding(graph.node, [graph.output[0].name]) if masked.isdisjoint(node.output)]

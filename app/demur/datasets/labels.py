@@ -85,7 +85,7 @@ def _codec(encoding: str) -> str:
 
 
 def read_labels(file: Path, encoding: str | None = None) -> tuple[str, ...]:
-    """One on each line, a JSON list, or a JSON object from class numbers to names."""
+    """One on each line, a JSON list, or a JSON object of class numbers and names."""
     text = read_text(file, encoding)
     names: object = [line for line in text.splitlines() if line.strip()]
     if file.suffix.lower() == ".json":
@@ -93,13 +93,24 @@ def read_labels(file: Path, encoding: str | None = None) -> tuple[str, ...]:
             names = json.loads(text)
         except ValueError as error:
             raise DataError(f"{file} is not valid JSON: {error}") from None
+    return in_class_order(names, str(file))
+
+
+def in_class_order(names: object, what: str) -> tuple[str, ...]:
+    """From a list, or from a mapping of class numbers to names or of names to numbers, in whatever order."""
     if isinstance(names, dict):
-        names = [names.get(str(number)) for number in range(len(names))]
-    if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
+        numbers = [str(number) for number in range(len(names))]
+        by_key = {str(key): value for key, value in names.items()}
+        by_value = {str(value): key for key, value in names.items()}
+        # Where both could be the numbers, as in Keras's {"1": 0, "0": 1}, they are the ones that are no text.
+        values_are_numbers = all(isinstance(value, int) for value in names.values()) and by_value.keys() == set(numbers)
+        by_number = by_key if by_key.keys() == set(numbers) and not values_are_numbers else by_value
+        names = [by_number.get(number) for number in numbers]
+    if not (isinstance(names, list | tuple) and names and all(isinstance(name, str | int) for name in names)):
         raise DataError(
-            f'{file} must list the classes: one on each line, as a JSON list, or as {{"0": "cat", "1": "dog"}}.'
+            f'{what} must list the classes: in their order, or with each number from 0, as {{"0": "cat", "1": "dog"}}.'
         )
-    return tuple(map(clean_label, names))
+    return tuple(clean_label(str(name)) for name in names)
 
 
 def require_one_spelling(labels: Iterable[str], data: Path) -> None:

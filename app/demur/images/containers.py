@@ -57,7 +57,8 @@ def _ask_for_less(picture: Image.Image, preprocessing: Preprocessing) -> Box | N
         factor = preprocessing.reduction(*picture.size)
         picture.draft(None, (picture.width // factor, picture.height // factor))
         return None  # a partial block at the edge is a whole pixel, as it is for any other format
-    if picture.width * picture.height > DRAFT_ABOVE_PIXELS and preprocessing.antialias:
+    averages_pixels = preprocessing.antialias and preprocessing.interpolation != "nearest"
+    if picture.width * picture.height > DRAFT_ABOVE_PIXELS and averages_pixels:
         enough = int(DRAFT_MARGIN * preprocessing.size / (preprocessing.crop or 1))
         if drafted := picture.draft(None, (enough, enough)):
             return drafted[1]

@@ -16,6 +16,8 @@ Pixels = NDArray[np.float32]  # [channels, size, size], from 0 to 1
 PackedPixels = Pixels | NDArray[np.uint8]  # bytes are from 0 to 255
 Intensity = Literal["full", "minmax"] | tuple[float, float]
 Byte = Annotated[int, Field(ge=0, le=255)]
+# Left out of a file while it is off, so that replicas of an earlier release can still read that.
+Switch = Annotated[bool, Field(exclude_if=lambda is_on: not is_on)]
 Box = tuple[float, float, float, float]
 
 
@@ -23,15 +25,17 @@ class Preprocessing(Value):
     size: int = Field(ge=1, le=4096)
     channels: Literal[1, 3] = 3
     crop: float | None = Field(None, gt=0, le=1)  # the central share of the shorter side; None squashes
-    interpolation: Literal["bilinear", "bicubic", "lanczos"] = "bilinear"
+    interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] = "bilinear"
     antialias: bool = True
     mean: tuple[float, ...] = (0.0,)
     std: tuple[PositiveFloat, ...] = (1.0,)
     background: tuple[Byte, Byte, Byte] = (255, 255, 255)  # shows through transparency
     intensity: Intensity = "full"
-    # Average blocks of pixels before resizing, which a JPEG's decoder does in a third of its time. Left out of a file
-    # while it is off, so that replicas of an earlier release can still read that.
-    reduced_scale: bool = Field(False, exclude_if=lambda is_on: not is_on)
+    # Average blocks of pixels before resizing, which a JPEG's decoder does in a third of its time.
+    reduced_scale: Switch = False
+    squash: Switch = False  # to a square before the crop, which then keeps its share of both sides
+    floor_margin: Switch = False  # a crop's odd margin rounds down as in transformers, not to even as in torchvision
+    bgr: Switch = False  # the network takes blue first. Mean and std are still in the order R, G, B.
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -49,6 +53,8 @@ class Preprocessing(Value):
         fields = dict(published)
         if chosen.get("channels") == 1:
             fields |= {key: [sum(fields[key]) / len(fields[key])] for key in ("mean", "std") if key in fields}
+        if "crop" in chosen:
+            fields.pop("squash", None)
         if chosen.get("antialias") is False:
             fields["interpolation"] = "bilinear"
         fields |= chosen
@@ -84,26 +90,29 @@ class Preprocessing(Value):
         return factor
 
     @property
+    def side_before_crop(self) -> int:
+        return int(self.size / (self.crop or 1) + 1e-6)
+
+    @property
     def begins_by_reducing(self) -> bool:
         """Then a decoder may do that part."""
         return self.reduced_scale
 
     def normalise(self, pixels: Pixels) -> NDArray[np.float32]:
         """The network's input, for one image or a batch."""
-        if not any(self.mean) and set(self.std) == {1}:
-            return pixels
-        mean, std = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (self.mean, self.std))
-        return (pixels - mean) / std
+        if any(self.mean) or set(self.std) != {1}:
+            mean, std = (np.array(values, np.float32).reshape(-1, 1, 1) for values in (self.mean, self.std))
+            pixels = (pixels - mean) / std
+        return np.flip(pixels, axis=-3).copy() if self.bgr else pixels
 
     def _box(self, width: int, height: int) -> Box:
         """What torchvision's Resize and CenterCrop would keep, found without resizing the rest."""
         if self.crop is None:
             return 0, 0, width, height
-        shorter = int(self.size / self.crop + 1e-6)
 
         def span(side: int) -> tuple[float, float]:
-            resized = shorter * side // min(width, height)
-            start = round((resized - self.size) / 2)
+            resized = self.side_before_crop * side // (side if self.squash else min(width, height))
+            start = (resized - self.size) // 2 if self.floor_margin else round((resized - self.size) / 2)
             return start * side / resized, (start + self.size) * side / resized
 
         (left, right), (top, bottom) = span(width), span(height)

@@ -44,7 +44,7 @@ def channel_colours(file: TiffFile, channels: int) -> Samples:
     of_imagej = [table[:, -1] for table in tables]
     for stated in (of_imagej, _ome_colours(file)):
         if len(stated) == channels and len(np.unique(stated, axis=0)) > 1:  # all in one colour would be all mixed up
-            return np.array(stated, float) / np.float64(255)
+            return np.asarray(np.divide(stated, 255))
     if channels > len(USUAL_COLOURS):
         raise ImageError(f"The TIFF has {channels} channels, and does not say their colours. Export it as RGB.")
     return USUAL_COLOURS[:channels]

@@ -8,6 +8,7 @@ from demur.bundle import BUNDLED, Bundle, Manifest, load_bundle
 from demur.bundle.ensemble import ensemble_of
 from demur.errors import ModelError
 from demur.extras import needs_torch
+from demur.importing.checking import Imported, check_network
 from demur.importing.request import Request
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
@@ -15,15 +16,22 @@ FILE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".onnx", ".tar"
 
 
 def import_models(names: Sequence[str], request: Request) -> Bundle:
-    """Several make an ensemble. The result has no graph yet."""
-    members = [_import(name, request) for name in names]
+    """Several make an ensemble. Each is compiled, and compared with what its own library makes of it."""
+    from demur.bundle.engines import compiled
+
+    members = []
+    for name in names:
+        imported = _import(name, request)
+        members.append(compiled(imported.bundle, trust_code=request.trust_code))
+        if imported.original:
+            check_network(members[-1], imported.original, request)
     return members[0] if len(members) == 1 else ensemble_of(members)
 
 
-def _import(name: str, request: Request) -> Bundle:
+def _import(name: str, request: Request) -> Imported:
     path = Path(name)
     if (path / "model.json").is_file() or (name in BUNDLED and not path.exists()):
-        return _without_its_calibration(load_bundle(name, skip=["graph", "graphs", "int8"]))
+        return Imported(_without_its_calibration(load_bundle(name, skip=["graph", "graphs", "int8"])))
     if not path.exists() and (path.suffix in FILE_SUFFIXES or not HUB_NAME.fullmatch(name)):
         raise ModelError(
             f"{name} does not exist. Give a checkpoint, an ONNX file, a model's folder or OWNER/NAME on the hub."
@@ -37,7 +45,7 @@ def _import(name: str, request: Request) -> Bundle:
         from demur.importing import from_checkpoint, from_hub
 
     if path.is_file():
-        return from_checkpoint.import_checkpoint(path, request)
+        return Imported(from_checkpoint.import_checkpoint(path, request))
     return from_hub.import_hub_folder(path, request) if path.is_dir() else from_hub.import_from_hub(name, request)
 
 

@@ -7,11 +7,13 @@ from torch import nn
 
 from demur.bundle import Architecture, Bundle, Manifest
 from demur.errors import ModelError
+from demur.importing.from_timm import check_timm_preprocessing
 from demur.importing.heads import fastai_head, name_in, replaced_head
 from demur.importing.matching import Match, load_weights, match_keys
-from demur.importing.reading import StateDict, choose_weights, read_weight_sets
+from demur.importing.reading import MERGE_THE_ADAPTER, StateDict, choose_weights, read_weight_sets, refuse_adapters
 from demur.importing.request import Request, require_label_count, warn_of_added_dropout
 from demur.networks import classifier_of, published_preprocessing
+from demur.networks.catalogue import timm_config
 from demur.networks.heads import first_convolution
 from demur.networks.outputs import ends_in_probabilities
 from demur.sampling.anatomy import examine
@@ -21,12 +23,16 @@ WIDTH_IS_AN_OPTION = ("compact-cnn", "bayesian-cnn")
 
 
 def import_checkpoint(checkpoint: Path, request: Request) -> Bundle:
+    if checkpoint.name.startswith("adapter_model."):
+        raise ModelError(f"{checkpoint} is an adapter, such as LoRA, which is no whole model. {MERGE_THE_ADAPTER}")
     if request.arch is None:
         raise ModelError(
             f"{checkpoint} holds only weights. Pass --arch, such as timm:resnet18, to say what they are of."
         )
     architecture = Architecture(name=request.arch, dropout=request.dropout, options=request.arch_options)
     manifest = request.manifest(architecture, published_preprocessing(request.arch))
+    if request.arch.startswith("timm:") and not request.changes_the_preprocessing:
+        check_timm_preprocessing(manifest, timm_config(request.arch.removeprefix("timm:")).to_dict(), request)
     sets = read_weight_sets(checkpoint)
     if request.prefix and request.prefix in sets:  # it names a whole set, as --weights does
         return fit_weights(choose_weights(sets, request.prefix), manifest, request, prefix=None)
@@ -39,6 +45,8 @@ def fit_weights(state: StateDict, manifest: Manifest, request: Request, *, prefi
     def build(manifest: Manifest) -> nn.Module:
         return manifest.new_network(trust_code=request.trust_code)
 
+    if not manifest.architecture.name.startswith("python:"):  # whose own code may hold the adapter
+        refuse_adapters(state)
     if manifest.architecture.name.startswith("torchvision:") and (head := fastai_head(state)):
         manifest = manifest.with_architecture(head=head)
     network = build(manifest)

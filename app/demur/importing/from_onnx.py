@@ -5,39 +5,79 @@ from pathlib import Path
 
 import numpy as np
 
+from demur.arrays import Array
 from demur.bundle import Architecture, Bundle
 from demur.bundle.manifest import ONNX
-from demur.compiling.foreign import ForeignGraph
+from demur.compiling.foreign import ForeignGraph, read_model
+from demur.compiling.last_layers import SQUASHING, nodes_after_the_last_layers
+from demur.compiling.plain_dropout import with_plain_dropout
 from demur.errors import ModelError
+from demur.images import Preprocessing, read_image
+from demur.importing.checking import Imported, Original, probe_pictures
+from demur.importing.onnx_metadata import lists_of_labels, stated_preprocessing
 from demur.importing.request import ADDED_DROPOUT, Request, require_label_count, warn_of_added_dropout
 from demur.runtime.moments import Activation
 
 log = logging.getLogger(__name__)
 
+HARSH = 50  # times an ordinary input, which drives logits far apart
+ROUNDING = 1 / 255  # of each probability, where they are quantised
 
-def import_onnx(file: Path, request: Request) -> Bundle:
-    graph = ForeignGraph.read(file)
-    rate = request.dropout or (None if graph.dropouts() else ADDED_DROPOUT)
-    manifest = request.manifest(Architecture(name=ONNX, dropout=rate), graph.input_settings())
-    if rate and not graph.dropouts():
+
+def import_onnx(file: Path, request: Request) -> Imported:
+    untouched = ForeignGraph(read_model(file))
+    published = stated_preprocessing(untouched.metadata, takes_bytes=untouched.takes_bytes) | untouched.input_settings()
+    labels = request.labels_stated_in(lists_of_labels(untouched.metadata))
+    manifest = request.manifest(Architecture(name=ONNX), published, labels)
+    if not {"mean", "std"} & {*published, *request.preprocessing}:
+        log.warning("This file does not say how images were normalised. If not from 0 to 1, pass --mean and --std.")
+
+    graph = with_plain_dropout(untouched, manifest.input_shape)
+    has_dropout = bool(graph.dropouts(manifest.input_shape))
+    rate = request.dropout or (None if has_dropout else ADDED_DROPOUT)
+    if rate and not has_dropout:
         warn_of_added_dropout(rate)
-    if not {"mean", "std"} & set(request.preprocessing):
-        log.warning("An ONNX file does not say how images were normalised. If not from 0 to 1, pass --mean and --std.")
 
-    classes = graph.class_count(manifest.input_shape)
+    outputs = _outputs_on_probes(graph, manifest.preprocessing)
+    classes = outputs.shape[1]
     single_output = classes == 1 and len(manifest.labels) == 2
-    activation = _activation(graph, request.activation, single_output=single_output)
-    manifest = manifest.replace(activation=activation).with_architecture(single_output=single_output)
+    activation = _activation(graph, outputs, request.activation, single_output=single_output)
+    manifest = manifest.replace(activation=activation).with_architecture(dropout=rate, single_output=single_output)
     require_label_count(manifest, classes)
-    return Bundle("model", manifest).with_arrays("weights", {ONNX: np.frombuffer(graph.serialised(), np.uint8)})
+    bundle = Bundle("model", manifest).with_arrays("weights", {ONNX: np.frombuffer(graph.serialised(), np.uint8)})
+    # A graph that drops units as it stands has no one output to compare with.
+    reference = graph if untouched.is_random(manifest.input_shape) else untouched
+    return Imported(bundle, Original("ONNX Runtime", reference.as_it_stands(), graph.tolerance))
 
 
-def _activation(graph: ForeignGraph, asked: Activation | None, *, single_output: bool) -> Activation:
+def _outputs_on_probes(graph: ForeignGraph, preprocessing: Preprocessing) -> Array:
+    """[probes, classes]"""
+    pictures = [preprocessing.normalise(read_image(each, preprocessing)) for _, each in probe_pictures(preprocessing)]
+    forward = graph.as_it_stands()
+    ordinary = [forward(picture[None]) for picture in pictures]
+    if np.squeeze(ordinary[0]).ndim > 1 or ordinary[0].dtype.kind != "f":
+        raise ModelError(
+            f"The graph gives {ordinary[0].dtype} of {ordinary[0].shape} for one image, not a floating-point score for "
+            "each class. If it is quantised, export it with float outputs."
+        )
+    harsh = [forward(scale * picture[None]) for picture in pictures[:2] for scale in (HARSH, -HARSH)]
+    finite = [scores for scores in harsh if np.isfinite(scores).all()]  # half precision may overflow
+    return np.array([scores.ravel() for scores in ordinary + finite], np.float32)
+
+
+def _activation(graph: ForeignGraph, outputs: Array, asked: Activation | None, *, single_output: bool) -> Activation:
     """A second softmax or sigmoid would distort every answer, and none at all would report logits."""
-    if graph.ends_in_probabilities():
+    are_bounded = outputs.min() >= 0 and outputs.max() <= 1 + ROUNDING
+    sums, slack = outputs.sum(1), min(0.5, ROUNDING * outputs.shape[1])
+    add_up = outputs.shape[1] > 1 and np.allclose(sums, 1, rtol=0, atol=slack)
+    # Sigmoid scores add up to nothing in particular. Weak logits can lie between 0 and 1 too, but nothing bounds them.
+    are_squashed = any(node.op_type in SQUASHING for node in nodes_after_the_last_layers(graph))
+    if are_bounded and (add_up or are_squashed):
         if asked not in (None, "none"):
             raise ModelError("The network already ends in probabilities. Leave out --activation.")
         return "none"
-    if asked == "none":
+    if outputs.min() >= 0 and are_squashed and np.allclose(sums, 100, rtol=slack):
+        raise ModelError("The network ends in percentages. Export it with probabilities or logits.")
+    if asked == "none" and not are_bounded:
         raise ModelError("The network does not end in probabilities. Leave out --activation.")
     return asked or ("sigmoid" if single_output else "softmax")

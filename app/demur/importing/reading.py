@@ -5,7 +5,7 @@ import pickle
 import re
 import zipfile
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ NOT_WEIGHTS = re.compile(r"opt|sched|scaler|callback|loops|rng|hyper_param", re.
 UNKNOWN_CLASS = re.compile(r"GLOBAL (\S+) was not an allowed global")
 MAX_DEPTH, MAX_STAND_INS = 4, 200
 SAVE_THE_WEIGHTS = "Where it loads, run torch.save(model.state_dict(), 'weights.pth') and import that."
+MERGE_THE_ADAPTER = "Merge it into its base model, as with peft's merge_and_unload(), and save that in a new folder."
+OF_AN_ADAPTER = re.compile(r"\.(lora_[AB]|lora_embedding_[AB]|ia3_l|hada_w1_a|lokr_w1)\b")
 
 
 class _Blank:
@@ -80,6 +82,11 @@ def choose_weights(sets: Mapping[str, StateDict], wanted: str | None) -> StateDi
     if others := [key for key in whole if key != chosen]:
         log.warning("Taking the weights under %r. --weights picks another: %s.", chosen, ", ".join(others))
     return sets[chosen]
+
+
+def refuse_adapters(keys: Iterable[str]) -> None:
+    if key := next(filter(OF_AN_ADAPTER.search, keys), None):
+        raise ModelError(f"The weights hold an adapter, as in {key}. {MERGE_THE_ADAPTER}")
 
 
 def _weight_sets(content: object, keys: tuple[str, ...]) -> Iterator[tuple[str, StateDict]]:

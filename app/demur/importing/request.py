@@ -1,6 +1,7 @@
 """What a user tells `import`. Whatever is left out comes from the imported model itself."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,13 +10,18 @@ from typing import Any
 from pydantic import JsonValue
 
 from demur.bundle import Architecture, Manifest
-from demur.errors import ModelError
+from demur.datasets.labels import in_class_order
+from demur.errors import DataError, ModelError
 from demur.images import Preprocessing
 from demur.runtime.moments import Activation
+from demur.runtime.options import SamplerOptions
+from demur.wording import listed
 
 log = logging.getLogger(__name__)
 
 ADDED_DROPOUT = 0.2
+PLACEHOLDER = re.compile(r"LABEL_\d+")  # what transformers calls a class that nobody named
+OF_THE_PICTURE = {"size", "channels", "crop", "interpolation", "mean", "std", "bgr"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +35,26 @@ class Request:
     weights: str | None = None
     prefix: str | None = None
     trust_code: bool = False
+    options: SamplerOptions = field(default_factory=SamplerOptions)
+
+    @property
+    def changes_the_preprocessing(self) -> bool:
+        return not self.preprocessing.get("antialias", True) or not OF_THE_PICTURE.isdisjoint(self.preprocessing)
+
+    def labels_stated_in(self, places: Sequence[object]) -> tuple[str, ...]:
+        """The first real names that the model gives its classes. With --labels, it need not give them soundly."""
+        placeholders: tuple[str, ...] = ()
+        for place in filter(None, places):
+            try:
+                names = in_class_order(place, "The model's own list of labels")
+            except DataError as error:
+                if self.labels:
+                    return ()
+                raise ModelError(f"{error} Pass --labels or --labels-file.") from None
+            if not all(map(PLACEHOLDER.fullmatch, names)):
+                return names
+            placeholders = names
+        return placeholders
 
     def manifest(
         self, architecture: Architecture, published: Mapping[str, Any], labels: Sequence[str] = (), **fields: Any
@@ -36,11 +62,15 @@ class Request:
         """`published` and `labels` are what the imported model says of itself."""
         if not (self.labels or labels):
             raise ModelError("This model does not name its classes. Pass --labels or --labels-file.")
+        if self.labels and self.labels != tuple(labels) and sorted(self.labels) == sorted(labels):
+            log.warning("The model names these classes in another order: %s. Yours is taken.", listed(labels))
+        if len(self.labels or labels) == 1:
+            raise ModelError("One label is too few. For a single output, name both classes, as in --labels no,yes.")
         if self.activation:
             fields.setdefault("activation", self.activation)
         return Manifest(
             architecture=architecture,
-            labels=self.labels or _distinct(labels),
+            labels=self.labels or distinct(labels),
             preprocessing=Preprocessing.overriding(published, self.preprocessing),
             **fields,
         )
@@ -62,7 +92,7 @@ def warn_of_added_dropout(rate: float) -> None:
     )
 
 
-def _distinct(labels: Sequence[str]) -> tuple[str, ...]:
+def distinct(labels: Sequence[str]) -> tuple[str, ...]:
     """ImageNet has two cranes."""
     counts = Counter(labels)
     return tuple(label if counts[label] == 1 else f"{label} ({number})" for number, label in enumerate(labels))

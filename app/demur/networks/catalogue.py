@@ -76,7 +76,7 @@ def published_preprocessing(architecture: str) -> dict[str, Any]:
     """The `Preprocessing` fields that the architecture's authors published, if any."""
     family, _, name = architecture.partition(":")
     if family == "timm":
-        return timm_preprocessing(_timm_config(name).to_dict())
+        return timm_preprocessing(timm_config(name).to_dict())
     if family == "torchvision":
         transforms = _torchvision_weights(name).transforms()
         return {
@@ -94,9 +94,15 @@ def published_preprocessing(architecture: str) -> dict[str, Any]:
 
 
 def timm_preprocessing(config: Mapping[str, Any]) -> dict[str, Any]:
-    channels, size, _ = config["input_size"]
-    fields = {"size": size, "channels": channels, "crop": min(1, config.get("crop_pct") or 0.875)}
-    return fields | {name: config[name] for name in ("interpolation", "mean", "std") if name in config}
+    """As near as Demur gets. An import checks whether that is the same."""
+    from timm.data.config import resolve_data_config
+
+    settings = resolve_data_config(pretrained_cfg=dict(config))  # with timm's defaults
+    channels, size, _ = settings["input_size"]
+    fields = {"size": size, "channels": channels, "crop": min(1, settings["crop_pct"])}
+    if settings["crop_mode"] == "squash":
+        fields["squash"] = True
+    return fields | {name: settings[name] for name in ("interpolation", "mean", "std")}
 
 
 def classifier_of(network: nn.Module, input_shape: Sequence[int]) -> nn.Module:
@@ -131,7 +137,7 @@ def _own(
     raise _unknown(name)
 
 
-def _timm_config(name: str) -> Any:
+def timm_config(name: str) -> Any:
     from timm import models
 
     # timm takes a name with a colon for a hub address, and would fetch it.
@@ -148,7 +154,7 @@ def _from_timm(
 ) -> nn.Module:
     import timm
 
-    if _timm_config(name).fixed_input_size:
+    if timm_config(name).fixed_input_size:
         options.setdefault("img_size", size)
     if dropout is not None:
         options["drop_rate"] = dropout

@@ -29,6 +29,7 @@ class Member(NamedTuple):
     sampler: Sampler
     mean: Sequence[float]
     std: Sequence[float]
+    bgr: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,7 @@ class DeviceMeasurer:
 
     def __init__(self, members: Sequence[Member], recipe: Recipe, gpu: Gpu) -> None:
         self.recipe, self.gpu = recipe, gpu
-        self._members = [(_Normaliser(each.mean, each.std, gpu.device), each.sampler) for each in members]
+        self._members = [(_Normaliser(each, gpu.device), each.sampler) for each in members]
         self._known = _Known(recipe.known, gpu.device) if recipe.known else None
         # A tensor, since CUDA multiplies by a plain number's reciprocal, and so rounds otherwise than NumPy.
         self._brightest = torch.tensor([255], dtype=torch.float32, device=gpu.device)
@@ -118,12 +119,14 @@ class DeviceMeasurer:
 
 
 class _Normaliser:
-    def __init__(self, mean: Sequence[float], std: Sequence[float], device: torch.device) -> None:
-        self.mean = torch.tensor(mean, dtype=torch.float32, device=device).view(-1, 1, 1)
-        self.std = torch.tensor(std, dtype=torch.float32, device=device).view(-1, 1, 1)
+    def __init__(self, member: Member, device: torch.device) -> None:
+        self.mean = torch.tensor(member.mean, dtype=torch.float32, device=device).view(-1, 1, 1)
+        self.std = torch.tensor(member.std, dtype=torch.float32, device=device).view(-1, 1, 1)
+        self.bgr = member.bgr
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        return (pixels - self.mean) / self.std
+        inputs = (pixels - self.mean) / self.std
+        return inputs.flip(-3) if self.bgr else inputs
 
 
 class _Known:

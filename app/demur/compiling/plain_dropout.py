@@ -1,0 +1,133 @@
+"""Bring each dropout of a foreign graph to one form: a Dropout node at the top level, which drops nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, inliner, numpy_helper, version_converter
+from onnx.helper import make_node
+
+from demur.compiling.foreign import ForeignGraph
+from demur.compiling.nodes import feeding, replace_nodes
+from demur.errors import ModelError, first_line
+from demur.runtime.masks import fixed_noise
+
+OLDEST_OPSET = 13
+UNIFORM = ("RandomUniform", "RandomUniformLike")
+RANDOM = (*UNIFORM, "Bernoulli", "RandomNormal", "RandomNormalLike", "Multinomial")
+KEEPS_ABOVE, KEEPS_BELOW = ("Greater", "GreaterOrEqual"), ("Less", "LessOrEqual")
+
+
+def with_plain_dropout(foreign: ForeignGraph, input_shape: Sequence[int]) -> ForeignGraph:
+    """A copy. Exporters put dropout in functions and branches, or spell it out in random numbers."""
+    model = _flattened(foreign.copy().model)
+    graph = model.graph
+    _turn_switches_off(graph, foreign.switches)
+    _take_branches_with_dropout(graph)
+    _rewrite_dropout_by_hand(ForeignGraph(model), input_shape)
+    for node in graph.node:
+        if node.op_type == "Dropout":
+            del node.input[2:]  # training mode
+
+    replace_nodes(graph, feeding(graph.node, [foreign.output]))
+    scores = next(value for value in graph.output if value.name == foreign.output)
+    for other in [value for value in graph.output if value != scores]:
+        graph.output.remove(other)
+    for node in graph.node:
+        if node.op_type in RANDOM or _holds_dropout(node):
+            raise ModelError(
+                f"The graph draws random numbers in a {node.op_type} node, in a way that Demur cannot sample. "
+                "Export it with Dropout nodes, or with none."
+            )
+    return ForeignGraph(model)
+
+
+def _flattened(model: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        model = inliner.inline_local_functions(model) if model.functions else model
+        if next(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")) < OLDEST_OPSET:
+            model = version_converter.convert_version(model, OLDEST_OPSET)
+            model.ir_version = max(model.ir_version, 7)
+    except Exception as error:  # these raise what their C++ does
+        raise ModelError(f"The graph cannot be converted ({first_line(error)[:150]}). Export it again.") from error
+    return model
+
+
+def _turn_switches_off(graph: GraphProto, switches: Sequence[str]) -> None:
+    """An input that is true or false says whether it is training."""
+    for value in [value for value in graph.input if value.name in switches]:
+        graph.input.remove(value)
+        graph.initializer.append(numpy_helper.from_array(np.array(False), value.name))
+
+
+def _holds_dropout(node: NodeProto) -> bool:
+    inner = (each for attribute in node.attribute for each in attribute.g.node)
+    return any(each.op_type in ("Dropout", *RANDOM) or _holds_dropout(each) for each in inner)
+
+
+def _take_branches_with_dropout(graph: GraphProto) -> None:
+    """As in `if training`. With nothing dropped, the import's check then shows that it changes no output."""
+    nodes: list[NodeProto] = []
+    for node in graph.node:
+        if node.op_type != "If" or not _holds_dropout(node):
+            nodes.append(node)
+            continue
+        branch = next(each.g for each in node.attribute if any(n.op_type in ("Dropout", *RANDOM) for n in each.g.node))
+        graph.initializer.extend(branch.initializer)
+        nodes += branch.node
+        nodes += [
+            make_node("Identity", [own.name], [name]) for own, name in zip(branch.output, node.output, strict=True)
+        ]
+    replace_nodes(graph, nodes)
+
+
+def _rewrite_dropout_by_hand(foreign: ForeignGraph, input_shape: Sequence[int]) -> None:
+    """Keeping each unit with chance k is the same as multiplying by k, then a Dropout of rate 1 - k."""
+    makers = {name: node for node in foreign.graph.node for name in node.output}
+    nodes = []
+    for node in foreign.graph.node:
+        found = _as_a_product_with_coins(node, makers, foreign, input_shape)
+        if found is None:
+            nodes.append(node)
+            continue
+        values, keep = found
+        [output], rate = node.output, np.array(1 - keep, np.float32)
+        for name, constant in {f"{output}/keep": keep, f"{output}/rate": rate}.items():
+            foreign.graph.initializer.append(numpy_helper.from_array(constant, name))
+        nodes.append(make_node("Mul", [values, f"{output}/keep"], [f"{output}/scaled"]))
+        nodes.append(make_node("Dropout", [f"{output}/scaled", f"{output}/rate"], [output]))
+    replace_nodes(foreign.graph, nodes)
+
+
+def _as_a_product_with_coins(
+    node: NodeProto, makers: dict[str, NodeProto], foreign: ForeignGraph, input_shape: Sequence[int]
+) -> tuple[str, np.ndarray] | None:
+    """The values that it drops from, and the chance that each is kept."""
+    if node.op_type not in ("Mul", "Where"):
+        return None
+    first, second, *zero = node.input
+    for coins, values in [(first, second), (second, first)][: 1 if zero else 2]:
+        toss = _toss(coins, makers)
+        if toss is None:
+            continue
+        threshold = toss.input[-1]
+        seen = foreign.run(fixed_noise(1, *input_shape), [coins, values, threshold, *zero])
+        is_per_unit = seen[coins].shape == seen[values].shape and np.ptp(seen[threshold]) == 0
+        if is_per_unit and not any(seen[name].any() for name in zero):
+            chance = seen[threshold].flat[0]
+            return values, np.array(1 - chance if toss.op_type in KEEPS_ABOVE else chance, seen[values].dtype)
+    return None
+
+
+def _toss(coins: str, makers: dict[str, NodeProto]) -> NodeProto | None:
+    """The Bernoulli node, or the comparison of a number from 0 to 1, that gives those coins."""
+    node = makers.get(coins)
+    while node and node.op_type in ("Cast", "Identity"):
+        node = makers.get(node.input[0])
+    if node is None or node.op_type not in (*KEEPS_ABOVE, *KEEPS_BELOW):
+        return node if node and node.op_type == "Bernoulli" else None
+    draw = makers.get(node.input[0])
+    if draw is None or draw.op_type not in UNIFORM:
+        return None
+    ends = {"low": 0.0, "high": 1.0}
+    return node if all(ends.get(each.name, each.f) == each.f for each in draw.attribute) else None

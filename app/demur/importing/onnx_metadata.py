@@ -1,0 +1,67 @@
+"""What an ONNX file says of itself: its classes, and how it wants its images."""
+
+import ast
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from demur.errors import ModelError
+
+LABEL_KEYS = ("names", "class_names", "label_names", "classes", "labels", "categories", "id2label", "label2id")
+ORDER_KEYS = ("image.bitmappixelformat", "channel_order", "color_format", "color_order", "pixel_format")
+# What black and white become, under each name that ONNX's own metadata has for a range.
+RANGES = {
+    "normalized_0_1": (0, 1),
+    "normalized_1_1": (-1, 1),
+    "nominalrange_0_255": (0, 255),
+    "nominalrange_16_235": (16, 235),
+}
+
+
+def lists_of_labels(metadata: Mapping[str, str]) -> list[object]:
+    """Keys are in lower case. A number alone is only how many classes there are."""
+    values = [_value(metadata[key]) for key in LABEL_KEYS if key in metadata]
+    return [names for names in values if isinstance(names, list | dict) and len(names) > 1]
+
+
+def stated_preprocessing(metadata: Mapping[str, str], *, takes_bytes: bool) -> dict[str, Any]:
+    """The `Preprocessing` fields that follow from it."""
+    is_bgr = any(metadata.get(key, "").lower().startswith("bgr") for key in ORDER_KEYS)
+    fields: dict[str, Any] = {"bgr": is_bgr}
+    if metadata.get("image.colorspacegamma", "").lower() == "linear":
+        raise ModelError("The graph asks for linear light, and Demur gives sRGB. Export it with that conversion.")
+    if name := metadata.get("image.nominalpixelrange", "nominalrange_0_255" if takes_bytes else "").lower():
+        if name not in RANGES:
+            raise ModelError(f"The graph asks for pixels of {name!r}, which ONNX does not define. Mend its metadata.")
+        fields |= _scaling(*RANGES[name])
+    if "ultralytics" in metadata.get("author", "").lower():  # its classifiers see the central square
+        fields |= {"crop": 1} | _scaling(0, 1)
+    if isinstance(sides := _value(metadata.get("imgsz", "")), list) and len(sides) == 2 and sides[0] == sides[1]:
+        fields["size"] = sides[0]
+    return fields | _normalising(metadata, is_bgr=is_bgr)
+
+
+def _scaling(black: float, white: float) -> dict[str, list[float]]:
+    return {"mean": [-black / (white - black)], "std": [1 / (white - black)]}
+
+
+def _normalising(metadata: Mapping[str, str], *, is_bgr: bool) -> dict[str, list[float]]:
+    """Its mean and std are in the order of the graph's channels, and for values up to 1 or up to 255."""
+    if not {"mean", "std"} <= metadata.keys():
+        return {}
+    try:
+        stated = {key: [float(each) for each in metadata[key].strip("[]() ").split(",")] for key in ("mean", "std")}
+    except ValueError:
+        raise ModelError("The mean and std in the graph's metadata are no lists of numbers. Mend them.") from None
+    white = 255 if max(*stated["mean"], *stated["std"]) > 1 else 1
+    return {key: [value / white for value in (values[::-1] if is_bgr else values)] for key, values in stated.items()}
+
+
+def _value(text: str) -> object:
+    """As JSON, as Python prints it, or as a list with commas or line breaks."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            value = parse(text)
+            return list(value) if isinstance(value, tuple) else value
+    return [item.strip() for item in text.strip().split("\n" if "\n" in text.strip() else ",")]

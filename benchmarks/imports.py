@@ -1,0 +1,164 @@
+"""Import all that timm and transformers ship, with random weights: python -m benchmarks.imports [PART...]
+
+Each import that goes through is judged apart from its own check, on other pictures, against the library.
+"""
+
+import logging
+import sys
+import tempfile
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import skimage.data
+import timm
+import torch
+import transformers
+from PIL import Image
+from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
+
+from benchmarks.timing import print_table
+from demur import Predictor
+from demur.bundle import Architecture
+from demur.errors import DemurError
+from demur.images import Preprocessing, read_image
+from demur.importing.checking import check_preprocessing
+from demur.importing.formats import import_models
+from demur.importing.from_timm import check_timm_preprocessing
+from demur.importing.from_transformers import as_function, preprocessing_of
+from demur.importing.request import Request
+from demur.networks.catalogue import timm_preprocessing
+
+PHOTO = Image.fromarray(skimage.data.astronaut())
+PICTURES = [PHOTO.resize(size) for size in [(97, 61), (150, 211), (640, 480), (481, 643), (1001, 750), (333, 333)]]
+REQUEST = Request(labels=("a", "b", "c"))
+MAX_PARAMETERS = 100e6  # larger networks take minutes to compile
+Trial = tuple[str, Callable[[], bool]]  # a name, and what tells whether its import is right
+
+
+def same_inputs(preprocessing: Preprocessing, prepare: Callable[[Image.Image], Any]) -> bool:
+    """To within one grey level on average."""
+    pairs = [(preprocessing.normalise(read_image(each, preprocessing)), np.asarray(prepare(each))) for each in PICTURES]
+    allowed = 1 / 255 / min(preprocessing.std)
+    return all(ours.shape == theirs.shape and np.abs(ours - theirs).mean() < allowed for ours, theirs in pairs)
+
+
+def timm_transform(config: dict[str, Any]) -> Any:
+    return timm.data.create_transform(**timm.data.resolve_data_config(config))
+
+
+def timm_configurations() -> Iterator[Trial]:
+    known: dict[str, bool] = {}
+
+    def trial(name: str) -> bool:
+        config = timm.models.get_pretrained_cfg(name).to_dict()
+        settings = str(timm.data.resolve_data_config(config))
+        if settings not in known:  # most share theirs with others
+            manifest = REQUEST.manifest(Architecture(name=f"timm:{name}"), timm_preprocessing(config))
+            check_timm_preprocessing(manifest, config, REQUEST)
+            known[settings] = same_inputs(manifest.preprocessing, timm_transform(config))
+        return known[settings]
+
+    return ((name, partial(trial, name)) for name in timm.list_pretrained())
+
+
+def image_processors() -> Iterator[Trial]:
+    def trial(processor: Any) -> bool:
+        prepare = as_function(processor)
+        preprocessing = Preprocessing(**preprocessing_of(prepare, 3, REQUEST))
+        check_preprocessing(preprocessing, prepare, "transformers", REQUEST)
+        return same_inputs(preprocessing, lambda picture: processor(picture, return_tensors="pt").pixel_values[0])
+
+    for name in sorted({name for backends in IMAGE_PROCESSOR_MAPPING_NAMES.values() for name in backends.values()}):
+        try:
+            yield name, partial(trial, getattr(transformers, name)())
+        except Exception as error:
+            print(f"{name} cannot be made: {str(error).strip()[:80]!r}")
+
+
+def whole_import(save: Callable[[Path], Any], forward: Callable[[Any], torch.Tensor], prepare: Any) -> bool:
+    """From the folder to the outputs."""
+    with tempfile.TemporaryDirectory() as folder:
+        save(Path(folder))
+        predictor = Predictor(import_models([folder], REQUEST))
+    preprocessing = predictor.manifest.preprocessing
+    inputs = preprocessing.normalise(predictor.read(PHOTO)[None])
+    with torch.no_grad():
+        theirs = forward(torch.tensor(inputs)).numpy()
+    gap = np.abs(predictor.sampler.without_dropout(inputs) - theirs).max()
+    return same_inputs(preprocessing, prepare) and gap <= 2e-3 * max(0.01, np.abs(theirs).max())
+
+
+def parameters(build: Callable[[], torch.nn.Module]) -> int:
+    with torch.device("meta"):
+        return sum(weight.numel() for weight in build().parameters())
+
+
+def timm_networks() -> Iterator[Trial]:
+    """One of each family: the first whose name says that it is small, if any does."""
+
+    def trial(name: str) -> bool:
+        network = timm.create_model(name, num_classes=3).eval()
+        return whole_import(partial(timm.models.save_for_hf, network), network, timm_transform(network.pretrained_cfg))
+
+    small = ("test", "atto", "xxs", "nano", "tiny", "050", "small", "b0", "18", "_s")
+    for family in timm.list_modules():
+        names = timm.list_models(module=family, pretrained=True)
+        name = next((name for word in small for name in names if word in name.partition(".")[0]), names and names[0])
+        if name and parameters(partial(timm.create_model, name)) < MAX_PARAMETERS:
+            yield name, partial(trial, name)
+
+
+def transformers_networks() -> Iterator[Trial]:
+    """Each type of classifier as it is by default, with its own processor at the network's size."""
+
+    def trial(config: Any, processor: Any) -> bool:
+        network = transformers.AutoModelForImageClassification.from_config(config).eval()
+        return whole_import(
+            lambda folder: (network.save_pretrained(folder), processor.save_pretrained(folder)),
+            lambda inputs: network(inputs).logits,
+            lambda picture: processor(picture, return_tensors="pt").pixel_values[0],
+        )
+
+    for kind in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES:
+        try:
+            config = transformers.AutoConfig.for_model(kind, num_labels=3)
+            size = parameters(partial(transformers.AutoModelForImageClassification.from_config, config))
+        except Exception as error:
+            print(f"{kind} cannot be made: {str(error).strip()[:80]!r}")
+            continue
+        name = IMAGE_PROCESSOR_MAPPING_NAMES.get(kind, {}).get("torchvision", "BitImageProcessor")
+        if size < MAX_PARAMETERS:
+            yield kind, partial(trial, config, getattr(transformers, name)())
+
+
+def count(trials: Iterator[Trial]) -> list[int]:
+    outcomes: Counter[str] = Counter()
+    refused = defaultdict(list)
+    for name, trial in trials:
+        try:
+            outcome = "match" if trial() else "wrong"
+        except DemurError as error:
+            outcome = "refused"
+            refused[str(error)[:170]].append(name)
+        outcomes[outcome] += 1
+        if outcome == "wrong":
+            print(f"WRONG: {name}", flush=True)
+    for cause, names in refused.items():
+        print(f"{', '.join(names)}: {cause}", flush=True)
+    return [outcomes[outcome] for outcome in ("match", "refused", "wrong")]
+
+
+PARTS = {each.__name__: each for each in (timm_configurations, image_processors, transformers_networks, timm_networks)}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    torch.manual_seed(0)
+    for part in sys.argv[1:] or PARTS:
+        print_table(part.replace("_", " "), ["Match", "Refused", "Wrong"], [count(PARTS[part]())])
