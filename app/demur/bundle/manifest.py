@@ -29,6 +29,7 @@ OUTSIDE_THE_VERSION: dict[str, Any] = {
     "history": True,
     "credit": True,
     "origin": True,
+    "parent": True,
     "files": {"graph", "graphs", "reference", "splits"},
 }
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
@@ -52,6 +53,13 @@ class Architecture(Value):
     head: Head | None = None
 
 
+class Parent(Value):
+    """The model whose weights training began from."""
+
+    name: str
+    version: str
+
+
 class Manifest(Value):
     format: Literal[1] = FORMAT
     architecture: Architecture
@@ -68,6 +76,7 @@ class Manifest(Value):
     provenance: Provenance | None = None
     credit: str | None = None
     origin: str | None = None  # the hub's name and revision
+    parent: Parent | None = Field(None, exclude_if=lambda parent: parent is None)
     files: dict[FileKind, Sha256] = {}
     history: tuple["Manifest", ...] = ()  # as it was under each of its other calibrations
 

@@ -18,6 +18,8 @@ def history(model: shared.Model) -> None:
     from demur.bundle.history import editions
 
     manifest = load_bundle(model).manifest
+    if manifest.parent:
+        print(as_text(f"Adapted from {manifest.parent.name}, version {manifest.parent.version}."))
     for edition in editions(manifest):
         provenance = edition.provenance
         origin = f"{provenance.date}  {provenance.data}" if provenance else "date and data not recorded"

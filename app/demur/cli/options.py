@@ -44,7 +44,6 @@ Blank = Annotated[
 ]
 
 ARCHITECTURES = "compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory."
-Arch = Annotated[str, Option(help=ARCHITECTURES)]
 ArchOptions = Annotated[
     list[str] | None,
     Option("--arch-option", metavar="NAME=VALUE", help="An argument for the architecture. Repeatable."),

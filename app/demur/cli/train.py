@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -14,23 +14,28 @@ from demur.extras import needs_torch
 log = logging.getLogger(__name__)
 
 USUAL_AUGMENTATIONS = "shift,stain,colour,blur,noise,jpeg"
+USUAL_ARCHITECTURE, USUAL_EPOCHS, USUAL_BATCH_SIZE = "compact-cnn", 30, 64
 USUAL_LR, FINE_TUNING_LR = 3e-3, 5e-4
 
 
 def train(
     data: shared.Data,
     out: Annotated[Path, Option(help="The model folder to write.")],
-    arch: shared.Arch = "compact-cnn",
+    parent_name: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Start from this model, with its preprocessing.")
+    ] = None,
+    arch: Annotated[str | None, Option(help=f"{shared.ARCHITECTURES} Default: {USUAL_ARCHITECTURE}.")] = None,
     arch_option: shared.ArchOptions = None,
     dropout: shared.Dropout = None,
     pretrained: Annotated[bool, Option("--pretrained", help="Start from the published weights.")] = False,
     freeze_backbone: Annotated[bool, Option("--freeze-backbone", help="Train only the classifier.")] = False,
     labels: Annotated[str | None, Option(help="The classes in order, such as names for an .npz's numbers.")] = None,
     labels_file: Annotated[Path | None, Option(help="The same, one on each line.")] = None,
-    epochs: int = 30,
-    batch_size: int = 64,
+    epochs: Annotated[int | None, Option(help=f"Default: {USUAL_EPOCHS}. With --from, more for fewer images.")] = None,
+    batch_size: Annotated[int | None, Option(min=2, help=f"Default: {USUAL_BATCH_SIZE}, or 16 with --from.")] = None,
     lr: Annotated[
-        float | None, Option(help="Peak learning rate. 0.003, or 0.0005 on a free pretrained backbone.")
+        float | None,
+        Option(help="Peak learning rate. 0.003, or 0.0005 on a free pretrained backbone, or less with --from."),
     ] = None,
     weight_decay: float = 0.05,
     augment: Annotated[
@@ -70,61 +75,99 @@ def train(
     force: shared.Force = False,
 ) -> None:
     """Train a model with dropout on labelled images."""
-    from demur.bundle import Architecture, Bundle, Manifest, save_bundle
+    from demur.bundle import Architecture, Bundle, Manifest, load_bundle, save_bundle
     from demur.bundle.engines import compiled
-    from demur.datasets import ImageSet, read_labelled_images
-    from demur.datasets.layouts import labels_of
-    from demur.datasets.splits import split_for_training
-    from demur.images import DEFAULT_MAX_PIXELS, Preprocessing
+    from demur.datasets import ImageSet
+    from demur.datasets.record import Record
+    from demur.datasets.splits import split_for_training, with_parts
+    from demur.images import DEFAULT_MAX_PIXELS
 
     with needs_torch("demur train"):
-        from demur.networks import published_preprocessing
-        from demur.training.classifier import LATEST, ClassifierTrainer, Recipe, unfinished_run
-        from demur.training.preparing import outlook, repeatably_on, untrained_network
+        from demur.training import adapting, preparing
+        from demur.training.classifier import (
+            LATEST,
+            LOOKALIKES,
+            PATHS,
+            RULES,
+            SQUASH,
+            ClassifierTrainer,
+            Recipe,
+            unfinished_run,
+        )
 
     shared.require_free(out, force)
     shares = _shares(split)
     begun = unfinished_run(out) if resume else {}
+    rules = [rule for rule in RULES if not begun or rule in begun]
+    augmentations = _augmentations(augment, no_augment, begun.get("augment"))
+    chosen = shared.preprocessing_flags(
+        size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,
+        antialias=antialias, background=background, intensity=intensity,
+    )  # fmt: skip
+    parent = load_bundle(parent_name, skip=["graph", "graphs", "int8"]) if parent_name else None
+    if parent:
+        if arch or arch_option or pretrained:
+            raise DemurError(
+                f"--from keeps the network of {parent.name}. Leave out --arch, its options and --pretrained."
+            )
+        if parent.folder and parent.folder.resolve() == out.resolve():
+            raise DemurError(f"--out would replace {parent.name} and its certificates. Choose another folder.")
+        adapting.require_trainable(parent)
+        adapting.require_its_preprocessing(parent, chosen)
+
+    table = shared.table_options(path_column, label_column, group_column, images, encoding, blank)
+    table = replace(table, guess_group=LOOKALIKES in rules, group_by_path=PATHS in rules)
+    entries, names = preparing.images_and_classes(
+        data, table, shared.label_names(labels, labels_file, encoding), parent
+    )
+    if parent:
+        manifest, network = adapting.adapted_network(
+            parent, names, dropout=dropout, credit=credit, seed=seed, trust_code=trust_code
+        )
+    else:
+        arch = arch or USUAL_ARCHITECTURE
+        architecture = Architecture(name=arch, dropout=dropout, options=shared.arch_options(arch_option))
+        preprocessing = preparing.preprocessing_for(arch, chosen, may_squash=SQUASH in rules)
+        manifest = Manifest(architecture=architecture, labels=names, preprocessing=preprocessing, credit=credit)
+        manifest, network = preparing.untrained_network(
+            manifest, seed=seed, pretrained=pretrained, trust_code=trust_code
+        )
+
+    spent = Record(parent.arrays("splits") if parent else {})
+    labelled = ImageSet(
+        entries,
+        manifest.preprocessing,
+        frame=frame,
+        cache_bytes=cache_mb * 2**20,
+        max_pixels=max_pixels or DEFAULT_MAX_PIXELS,
+        recognise_as=spent.preprocessing(manifest.preprocessing),
+    )
+    parts, _ = split_for_training(labelled, seed, shares, None if LOOKALIKES in rules else labelled.exact_units)
+    if parent:
+        parts = adapting.holding_out_only_the_unseen(parts, labelled, spent)
+    learnt = {*labelled.labels[parts["train"]], *(parent.manifest.labels if parent else ())}
+    if untrained := sorted(set(names) - learnt):
+        raise DataError(f"The train part has no readable image of {untrained}.")
+    log.info("Images: %s.", ", ".join(f"{len(members)} {part}" for part, members in parts.items()))
+    log.info("%s", preparing.outlook(labelled, parts["calibration"]))
+
     usual_lr = FINE_TUNING_LR if pretrained and not freeze_backbone else USUAL_LR
+    usual: dict[str, Any] = {"epochs": USUAL_EPOCHS, "batch_size": USUAL_BATCH_SIZE, "learning_rate": usual_lr}
+    if parent:
+        usual = adapting.usual_recipe(parent, parts, batch_size, freeze_backbone=freeze_backbone)
+    asked = {"epochs": epochs, "batch_size": batch_size, "learning_rate": lr}
     recipe = Recipe(
-        epochs=epochs,
-        batch_size=batch_size,
-        learning_rate=usual_lr if lr is None else lr,
+        **usual | {name: value for name, value in asked.items() if value is not None},
         weight_decay=weight_decay,
-        augment=_augmentations(augment, no_augment, begun.get("augment")),
+        augment=augmentations,
         pretrained=pretrained,
         freeze_backbone=freeze_backbone,
         amp=amp,
         seed=seed,
     )
-    chosen = shared.preprocessing_flags(
-        size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,
-        antialias=antialias, background=background, intensity=intensity,
-    )  # fmt: skip
-    preprocessing = Preprocessing.overriding(published_preprocessing(arch), chosen)
-    from_first_release = bool(begun) and "lookalikes" not in begun  # its split must be drawn as it was then
-    table = shared.table_options(path_column, label_column, group_column, images, encoding, blank)
-    names = shared.label_names(labels, labels_file, encoding)
-    entries = read_labelled_images(data, names, replace(table, guess_group=not from_first_release))
-    names = names or tuple(labels_of(entries))
-    if len(names) < 2:
-        raise DataError(f"{data} holds only the class {names[0]!r}. Training needs at least two.")
 
-    architecture = Architecture(name=arch, dropout=dropout, options=shared.arch_options(arch_option))
-    manifest = Manifest(architecture=architecture, labels=names, preprocessing=preprocessing, credit=credit)
-    manifest, network = untrained_network(manifest, seed=seed, pretrained=pretrained, trust_code=trust_code)
-
-    labelled = ImageSet(
-        entries, preprocessing, frame=frame, cache_bytes=cache_mb * 2**20, max_pixels=max_pixels or DEFAULT_MAX_PIXELS
-    )
-    parts, record = split_for_training(labelled, seed, shares, labelled.exact_units if from_first_release else None)
-    if untrained := sorted(set(names) - set(labelled.labels[parts["train"]])):
-        raise DataError(f"The train part has no readable image of {untrained}.")
-    log.info("Images: %s.", ", ".join(f"{len(members)} {part}" for part, members in parts.items()))
-    log.info("%s", outlook(labelled, parts["calibration"]))
-
-    with repeatably_on(device):
-        trainer = ClassifierTrainer(network, manifest, labelled, parts, recipe, out, lookalikes=not from_first_release)
+    with preparing.repeatably_on(device):
+        trainer = ClassifierTrainer(network, manifest, labelled, parts, recipe, out, rules=rules)
         checkpoint = trainer.checkpoint_path(LATEST)
         if checkpoint.exists() and resume:
             trainer.load(LATEST)
@@ -135,6 +178,7 @@ def train(
         trainer.train()
 
     if trainer.accelerator.is_main_process:
+        record = with_parts(spent, labelled, parts)
         bundle = Bundle(out.name, manifest).with_weights(trainer.best_network()).with_arrays("splits", record.arrays)
         save_bundle(compiled(bundle, trust_code=trust_code), out)
         checkpoint.unlink()

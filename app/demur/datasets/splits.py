@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -33,8 +33,7 @@ def split_for_training(
         return _divide_by_seed(images, indices, shares, seed, unit_of)
 
     train, val, calibration, test = (np.flatnonzero([entry.part == part for entry in images.entries]) for part in PARTS)
-    has_own_test = len(test) > 0
-    has_own_parts = has_own_test or len(val) > 0 or len(calibration) > 0
+    has_own_parts = len(test) > 0 or len(val) > 0 or len(calibration) > 0
     if shares and has_own_parts:
         raise DataError("--split is for data with no parts of its own. Remove the split column, or the flag.")
 
@@ -56,10 +55,14 @@ def split_for_training(
         log.warning(
             "%d held-out images share a patient or a picture with train. They will not certify or test.", leaked
         )
-    record = Record().adding(images, {"train": train, "val": val, "calibration": calibration})
-    if not has_own_test:
-        record = record.adding(images, {"test": test})
-    return {"train": train, "val": val, "calibration": calibration, "test": test}, record
+    parts: dict[Part, Indices] = {"train": train, "val": val, "calibration": calibration, "test": test}
+    return parts, with_parts(Record(), images, parts)
+
+
+def with_parts(record: Record, images: ImageSet, parts: Mapping[Part, Indices]) -> Record:
+    """A test part that the data names itself need not be remembered."""
+    has_own_test = any(entry.part == "test" for entry in images.entries)
+    return record.adding(images, {part: parts[part] for part in PARTS if part != "test" or not has_own_test})
 
 
 @dataclass(frozen=True)

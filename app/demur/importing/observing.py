@@ -36,14 +36,16 @@ def observed_preprocessing(prepare: Prepare, channels: int) -> dict[str, Any]:
     size = len(ramp)
     rise_per_row = np.polyfit(np.arange(size), ramp[:, ramp.shape[1] // 2] * std[0], deg=1)[0]
     guesses = [fields | {"size": size} | geometry for geometry in _geometries(size, round(1 / rise_per_row))]
+    if prepare(Image.new(mode, (SIDE, SIDE // 2))).shape != (channels, size, size):
+        return guesses[0]  # none could fit
     return next((guess for guess in guesses if not input_difference(Preprocessing(**guess), prepare)), guesses[0])
 
 
 def _geometries(size: int, side_before_crop: int) -> Iterator[dict[str, Any]]:
-    """The simplest first. The side was measured to within a few pixels."""
+    """The simplest first. The side was measured to within two pixels."""
     for interpolation in FILTERS:
         yield {"interpolation": interpolation}
-    sides = [side_before_crop + error for error in (0, -1, 1, -2, 2, -3, 3, -4, 4) if side_before_crop + error >= size]
+    sides = [side_before_crop + error for error in (0, -1, 1, -2, 2) if side_before_crop + error >= size]
     for side, interpolation, squash, floor_margin in product(sides, FILTERS, (False, True), (False, True)):
         yield {"interpolation": interpolation, "crop": size / side, "squash": squash, "floor_margin": floor_margin}
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from demur.arrays import Flags, Floats, Indices
+from demur.bundle.manifest import Parent
 from demur.calibration.cases import why_there_are_no_cases
 from demur.calibration.measuring import assess_in_batches, in_batches, outcomes_of, with_gaps
 from demur.certify.cases import evidence_on_cases
@@ -21,20 +22,24 @@ from demur.images.changes import changed_versions
 from demur.predictor import Predictor
 from demur.progress import track
 from demur.reports.by_case import CaseEvaluation, evaluate_cases
+from demur.reports.comparison import Comparison, compare
 from demur.reports.figures import (
     Accuracy,
     Figures,
     MixUp,
     Ranking,
     Rate,
+    Subgroup,
     Triage,
     UnderChange,
     aurc_difference,
     expected_calibration_error,
     reliability,
 )
+from demur.reports.subgroups import examine_subgroups
 from demur.schema import ModelInfo
 from demur.triage.assessment import Assessment
+from demur.values import digest
 from demur.wording import all_promised, counted
 
 SINGLE_PASS = "single_pass"
@@ -57,6 +62,9 @@ class Evaluation:
     left_out: dict[str, Indices] = field(default_factory=dict)
     changes: dict[str, UnderChange] = field(default_factory=dict)
     by_case: CaseEvaluation | None = None
+    subgroups: list[Subgroup] = field(default_factory=list)
+    comparison: Comparison | None = None
+    parent: Parent | None = None
 
     @cached_property
     def predicted(self) -> Indices:
@@ -106,7 +114,14 @@ class Evaluation:
             aurc_minus_single_pass=aurc_difference(self.rankings[self.model.score], self.rankings[SINGLE_PASS]),
             changes=self.changes,
             by_case=self.by_case.figures if self.by_case else None,
+            subgroups=self.subgroups,
+            comparison=self.comparison.figures if self.comparison else None,
+            data_hash=self._data_hash(),
         )
+
+    def _data_hash(self) -> str:
+        pictures, labels = self.images.fingerprints[self.indices].tolist(), self.images.labels[self.indices].tolist()
+        return digest(sorted(zip(pictures, labels, strict=True)))
 
     def _triage(self, among: Flags) -> Triage:
         answered, wrong = self.assessment.answered[among], self.wrong[among]
@@ -135,8 +150,12 @@ def evaluate(
     *,
     left_out: dict[str, Indices] | None = None,
     changed_images: int = 0,
+    against: Predictor | None = None,
 ) -> Evaluation:
-    """`changed_images` is how many of the images also go through each standard change."""
+    """`changed_images` is how many of the images also go through each standard change.
+
+    The comparison with `against` keeps to the images that it has not used, unless `predictor` has used some too.
+    """
     truth = images.class_numbers(predictor.manifest.labels)
     plain, samples_right = [], []
 
@@ -152,6 +171,9 @@ def evaluate(
     by_case = None
     if predictor.case_rule and model.guarantee and not why_there_are_no_cases(images, indices):
         by_case = evaluate_cases(predictor, model.guarantee, images, indices, assessment)
+    outcomes = outcomes_of(assessment, model.score, truth[indices], images.units[indices])
+    finding = _examine(predictor, model, images, indices, outcomes, by_case, seen_before=seen_before)
+    comparison = compare(model, assessment, images, indices, against, only_unseen=not seen_before) if against else None
     return Evaluation(
         model=model,
         images=images,
@@ -161,10 +183,15 @@ def evaluate(
         plain=np.concatenate(plain),
         samples_right=sum(samples_right),
         caveats=[*filter(None, [caveat]), *_caveats(predictor, model, images, indices, seen_before=seen_before)],
-        finding=_examine(predictor, model, images, indices, assessment, by_case, seen_before=seen_before),
+        finding=finding,
         left_out=left_out or {},
         changes=_under_changes(predictor, images, indices, changed_images) if changed_images else {},
         by_case=by_case,
+        subgroups=examine_subgroups(
+            model, images, indices, outcomes, may_be_kept=not finding.obstacles and not seen_before
+        ),
+        comparison=comparison,
+        parent=predictor.manifest.parent,
     )
 
 
@@ -189,7 +216,7 @@ def _examine(
     model: ModelInfo,
     images: ImageSet,
     indices: Indices,
-    found: Assessment,
+    everything: Outcomes,
     by_case: CaseEvaluation | None,
     *,
     seen_before: bool,
@@ -209,8 +236,6 @@ def _examine(
         return Examination("inconclusive", all_promised(guarantee), obstacles=[obstacle])
 
     rows = rows[np.argsort(images.fingerprints[indices[rows]])]  # one image may have to stand for its patient
-    truth = images.class_numbers(model.labels)[indices]
-    everything = outcomes_of(found, model.score, truth, images.units[indices])
     outcomes = everything.among(rows)
     every_image = has_groups and has_large_groups(outcomes)
     on_cases = evidence_on_cases(guarantee, by_case.counts) if by_case else []

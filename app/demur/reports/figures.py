@@ -1,13 +1,16 @@
 """The figures of a report, and the statistics behind them: rates with their intervals, and calibration error."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 from scipy.stats import DegenerateDataWarning, binomtest, bootstrap
 
 from demur.arrays import Flags, Floats, Indices
+from demur.certify import clustered
+from demur.certify.clustered import Estimate
 from demur.certify.outcome import Outcome
 from demur.certify.ranking import area_under_risk_coverage
 from demur.schema import ModelInfo
@@ -15,6 +18,8 @@ from demur.schema import ModelInfo
 CONFIDENCE = 0.95
 RELIABILITY_BINS = 15
 RESAMPLES = 400
+
+SubgroupOutcome = Outcome | Literal["too few"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,14 @@ class Rate:
         if not total:
             return cls(0, 0, None, 0.0, 1.0)
         return cls(count, total, count / total, *_exact_interval(count, total))
+
+    @classmethod
+    def by_unit(cls, flags: Flags, units: Indices) -> "Rate":
+        """With a wider interval where some images share a patient."""
+        if len(np.unique(units)) == len(units):
+            return cls.of(flags)
+        estimate = clustered.rate(clustered.Counts(np.ones_like(flags), flags), units)
+        return replace(cls.of(flags), low=estimate.low, high=estimate.high)
 
 
 @lru_cache(maxsize=1024)  # each takes two searches for a root, and many classes have the same counts
@@ -93,6 +106,40 @@ class ByCase:
 
 
 @dataclass(frozen=True)
+class Subgroup:
+    column: str
+    name: str
+    units: int
+    coverage: Rate
+    error: Rate
+    outcome: SubgroupOutcome
+    broken: list[str]  # the promises
+
+
+@dataclass(frozen=True)
+class Side:
+    model: ModelInfo
+    coverage: Rate
+    error: Rate
+    forced_error: Rate  # if it answered everything
+
+
+@dataclass(frozen=True)
+class Compared:
+    """Each difference is the evaluated model's rate less the other's."""
+
+    images: int
+    units: int
+    own: Side
+    other: Side
+    error_difference: Estimate
+    coverage_difference: Estimate
+    forced_error_difference: Estimate
+    differing: int  # in the label, or in whether to answer
+    caveats: list[str]
+
+
+@dataclass(frozen=True)
 class Figures:
     """The content of metrics.json, whose keys keep their released spelling."""
 
@@ -118,6 +165,9 @@ class Figures:
     aurc_minus_single_pass: tuple[float, float]  # an interval, for the model's own score
     changes: dict[str, UnderChange]
     by_case: ByCase | None = None
+    subgroups: list[Subgroup] = field(default_factory=list)
+    comparison: Compared | None = None
+    data_hash: str = ""  # of the images and their labels, in any order
 
 
 def reliability(probability: Floats, right: Flags) -> list[Bin]:

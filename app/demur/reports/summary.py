@@ -1,18 +1,25 @@
 """What the figures mean, for a reader who is not a statistician."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from demur.certify.clustered import Estimate
 from demur.certify.outcome import Examination, Outcome
 from demur.reports.evaluation import Evaluation
 from demur.reports.figures import Figures
-from demur.wording import assumed, counted, listed, stated
+from demur.wording import all_promised, assumed, counted, listed, stated
 
 USED_FOR = {
     "train": "trained the model",
     "val": "are for tuning",
     "calibration": "are for certifying",
     "test": "are kept for testing",
+}
+RESULTS = {
+    "kept": "Passed.",
+    "broken": "Failed.",
+    "inconclusive": "Not shown either way.",
+    "uncertified": "None, since there is no certificate.",
 }
 MISFILED_COUNT, MISFILED_SHARE = 5, 0.1
 
@@ -22,11 +29,17 @@ class Summary:
     outcome: Outcome
     headline: str
     sentences: list[str]
+    criteria: list[str] = field(default_factory=list)
+    result: str = ""
 
 
 def percent(share: float | None) -> str:
     """Every measured rate in a report has the same two decimals."""
     return "n/a" if share is None else f"{share:.2%}"
+
+
+def points(difference: float | None) -> str:
+    return "n/a" if difference is None else f"{100 * difference:+.2f}"
 
 
 def summarise(evaluation: Evaluation) -> Summary:
@@ -35,10 +48,68 @@ def summarise(evaluation: Evaluation) -> Summary:
         *_what_is_missing(examination, figures),
         *_what_happened_to_cases(figures),
         *_what_happened(figures),
+        *_how_the_subgroups_did(figures),
+        *_how_it_compares(figures),
         *_what_may_be_misfiled(figures),
         *_what_was_left_out(figures),
     ]
-    return Summary(examination.outcome, _headline(examination, figures), sentences + figures.caveats)
+    outcome, headline = examination.outcome, _headline(examination, figures)
+    if outcome != "broken" and (failing := _named(figures, "broken")):
+        sentences.insert(0, f"Over all images: {headline}")
+        outcome, headline = "broken", f"The promise does not hold for {failing}. Do not rely on it there."
+    return Summary(outcome, headline, sentences + figures.caveats, list(_criteria(figures)), RESULTS[outcome])
+
+
+def _criteria(figures: Figures) -> Iterator[str]:
+    guarantee = figures.model.guarantee
+    if guarantee is None:
+        return
+    promises = listed(all_promised(guarantee), most=100) + assumed(guarantee)
+    yield f"These images show with {stated(guarantee.confidence)} confidence that {promises}."
+    if columns := list(dict.fromkeys(each.column for each in figures.subgroups)):
+        yield f"No subgroup by {listed(columns)} is shown to break that."
+
+
+def _named(figures: Figures, outcome: str) -> str:
+    return listed([f"{each.column} {each.name}" for each in figures.subgroups if each.outcome == outcome], most=6)
+
+
+def _how_the_subgroups_did(figures: Figures) -> Iterator[str]:
+    if not figures.subgroups:
+        return
+    looked_at = counted(len(figures.subgroups), "subgroup")
+    for each in [each for each in figures.subgroups if each.broken][:6]:
+        yield (
+            f"For {each.column} {each.name}, {each.error.count:,} of {counted(each.error.total, 'answer')} are wrong. "
+            f"That breaks the promise that {listed(each.broken)}, even allowing for {looked_at}."
+        )
+    if figures.model.guarantee and not _named(figures, "broken"):
+        yield f"None of {looked_at} is shown to break the promise."
+    if few := _named(figures, "too few"):
+        yield f"There are too few {figures.unit}s to tell for {few}."
+
+
+def _how_it_compares(figures: Figures) -> Iterator[str]:
+    compared = figures.comparison
+    if compared is None:
+        return
+    other = compared.other
+    yield (
+        f"On the same {counted(compared.images, 'image')}, {other.model.name} (version {other.model.version}) answered "
+        f"{percent(other.coverage.value)}, and was wrong in {percent(other.error.value)} of its answers. "
+        f"The two differ on {compared.differing:,}."
+    )
+    yield _difference("error rate", compared.error_difference)
+    yield _difference("share answered", compared.coverage_difference)
+    yield _difference("error rate if both answered everything", compared.forced_error_difference)
+    yield from compared.caveats
+
+
+def _difference(rate: str, found: Estimate) -> str:
+    if found.value is None:
+        return f"Their {rate} cannot be compared, since one answered nothing."
+    verdict = "is higher" if found.low > 0 else "is lower" if found.high < 0 else "is not shown to differ"
+    return f"This model's {rate} {verdict}: {points(found.value)} points ({points(found.low)} to {points(found.high)})."
 
 
 def _headline(examination: Examination, figures: Figures) -> str:

@@ -1,10 +1,11 @@
-"""Write an evaluation as report.html, metrics.json, predictions.csv, left-out.csv and, by case, cases.csv."""
+"""Write an evaluation as report.html, metrics.json, predictions.csv, left-out.csv and the tables of its other parts."""
 
 import re
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import date
+from functools import partial
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pydantic import TypeAdapter
 
+from demur import __version__
 from demur.images.display import as_png
 from demur.reports import plots
 from demur.reports.by_case import CaseResult
 from demur.reports.evaluation import Evaluation
-from demur.reports.figures import Figures
-from demur.reports.summary import USED_FOR, percent, summarise
+from demur.reports.figures import Figures, Subgroup
+from demur.reports.summary import USED_FOR, percent, points, summarise
 from demur.spreadsheet import ENCODING, write_csv
 from demur.storage import atomic_write
 from demur.wording import counted
@@ -29,6 +31,7 @@ MAX_MISTAKES_SHOWN = 48
 MAX_CLASSES_IN_COLUMNS = 20
 MAX_ROWS = 20
 THUMBNAIL_SIDE = 128
+DIFFERENCE_COLUMNS = ["file", "true_label", "label", "abstain", "other_label", "other_abstain"]
 STYLE = Path(__file__).parents[1] / "base.css"
 
 Row = dict[str, Any]
@@ -45,6 +48,11 @@ def write_report(evaluation: Evaluation, folder: Path, *, galleries: bool = True
     if evaluation.by_case:
         cases = [_case_row(case, rows) for case in evaluation.by_case.results]
         contents["cases.csv"] = _table(list(cases[0]), cases)
+    if evaluation.subgroups:
+        subgroups = [_subgroup_row(each) for each in evaluation.subgroups]
+        contents["subgroups.csv"] = _table(list(subgroups[0]), subgroups)
+    if evaluation.comparison:
+        contents["differences.csv"] = _table(DIFFERENCE_COLUMNS, _differences(evaluation, rows))
     for name, content in contents.items():
         with atomic_write(folder / name) as file:
             file.write(content)
@@ -67,6 +75,37 @@ def _case_row(case: CaseResult, rows: list[Row]) -> Row:
         "reasons": " ".join(case.doubts),
         "missed_images": "; ".join(rows[row]["file"] for row in case.positive_rows) if case.is_missed else "",
     }
+
+
+def _subgroup_row(subgroup: Subgroup) -> Row:
+    answered, error = subgroup.coverage, subgroup.error
+    return {
+        "column": subgroup.column,
+        "subgroup": subgroup.name,
+        "images": answered.total,
+        "independent_units": subgroup.units,
+        "answered": answered.count,
+        "wrong": error.count,
+        **{"share_answered": answered.value, "share_answered_low": answered.low, "share_answered_high": answered.high},
+        **{"error": error.value, "error_low": error.low, "error_high": error.high},
+        "outcome": subgroup.outcome,
+    }
+
+
+def _differences(evaluation: Evaluation, rows: list[Row]) -> list[Row]:
+    """The rows on which the other model says something else."""
+    comparison = evaluation.comparison
+    if comparison is None:
+        return []
+    return [
+        rows[row]
+        | {
+            "row": row,
+            "other_label": comparison.other.labels[place],
+            "other_abstain": not comparison.other.answered[place],
+        }
+        for place, row in zip(comparison.differing, comparison.rows[comparison.differing], strict=True)
+    ]
 
 
 def _left_out(evaluation: Evaluation) -> list[Row]:
@@ -118,6 +157,7 @@ def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], gallerie
     templates = Environment(loader=PackageLoader("demur.reports", "."), autoescape=True, undefined=StrictUndefined)
     templates.filters |= {
         "percent": percent,
+        "points": points,
         "counted": counted,
         "breakable": _breakable,
         "inline": lambda png: f"data:image/png;base64,{b64encode(png).decode()}",
@@ -136,6 +176,10 @@ def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], gallerie
         looks=sorted(Counter(case.looks for case in cases).items()),
         missed_cases=missed_cases,
         rows=rows,
+        differences=_differences(evaluation, rows),
+        thumbnail=partial(_thumbnail, evaluation),
+        parent=evaluation.parent,
+        demur_version=__version__,
         gallery_of=lambda chosen: gallery(chosen[:GALLERY_SIZE]),
         most_rows=MAX_ROWS,
         data_name=data_name,

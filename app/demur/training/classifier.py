@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,9 @@ log = logging.getLogger(__name__)
 
 LATEST = "latest"
 WARM_UP_SHARE = 0.05
+MAX_EPOCHS_REPORTED = 100
+# What later releases changed in how a run begins. One that is resumed keeps to those that it began with.
+LOOKALIKES, PATHS, SQUASH = RULES = ("lookalikes", "groups from paths", "timm's squash")
 
 
 class Recipe(Value):
@@ -37,6 +40,7 @@ class Recipe(Value):
     pretrained: bool = False
     freeze_backbone: bool = False
     amp: bool = False
+    keep_last: bool = False  # rather than the epoch that did best on val
     seed: int = Field(0, ge=0)
 
     @field_validator("augment")
@@ -65,9 +69,9 @@ class ClassifierTrainer(Trainer):
         recipe: Recipe,
         folder: Path,
         *,
-        lookalikes: bool = True,
+        rules: Collection[str] = RULES,
     ) -> None:
-        self.lookalikes = lookalikes  # were kept together by the split
+        self.rules = rules
         self.manifest, self.images, self.validation, self.recipe = manifest, images, parts["val"], recipe
         self.classes = images.class_numbers(manifest.labels)
         self.best: dict[str, Any] = {}
@@ -122,11 +126,13 @@ class ClassifierTrainer(Trainer):
 
     def at_milestone(self, milestone: int) -> None:
         self.accuracy, loss = self._validate()
-        if not self.best or (self.accuracy, -loss) > (self.best["accuracy"], -self.best["loss"]):
+        is_best = not self.best or (self.accuracy, -loss) > (self.best["accuracy"], -self.best["loss"])
+        if is_best or self.recipe.keep_last:
             weights = {key: value.clone() for key, value in self.ema_model.state_dict().items()}
             self.best = {"accuracy": self.accuracy, "loss": loss, "epoch": milestone, "weights": weights}
         self.save(LATEST)
-        if self.accelerator.is_main_process:
+        is_reported = milestone % math.ceil(self.recipe.epochs / MAX_EPOCHS_REPORTED) == 0
+        if is_reported and self.accelerator.is_main_process:
             log.info(
                 "Epoch %d of %d: val loss %.4f, val accuracy %.2f%%",
                 milestone,
@@ -150,7 +156,8 @@ class ClassifierTrainer(Trainer):
         used = np.concatenate([self.dataset, self.validation])
         data = hashlib.sha256(self.images.fingerprints[used].tobytes() + self.classes[used].astype(np.int64).tobytes())
         model = {"model settings": self.manifest.version, "processes": self.accelerator.num_processes}
-        split = {"data": data.hexdigest()} | ({"lookalikes": True} if self.lookalikes else {})
+        model["parent"] = self.manifest.parent.version if self.manifest.parent else ""
+        split = {"data": data.hexdigest()} | dict.fromkeys(self.rules, True)
         return self.recipe.model_dump(mode="json") | model | split
 
     def _batch(self, indices: Indices, augment: tuple[str, ...] = ()) -> tuple[Tensor, Tensor]:

@@ -2,26 +2,53 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from demur.arrays import Indices
-from demur.bundle import Manifest
+from demur.bundle import Bundle, Manifest
 from demur.certify.advice import best_rate, least_units
 from demur.certify.promises import LARGE_GROUP
-from demur.datasets import ImageSet
+from demur.datasets import ImageSet, LabelledImage, read_labelled_images
+from demur.datasets.columns import TableOptions
+from demur.datasets.layouts import among_labels, labels_of
+from demur.errors import DataError
+from demur.images import Preprocessing
 from demur.importing.from_checkpoint import has_dropout, require_dropout
 from demur.importing.request import ADDED_DROPOUT
+from demur.networks import published_preprocessing
 from demur.sampling.cuda import choose_device
 from demur.wording import counted, stated
 
 log = logging.getLogger(__name__)
 
 USUAL_RATE, CONFIDENCE = 0.01, 0.95
+
+
+def images_and_classes(
+    data: Path, table: TableOptions, names: tuple[str, ...] | None, parent: Bundle | None
+) -> tuple[list[LabelledImage], tuple[str, ...]]:
+    """Unless `names` says otherwise, the classes that a parent has keep their spelling and their order."""
+    images = read_labelled_images(data, names, table)
+    if names is None:
+        known = parent.manifest.labels if parent else ()
+        images = among_labels(images, known)
+        found = labels_of(images)
+        names = (*(label for label in known if label in found), *(label for label in found if label not in known))
+    if len(names) < 2:
+        raise DataError(f"{data} holds only the class {names[0]!r}. Training needs at least two.")
+    return images, names
+
+
+def preprocessing_for(architecture: str, chosen: Mapping[str, Any], *, may_squash: bool) -> Preprocessing:
+    published = published_preprocessing(architecture)
+    return Preprocessing.overriding(published if may_squash else published | {"squash": False}, chosen)
 
 
 def untrained_network(
@@ -69,6 +96,7 @@ def outlook(images: ImageSet, certifying: Indices) -> str:
         return sentence
     least = least_units(USUAL_RATE, CONFIDENCE, every_image=every_image)
     return (
-        f"{sentence} {stated(USUAL_RATE)} takes at least {counted(least, noun)}. "
-        "Give it more with --split, or calibrate later on other data."
+        f"{sentence} {stated(USUAL_RATE)} takes at least {counted(least, noun)}, which is {least - units:,} more. "
+        "Give it more with --split, or calibrate later on other data. Until then it can run as a shadow, or answer "
+        "with no guarantee after `demur calibrate --no-guarantee`."
     )

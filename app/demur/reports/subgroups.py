@@ -1,0 +1,71 @@
+"""How a model does in each subgroup, such as by sex, age or scanner. Its promise is over all, and may fail in one."""
+
+import numpy as np
+
+from demur.arrays import Indices
+from demur.certify.advice import least_units
+from demur.certify.outcome import Examination, examine_guarantee
+from demur.certify.promises import Outcomes, has_large_groups
+from demur.datasets import ImageSet
+from demur.reports.bands import subgroups_of
+from demur.reports.figures import Rate, Subgroup, SubgroupOutcome
+from demur.schema import Guarantee, ModelInfo
+
+FEW_UNITS = 30  # for a model with no promise to say how many it takes
+
+
+def examine_subgroups(
+    model: ModelInfo, images: ImageSet, indices: Indices, outcomes: Outcomes, *, may_be_kept: bool
+) -> list[Subgroup]:
+    """By each column that the images carry. `outcomes` has a row for each of `indices`."""
+    entries = [images.entries[index] for index in indices]
+    rows_of = {
+        (column, name): rows
+        for column in entries[0].attributes
+        for name, rows in subgroups_of([entry.attributes[column] for entry in entries]).items()
+    }
+    guarantee = model.guarantee and _for_one_of(len(rows_of), model.guarantee)
+    is_evidence = np.array([entry.random_sample and not entry.group_missing for entry in entries])
+
+    subgroups = []
+    for (column, name), rows in rows_of.items():
+        own = outcomes.among(rows)
+        answered = own.answered(np.array([model.threshold]))[0]
+        evidence = rows[is_evidence[rows]]
+        evidence = evidence[np.argsort(images.fingerprints[indices[evidence]])]  # one may stand for its patient
+        outcome, broken = _examine(outcomes.among(evidence), model, guarantee, has_groups=images.has_groups(indices))
+        subgroups.append(
+            Subgroup(
+                column=column,
+                name=name,
+                units=own.unit_count,
+                coverage=Rate.by_unit(answered, own.units),
+                error=Rate.by_unit(own.wrong[answered], own.units[answered]),
+                outcome="inconclusive" if outcome == "kept" and not may_be_kept else outcome,
+                broken=broken,
+            )
+        )
+    return subgroups
+
+
+def _for_one_of(subgroups: int, guarantee: Guarantee) -> Guarantee:
+    """Bonferroni's correction: among many subgroups, some would look bad by chance. A call on cases has no part."""
+    confidence = 1 - (1 - guarantee.confidence) / max(1, subgroups)
+    return guarantee.model_copy(update={"confidence": confidence, "max_missed_cases": None, "max_false_cases": None})
+
+
+def _examine(
+    outcomes: Outcomes, model: ModelInfo, guarantee: Guarantee | None, *, has_groups: bool
+) -> tuple[SubgroupOutcome, list[str]]:
+    """With the promises that it breaks."""
+    if guarantee is None:
+        return "too few" if outcomes.unit_count < FEW_UNITS else "uncertified", []
+    every_image, examination = has_groups and has_large_groups(outcomes), Examination("inconclusive")
+    if len(outcomes):
+        examination = examine_guarantee(outcomes, model.threshold, guarantee, model.labels, every_image=every_image)
+    if examination.outcome == "broken":
+        return "broken", examination.promises
+    could_show_it = outcomes.unit_count >= least_units(
+        guarantee.max_error, guarantee.confidence, every_image=every_image
+    )
+    return examination.outcome if could_show_it else "too few", []
