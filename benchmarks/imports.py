@@ -37,7 +37,7 @@ from demur.networks.catalogue import timm_preprocessing
 PHOTO = Image.fromarray(skimage.data.astronaut())
 PICTURES = [PHOTO.resize(size) for size in [(97, 61), (150, 211), (640, 480), (481, 643), (1001, 750), (333, 333)]]
 REQUEST = Request(labels=("a", "b", "c"))
-MAX_PARAMETERS = 100e6  # larger networks take minutes to compile
+MAX_PARAMETERS = 60e6  # larger networks take minutes to compile
 Trial = tuple[str, Callable[[], bool]]  # a name, and what tells whether its import is right
 
 
@@ -125,9 +125,12 @@ def transformers_networks() -> Iterator[Trial]:
             lambda picture: processor(picture, return_tensors="pt").pixel_values[0],
         )
 
-    for kind in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES:
+    for kind, classes in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES.items():
         try:
-            config = transformers.AutoConfig.for_model(kind, num_labels=3)
+            first = classes if isinstance(classes, str) else classes[0]
+            config = transformers.AutoConfig.for_model(kind, num_labels=3, architectures=[first])
+            if hasattr(config, "num_hidden_layers") and not hasattr(config, "depths"):
+                config.num_hidden_layers = 2  # twelve that are alike take minutes to compile
             size = parameters(partial(transformers.AutoModelForImageClassification.from_config, config))
         except Exception as error:
             print(f"{kind} cannot be made: {str(error).strip()[:80]!r}")
@@ -147,8 +150,7 @@ def count(trials: Iterator[Trial]) -> list[int]:
             outcome = "refused"
             refused[str(error)[:170]].append(name)
         outcomes[outcome] += 1
-        if outcome == "wrong":
-            print(f"WRONG: {name}", flush=True)
+        print(f"{outcome}: {name}", file=sys.stderr, flush=True)
     for cause, names in refused.items():
         print(f"{', '.join(names)}: {cause}", flush=True)
     return [outcomes[outcome] for outcome in ("match", "refused", "wrong")]
@@ -159,6 +161,7 @@ PARTS = {each.__name__: each for each in (timm_configurations, image_processors,
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
+    transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     for part in sys.argv[1:] or PARTS:
         print_table(part.replace("_", " "), ["Match", "Refused", "Wrong"], [count(PARTS[part]())])

@@ -10,7 +10,7 @@ from support import ROOT
 PACKAGE = ROOT / "app/demur"
 # Each may import only from those before it.
 LAYERS = [
-    *("arrays", "errors", "extras", "storage", "values", "processes", "progress", "spreadsheet"),
+    *("arrays", "errors", "extras", "storage", "values", "processes", "progress", "spelling", "spreadsheet"),
     *("schema", "wording", "client", "decision"),
     *("images", "runtime", "datasets", "triage", "certify", "watch"),
     *("compiling", "networks", "sampling", "bundle", "predictor", "casework"),

@@ -30,6 +30,7 @@ OUTSIDE_THE_VERSION: dict[str, Any] = {
     "credit": True,
     "origin": True,
     "parent": True,
+    "symmetries": True,
     "files": {"graph", "graphs", "reference", "splits"},
 }
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
@@ -77,6 +78,7 @@ class Manifest(Value):
     credit: str | None = None
     origin: str | None = None  # the hub's name and revision
     parent: Parent | None = Field(None, exclude_if=lambda parent: parent is None)
+    symmetries: tuple[View, ...] = Field((), exclude_if=lambda views: not views)  # that it was trained to ignore
     files: dict[FileKind, Sha256] = {}
     history: tuple["Manifest", ...] = ()  # as it was under each of its other calibrations
 

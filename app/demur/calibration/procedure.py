@@ -13,12 +13,12 @@ from demur.calibration.provenance import provenance_of
 from demur.calibration.reference import with_reference
 from demur.calibration.request import Request, assumed_mix, check_case_call, check_guarantee
 from demur.calibration.trial import Trial, run_trial
-from demur.certify.advice import least_units
+from demur.certify.advice import MEANWHILE, new_units_needed
 from demur.certify.promises import class_mix
 from demur.datasets import ImageSet
 from demur.datasets.record import Record
 from demur.datasets.splits import CalibrationSplit, in_hash_order, split_for_calibration
-from demur.errors import CertificationError
+from demur.errors import CertificationError, DataError
 from demur.wording import counted
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,10 @@ def calibrate(bundle: Bundle, images: ImageSet, request: Request) -> Calibration
     check_case_call(request)
     bundle = retire_certificate(bundle)
     record = Record(bundle.arrays("splits"))
-    split = split_for_calibration(images, record)
+    try:
+        split = split_for_calibration(images, record)
+    except DataError as error:
+        raise DataError(f"{error} {_what_it_takes(images, request, in_hand=0)}") from None
     # One image may have to stand for its patient, so their order must not be the user's.
     split = replace(
         split, tuning=in_hash_order(images, split.tuning), certifying=in_hash_order(images, split.certifying)
@@ -78,11 +81,16 @@ def _check_sizes(images: ImageSet, split: CalibrationSplit, request: Request) ->
     tuning, certifying = (len(np.unique(images.units[part])) for part in (split.tuning, split.certifying))
     if tuning < MIN_TUNING_UNITS or len(split.tuning) < MIN_TUNING_IMAGES:
         noun = "patient" if images.has_groups(split.certifying) else "distinct image"
-        least = least_units(request.guarantee.max_error, request.guarantee.confidence)
         raise CertificationError(
-            f"Too little independent data: {counted(tuning, noun)} to tune on and {certifying:,} to certify with. The "
-            f"target takes at least {counted(least, noun)} with no error, and half as many again for tuning."
+            f"Too little independent data: {counted(tuning, noun)} to tune on and {certifying:,} to certify with. "
+            + _what_it_takes(images, request, in_hand=tuning + certifying)
         )
+
+
+def _what_it_takes(images: ImageSet, request: Request, *, in_hand: int) -> str:
+    noun = "patient" if images.has_groups(np.arange(len(images))) else "image"
+    guarantee = request.guarantee
+    return f"{new_units_needed(guarantee.max_error, guarantee.confidence, noun, in_hand=in_hand)} {MEANWHILE}"
 
 
 def _with_assumptions(request: Request, bundle: Bundle, images: ImageSet, split: CalibrationSplit) -> Request:

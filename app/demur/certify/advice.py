@@ -16,6 +16,9 @@ from demur.wording import counted, percent, stated
 # From 0.1% to 50%.
 ROUND_RATES = [step * scale for scale in (1e-3, 1e-2, 1e-1) for step in (1, 1.5, 2, 2.5, 3, 4, 5, 7.5)][:-1]
 MAX_UNITS = 1_000_000
+LOOSE_RATES = (0.05, 0.1)
+WITH_TUNING = 1.5  # a third of new images tune
+MEANWHILE = "Until then it can answer with no guarantee, or run as a shadow."
 FEW_ANSWERS = 0.5  # as a share of the images
 
 
@@ -29,6 +32,17 @@ def least_units(rate: float, confidence: float, *, every_image: bool = False) ->
     one = Wagers(rate, np.ones((1, 1)), np.zeros((1, 1))) if every_image else Tally(rate, np.ones(1), np.zeros(1))
     ample = math.ceil(20 / rate)  # a promise that is just broken then shows no error with a chance of e^-20
     return bisect_left(range(ample), True, key=lambda units: shows_kept(one.scaled(units), confidence))
+
+
+def new_units_needed(rate: float, confidence: float, noun: str, *, in_hand: int = 0) -> str:
+    """In words, for `rate` and for looser ones. `in_hand` are those that the model has not seen."""
+
+    def more(rate: float) -> int:
+        return max(1, math.ceil(WITH_TUNING * least_units(rate, confidence)) - in_hand)
+
+    looser = "".join(f", {stated(each)} about {more(each):,}" for each in LOOSE_RATES if each > rate)
+    needed = counted(more(rate), f"more labelled {noun}")
+    return f"If it never errs, certifying {stated(rate)} takes about {needed}{looser}."
 
 
 def best_rate(units: int, confidence: float, *, every_image: bool) -> float | None:

@@ -31,6 +31,10 @@ def serve(
     sources: Annotated[
         str | None, Option(metavar="NAME,...", help="The sources that the guarantee covers. Default: any.")
     ] = None,
+    shadow: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=FOLDER", help="Try that folder's model on NAME's images, unseen by callers. Repeatable."),
+    ] = None,
     device: Annotated[str | None, Option(help="auto (the default), cpu, cuda or cuda:N.")] = None,
     engine: Annotated[Literal["split", "replicate"] | None, Option(help="replicate is the slow baseline.")] = None,
     samples: shared.Samples = None,
@@ -58,6 +62,7 @@ def serve(
         "audit_rate": audit_rate,
         "on_drift": on_drift,
         "sources": sources,
+        "shadow": shadow or None,
         "device": device,
         "engine": engine,
         "samples": samples,

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from typer import Option
 
@@ -40,7 +40,10 @@ def train(
     weight_decay: float = 0.05,
     augment: Annotated[
         str | None,
-        Option(help=f"Any of flip,turn,focus,light,{USUAL_AUGMENTATIONS}, or none. Default: from shift on."),
+        Option(
+            help=f"Any of flip,turn,focus,light,{USUAL_AUGMENTATIONS}, or none. "
+            "Default: from shift on, and flip and turn if the parent had them."
+        ),
     ] = None,
     no_augment: Annotated[
         str | None, Option(help="Leave out those that would destroy a label, such as colour,stain.")
@@ -81,6 +84,7 @@ def train(
     from demur.datasets.record import Record
     from demur.datasets.splits import split_for_training, with_parts
     from demur.images import DEFAULT_MAX_PIXELS
+    from demur.triage.views import View
 
     with needs_torch("demur train"):
         from demur.training import adapting, preparing
@@ -99,7 +103,6 @@ def train(
     shares = _shares(split)
     begun = unfinished_run(out) if resume else {}
     rules = [rule for rule in RULES if not begun or rule in begun]
-    augmentations = _augmentations(augment, no_augment, begun.get("augment"))
     chosen = shared.preprocessing_flags(
         size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,
         antialias=antialias, background=background, intensity=intensity,
@@ -114,6 +117,11 @@ def train(
             raise DemurError(f"--out would replace {parent.name} and its certificates. Choose another folder.")
         adapting.require_trainable(parent)
         adapting.require_its_preprocessing(parent, chosen)
+
+    inherited = parent.manifest.symmetries if parent else ()
+    augmentations = _augmentations(
+        augment, no_augment, begun.get("augment", [*inherited, *shared.comma_list(USUAL_AUGMENTATIONS)])
+    )
 
     table = shared.table_options(path_column, label_column, group_column, images, encoding, blank)
     table = replace(table, guess_group=LOOKALIKES in rules, group_by_path=PATHS in rules)
@@ -142,9 +150,10 @@ def train(
         max_pixels=max_pixels or DEFAULT_MAX_PIXELS,
         recognise_as=spent.preprocessing(manifest.preprocessing),
     )
-    parts, _ = split_for_training(labelled, seed, shares, None if LOOKALIKES in rules else labelled.exact_units)
     if parent:
-        parts = adapting.holding_out_only_the_unseen(parts, labelled, spent)
+        parts = adapting.split_for_adapting(labelled, seed, shares, spent)
+    else:
+        parts, _ = split_for_training(labelled, seed, shares, None if LOOKALIKES in rules else labelled.exact_units)
     learnt = {*labelled.labels[parts["train"]], *(parent.manifest.labels if parent else ())}
     if untrained := sorted(set(names) - learnt):
         raise DataError(f"The train part has no readable image of {untrained}.")
@@ -179,11 +188,13 @@ def train(
 
     if trainer.accelerator.is_main_process:
         record = with_parts(spent, labelled, parts)
+        manifest = manifest.replace(symmetries=[name for name in get_args(View) if name in recipe.augment])
         bundle = Bundle(out.name, manifest).with_weights(trainer.best_network()).with_arrays("splits", record.arrays)
         save_bundle(compiled(bundle, trust_code=trust_code), out)
         checkpoint.unlink()
-        print(f"Saved epoch {trainer.best['epoch']} (val accuracy {trainer.best['accuracy']:.2%}) in {out}.")
-        print(f"Next: demur calibrate {out} {data}")
+        on_val = f" (val accuracy {trainer.best['accuracy']:.2%})" if len(parts["val"]) else ""
+        print(f"Saved epoch {trainer.best['epoch']}{on_val} in {out}.")
+        print(f"Next: demur calibrate {out} {data if len(parts['calibration']) else 'OTHER_IMAGES'}")
 
 
 def _shares(text: str | None) -> list[float] | None:
@@ -199,13 +210,10 @@ def _shares(text: str | None) -> list[float] | None:
     return [percent / 100 for percent in percents]
 
 
-def _augmentations(chosen: str | None, left_out: str | None, resumed: list[str] | None) -> tuple[str, ...]:
+def _augmentations(chosen: str | None, left_out: str | None, usual: list[str]) -> tuple[str, ...]:
     from demur.training.augment import AUGMENTATIONS
 
-    if chosen is not None:
-        names = () if chosen == "none" else shared.comma_list(chosen)
-    else:
-        names = shared.comma_list(USUAL_AUGMENTATIONS) if resumed is None else tuple(resumed)
+    names = usual if chosen is None else () if chosen == "none" else shared.comma_list(chosen)
     unwanted = shared.comma_list(left_out) if left_out else ()
     if not set(unwanted) <= set(AUGMENTATIONS):
         raise DemurError(f"--no-augment takes any of {', '.join(AUGMENTATIONS)}, not {left_out!r}.")

@@ -31,6 +31,7 @@ from demur.schema import ModelInfo, Prediction
 from demur.schema.cases import CasePage, CaseState
 from demur.schema.readers import DisagreementPage, ReadersReport
 from demur.schema.review import CaseReport, DecisionRecord, Erasure, ReviewPage
+from demur.schema.shadow import ShadowReport
 from demur.schema.watch import WatchReport
 
 __all__ = [
@@ -92,6 +93,12 @@ class Client:
 
     def resume(self, model: str, *, reason: str) -> WatchReport:
         return self._send(exchanges.ruling(model, "resume", reason))
+
+    def shadow(self, model: str) -> ShadowReport:
+        return self._send(exchanges.shadow(model))
+
+    def promote(self, model: str, version: str, *, reason: str = "") -> ModelInfo:
+        return self._send(exchanges.promote(model, version, reason))
 
     def disagreements(self, model: str, *, limit: int = 50, after: int | None = None) -> DisagreementPage:
         return self._send(exchanges.disagreements(model, limit=limit, after=after))
@@ -195,6 +202,12 @@ class AsyncClient:
 
     async def resume(self, model: str, *, reason: str) -> WatchReport:
         return await self._send(exchanges.ruling(model, "resume", reason))
+
+    async def shadow(self, model: str) -> ShadowReport:
+        return await self._send(exchanges.shadow(model))
+
+    async def promote(self, model: str, version: str, *, reason: str = "") -> ModelInfo:
+        return await self._send(exchanges.promote(model, version, reason))
 
     async def disagreements(self, model: str, *, limit: int = 50, after: int | None = None) -> DisagreementPage:
         return await self._send(exchanges.disagreements(model, limit=limit, after=after))

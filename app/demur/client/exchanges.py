@@ -15,6 +15,7 @@ from demur.schema import ModelInfo, ModelList, Prediction, Problem
 from demur.schema.cases import CasePage
 from demur.schema.readers import DisagreementPage, ReadersReport
 from demur.schema.review import CaseReport, DecisionRecord, Erasure, ReviewPage
+from demur.schema.shadow import ShadowReport
 from demur.schema.watch import WatchReport
 
 Reply = TypeVar("Reply")
@@ -98,6 +99,16 @@ def reload(model: str, reinstate: bool, reason: str) -> Exchange[ModelInfo]:
 def ruling(model: str, action: str, reason: str, source: str | None = None) -> Exchange[WatchReport]:
     body = {"json": {"reason": reason}}
     return Exchange(WatchReport, "POST", _path("models", model, action), {"source": source}, body, OF_A_MODEL)
+
+
+def shadow(model: str) -> Exchange[ShadowReport]:
+    return Exchange(ShadowReport, "GET", _path("models", model, "shadow"))
+
+
+def promote(model: str, version: str, reason: str) -> Exchange[ModelInfo]:
+    """The version makes a retry harmless."""
+    body = {"json": {"version": version, "reason": reason}}
+    return Exchange(ModelInfo, "POST", _path("models", model, "promote"), body=body)
 
 
 def disagreements(model: str, **query: object) -> Exchange[DisagreementPage]:

@@ -1,11 +1,11 @@
-"""A labelled image, the parts that a set is split into, and the spelling of labels."""
+"""A labelled image, the parts that a set is split into, and files of labels."""
 
 import codecs
 import json
 import logging
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from demur.errors import DataError
+from demur.spelling import bare_label
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,6 @@ PART_NAMES: dict[str, Part] = {
 }
 
 USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-NEEDLESS_DECIMALS = re.compile(r"(?<=\d)[.,]0+$")  # as a spreadsheet writes 1.0 for 1
-WORD_BREAK = re.compile(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])")  # a hyphen is one only between letters
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -119,19 +118,3 @@ def require_one_spelling(labels: Iterable[str], data: Path) -> None:
         other = first_seen.setdefault(bare_label(label), label)
         if other != label:
             raise DataError(f"{data} has both the labels {other!r} and {label!r}. Spell each class one way.")
-
-
-def spelt_as(label: str, labels: Collection[str]) -> str:
-    """The one of `labels` that is the same class, as 1 is for pandas' 1.0. Otherwise the label itself."""
-    if label in labels:
-        return label
-    same = [other for other in labels if bare_label(other) == bare_label(label)]
-    return same[0] if len(same) == 1 else label
-
-
-def bare_label(label: str) -> str:
-    """Without what tells no two classes apart. A sign does, as in HER2+ and HER2-."""
-    folded = unicodedata.normalize("NFKC", label).casefold()
-    visible = "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")
-    unquoted = visible.strip("\"'“”‘’ ").rstrip(".,;: ")  # noqa: RUF001
-    return WORD_BREAK.sub(" ", NEEDLESS_DECIMALS.sub("", unquoted))

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from demur.datasets.columns import NO_COLUMN, TableOptions
 from demur.datasets.folders import read_folder
-from demur.datasets.labels import LabelledImage, bare_label, require_one_spelling, spelt_as
+from demur.datasets.labels import LabelledImage, require_one_spelling
 from demur.datasets.npz import read_npz
 from demur.datasets.paths import grouped_by_path
 from demur.datasets.table import EXPORT_NAME, LABELLED, UNLABELLED, read_table
 from demur.errors import DataError
 from demur.images.files import entries
+from demur.spelling import bare_label, spelt_as
 from demur.wording import counted
 
 log = logging.getLogger(__name__)

@@ -19,10 +19,11 @@ from demur.datasets.columns import (
     choose_columns,
 )
 from demur.datasets.finding import Finder
-from demur.datasets.labels import PART_NAMES, LabelledImage, clean_label, spelt_as
+from demur.datasets.labels import PART_NAMES, LabelledImage, clean_label
 from demur.datasets.rows import UNCLOSED, read_rows
 from demur.errors import DataError
 from demur.images.files import files_under
+from demur.spelling import spelt_as
 from demur.wording import counted
 
 log = logging.getLogger(__name__)

@@ -51,7 +51,7 @@ def _import(name: str, request: Request) -> Imported:
 
 def _without_its_calibration(model: Bundle) -> Bundle:
     """It keeps its record, so that its training images still never certify."""
-    kept = ("architecture", "labels", "preprocessing", "activation", "credit", "origin", "parent")
+    kept = ("architecture", "labels", "preprocessing", "activation", "credit", "origin", "parent", "symmetries")
     bundle = Bundle(model.name, Manifest(**{field: getattr(model.manifest, field) for field in kept}))
     for kind in ("weights", "splits"):
         if kind in model.files:

@@ -8,12 +8,12 @@ from demur.arrays import Flags, Indices
 from demur.calibration.measuring import assess_all
 from demur.certify.clustered import Counts, difference
 from demur.datasets import ImageSet
-from demur.datasets.labels import spelt_as
 from demur.datasets.record import Record, Role, roles_of
 from demur.errors import DataError, ModelError
 from demur.predictor import Predictor
 from demur.reports.figures import Compared, Rate, Side
 from demur.schema import ModelInfo
+from demur.spelling import share_a_class, spelt_as
 from demur.triage.assessment import Assessment
 from demur.wording import counted, listed
 
@@ -48,7 +48,7 @@ class Comparison:
 
 
 def require_comparable(own: Predictor, other: Predictor) -> None:
-    if not any(spelt_as(label, own.info.labels) in own.info.labels for label in other.info.labels):
+    if not share_a_class(own.info.labels, other.info.labels):
         raise ModelError(f"{other.name} has none of the classes of {own.name}, so it does another task.")
 
 

@@ -27,7 +27,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "3"
+REVISION = "4"
 VERSION_TABLE = "demur_version"
 ERASED = "\x7f"  # stands for each byte of a text that was erased. No id or comment can hold it.
 
@@ -172,7 +172,7 @@ decisions = Table(
     Column("source", Text, ForeignKey("sources.name"), nullable=False),
     Column("model", Text, nullable=False),
     Column("version", Text, nullable=False),
-    Column("shadow", Boolean, nullable=False),  # its answer was never sent
+    Column("shadow", Boolean, nullable=False),  # always false: see `shadow_answers`
     Column("label", Text, nullable=False),
     Column("abstained", Boolean, nullable=False),
     Column("confident", Boolean, nullable=False),
@@ -291,6 +291,34 @@ watches = Table(
     Column("time", Double, nullable=False),
     Column("evidence", LargeBinary, nullable=False),
     Column("reference", LargeBinary),
+)
+
+
+# Shadows
+
+# One version in the shadow of another, with its counts on all replicas.
+shadow_runs = Table(
+    "shadow_runs",
+    metadata,
+    _serial(),
+    Column("time", Double, nullable=False),
+    *(Column(name, Text, nullable=False) for name in ("model", "live_version", "shadow_version")),
+    *(
+        Column(name, BigInteger, nullable=False)
+        for name in ("images", "skipped", "failed", "agreed", "live_answered", "shadow_answered")
+    ),
+)
+
+# Apart from `decisions`, so that no queue, case or export can mistake one for an answer that was sent.
+shadow_answers = Table(
+    "shadow_answers",
+    metadata,
+    _key("run", "shadow_runs"),
+    Column("audited", Boolean, primary_key=True),  # as its decision was. In the key, so the sample is found at once.
+    _key("decision", "decisions"),  # the live one
+    Column("label", Text),  # null where the shadow failed
+    Column("probability", Double),
+    Column("confident", Boolean, nullable=False),
 )
 
 

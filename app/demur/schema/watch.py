@@ -10,7 +10,7 @@ from demur.schema import Guarantee, Message, ModelId, WatchStatus
 Conclusion = Literal["kept", "broken", "inconclusive"]
 EventKind = Literal["drifted", "reset", "suspended", "resumed", "reloaded"]
 Explanation = Annotated[str, Field(max_length=500, pattern=r"^[^\x00-\x1f\x7f]*$")]
-CLEARED = "cleared"
+CLEARED, PROMOTED, WENT_BACK = "cleared", "promoted", "went_back"
 
 
 class Event(Message):
@@ -25,7 +25,10 @@ class Event(Message):
     """The operator, unless Demur itself decided."""
     reason: str = ""
     cause: str | None = Field(default=None, exclude_if=lambda value: value is None)
-    """`broken_promise` where a source has `drifted` by its own audit. `cleared` where verdicts have `reset` it."""
+    """`broken_promise` where a source has `drifted` by its own audit. `cleared` where verdicts have `reset` it.
+
+    `promoted` or `went_back` where it was `reloaded` by changing places with its shadow.
+    """
     since: datetime | None = Field(default=None, exclude_if=lambda value: value is None)
     """About when the change began that raised this alarm."""
     at_once: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
@@ -124,6 +127,7 @@ class WatchReport(Message):
     case_audit: AuditReport | None = None
     """Of the calls on cases, if those are certified. It counts cases."""
     backlog: Backlog | None = None
+    shadow: ModelId | None = Field(default=None, exclude_if=lambda value: value is None)
     events: list[Event]
     replaced: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
     """A reload has replaced this version. The replica that answered sends no guarantee until its folder catches up."""

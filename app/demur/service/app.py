@@ -78,5 +78,6 @@ def _review_routers(settings: Settings) -> list[APIRouter]:
     from demur.service.routes.cases import case_routers
     from demur.service.routes.readers import readers_router
     from demur.service.routes.review import review_routers
+    from demur.service.routes.shadow import shadow_routers
 
-    return [*review_routers, *case_routers, readers_router]
+    return [*review_routers, *case_routers, *shadow_routers, readers_router]

@@ -22,7 +22,7 @@ from demur.serving.lanes import Lanes
 from demur.serving.metrics import Metrics, WorkerCollector
 from demur.serving.oversight import Draft, Oversight, Undecided
 from demur.serving.recorder import Recorder
-from demur.serving.registry import Registry, load_predictors
+from demur.serving.registry import Registry, load_predictors, load_shadows
 from demur.serving.settings import Settings
 from demur.serving.watch_metrics import WatchCollector
 from demur.serving.work import Task
@@ -30,6 +30,7 @@ from demur.serving.workers import Workers
 
 if TYPE_CHECKING:
     from demur.serving.auditor import Auditor
+    from demur.serving.shadowing import Shadowing
 
 STUCK_SECONDS = 60
 HELD_UP_SECONDS, HUNG_SECONDS = 1, 10  # in the database, which takes milliseconds
@@ -57,17 +58,19 @@ class Core:
         self.admission = Admission(settings, self.metrics)
         self.health = Health()
         self.auditor: Auditor | None = None  # with a database
+        self.shadowings: dict[str, Shadowing] = {}
         self._stuck_seconds = max(STUCK_SECONDS, 2 * settings.request_timeout_seconds)
         return_freed_memory()
         predictors = predictors or load_predictors(settings)
+        shadows = load_shadows({predictor.name: predictor for predictor in predictors}, settings)
         on_a_gpu = any("cuda" in predictor.sampler.engine.name for predictor in predictors)
         with ExitStack() as stack:
             self.workers = Workers(settings, self.metrics, on_a_gpu=on_a_gpu, stuck_seconds=self._stuck_seconds)
             stack.callback(self.workers.close)
-            self._open_models(predictors, stack)
+            self._open_models(predictors, shadows, stack)
             self.lanes = Lanes(settings)
             stack.callback(self.lanes.close)
-            self.recorder = Recorder(self.oversight, self.metrics, self.health, decision_log)
+            self.recorder = Recorder(self.oversight, self.metrics, self.health, decision_log, self._offer_to_shadow)
             stack.callback(self.recorder.batcher.close)
             if settings.database is not None:
                 self.metrics.offer("database_up", "Whether decisions can be stored.", lambda: not self.database_fault)
@@ -180,21 +183,25 @@ class Core:
                 f"No answer within {seconds:g} s. Try again, or raise DEMUR_REQUEST_TIMEOUT_SECONDS."
             ) from None
 
-    def _open_models(self, predictors: list[Predictor], stack: ExitStack) -> None:
+    def _open_models(self, predictors: list[Predictor], shadows: dict[str, Predictor], stack: ExitStack) -> None:
         """The database's modules are imported only where there is one, since that slows the start."""
         if self.settings.database is None:
             self.oversight = Oversight(self.settings)
-            self.registry = Registry(predictors, self.settings, self._welcome)
+            self.registry = Registry(predictors, self.settings, self._welcome, self.metrics.announce)
         else:
             from demur.review.opening import open_database
-            from demur.serving import auditor, keeper, reviewed
+            from demur.serving import auditor, keeper, promotion, reviewed, shadowing
 
             database = open_database(self.settings.database.get_secret_value())
             stack.callback(database.close)
             self.oversight = reviewed.Reviewed(self.settings, database)
             self.auditor = auditor.Auditor(self.oversight)
-            self.registry = Registry(predictors, self.settings, self._welcome)
+            promoted = promotion.last_promoted(database, predictors, shadows)
+            self.registry = Registry(predictors, self.settings, self._welcome, self.metrics.announce, shadows, promoted)
             stack.callback(keeper.Keeper(self.oversight, self.auditor, self.registry, self.metrics, self.health).close)
+            for name in shadows:
+                self.shadowings[name] = shadowing.Shadowing(name, self.registry, database, self.metrics, self.admission)
+                stack.callback(self.shadowings[name].close)
 
         of_the_watch = WatchCollector(self.registry, self.oversight, self.auditor)
         for collector in of_the_watch, WorkerCollector(self.workers.processes):
@@ -206,7 +213,10 @@ class Core:
         self.oversight.watch(predictor)
         if self.auditor:
             self.auditor.welcome(predictor)
-        self.metrics.announce(predictor)
+
+    def _offer_to_shadow(self, decision: Decision) -> None:
+        if shadowing := self.shadowings.get(decision.prediction.model.name):
+            shadowing.offer(decision)
 
 
 def _job(predictor: Predictor, upload: Upload) -> Job:

@@ -1,4 +1,4 @@
-"""A reload reaches one replica. The others learn of it from the database, and follow as soon as their folders do."""
+"""A reload or a promotion reaches one replica. The others learn of it from the database, and follow."""
 
 import logging
 import time
@@ -44,7 +44,8 @@ class Follower:
     def _reload(self, predictor: Predictor) -> None:
         folder, has_failed = _listing(predictor.folder), False
         try:
-            predictor = self._registry.reload(predictor.name)
+            with self._registry.one_change:
+                predictor = self._catch_up(predictor.name)
         except DemurError as error:
             has_failed = True
             log.error("Cannot follow another replica's reload of %s: %s", predictor.name, error)
@@ -56,6 +57,18 @@ class Follower:
                 predictor.info.version,
                 predictor.name,
             )
+
+    def _catch_up(self, name: str) -> Predictor:
+        """The version in force may be this replica's shadow, as it is or once its folder has been read again."""
+        if not self._is_the_shadow_in_force(name):
+            self._registry.reload(name)
+        return self._registry.swap(name) if self._is_the_shadow_in_force(name) else self._registry.get(name)
+
+    def _is_the_shadow_in_force(self, name: str) -> bool:
+        in_force, shadow = self._oversight.standing.latest_reload.get(name), self._registry.shadows.get(name)
+        if in_force is None or shadow is None:
+            return False
+        return shadow.info.version == in_force.version != self._registry.get(name).info.version
 
 
 def _listing(folder: Path | None) -> list[tuple[str, int, int]]:

@@ -45,6 +45,7 @@ class Metrics:
         self.queued_bytes = gauge("queued_bytes", "Bytes of the requests accepted and not yet answered.")
         self.reviews_waiting = gauge("reviews_waiting", "Images that wait for a person.", "model")
         self.oldest_review_seconds = gauge("oldest_review_seconds", "How long the oldest has waited.", "model")
+        self.shadow_images = counter("shadow_images", "Live images that a shadow saw, or skipped.", "model", "outcome")
 
         self._predictions = counter("predictions", "Predictions by likeliest label.", "model", "label")
         self._reviews = counter("reviews", "Predictions that abstained, for any reason.", "model")

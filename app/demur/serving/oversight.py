@@ -129,8 +129,8 @@ class Oversight:
             raise ConflictError(f"{model.name} is not suspended.")
         self.record(event_for(model, "resumed", by=operator, reason=reason))
 
-    def note_reload(self, model: ModelId, operator: str, reason: str = "") -> None:
-        event = self.own_reloads[model.name] = event_for(model, "reloaded", by=operator, reason=reason)
+    def note_reload(self, model: ModelId, operator: str, reason: str = "", cause: str | None = None) -> None:
+        event = self.own_reloads[model.name] = event_for(model, "reloaded", by=operator, reason=reason, cause=cause)
         self.record(event)
 
     def refresh(self) -> None:

@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
@@ -40,7 +40,15 @@ class Stopwatch:
 class Recorder:
     """Lets the watch have its say, commits to the database if there is one, and writes the decision log."""
 
-    def __init__(self, oversight: Oversight, metrics: Metrics, health: Health, decision_log: TextIO | None) -> None:
+    def __init__(
+        self,
+        oversight: Oversight,
+        metrics: Metrics,
+        health: Health,
+        decision_log: TextIO | None,
+        afterwards: Callable[[Decision], None],
+    ) -> None:
+        self._afterwards = afterwards  # it must be quick, and never raise
         self._oversight, self._metrics, self._health, self._decision_log = oversight, metrics, health, decision_log
         self.batcher: Batcher[list[Draft], list[Decision]] = Batcher([self._record_batch])
         self.log_has_failed = False
@@ -61,6 +69,7 @@ class Recorder:
             outcomes, decisions = [error] * len(requests), []
         for decision in decisions:
             self._metrics.count(decision)
+            self._afterwards(decision)
         for drafts, outcome in zip(requests, outcomes, strict=True):
             if isinstance(outcome, DatabaseError):
                 self._health.fail(outcome, drafts)

@@ -21,6 +21,7 @@ class Settings(BaseSettings):
     )
 
     models: Annotated[list[str], NoDecode] = []
+    shadow: Annotated[list[str], NoDecode] = []
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     root_path: str = Field("", pattern=f"^({ROOT_PATH})?$")
@@ -61,7 +62,9 @@ class Settings(BaseSettings):
     request_timeout_seconds: PositiveFloat = 30
     upload_timeout_seconds: PositiveFloat = 10
 
-    @field_validator("models", "sources", "allowed_hosts", "api_keys", "reviewer_keys", "operator_keys", mode="before")
+    @field_validator(
+        "models", "shadow", "sources", "allowed_hosts", "api_keys", "reviewer_keys", "operator_keys", mode="before"
+    )
     @classmethod
     def _split_at_commas(cls, value: Any) -> Any:
         if not isinstance(value, str):
@@ -90,6 +93,16 @@ class Settings(BaseSettings):
         if not all(names):
             raise ValueError("give names such as demur.example.org or *.example.org, and IPv6 addresses in brackets")
         return names
+
+    @field_validator("shadow")
+    @classmethod
+    def _one_for_each_name(cls, entries: list[str]) -> list[str]:
+        pairs = [entry.partition("=") for entry in entries]
+        if not all(name and folder for name, _, folder in pairs):
+            raise ValueError("give each as NAME=FOLDER, where NAME is the live model's")
+        if len({name for name, _, _ in pairs}) < len(pairs):
+            raise ValueError("a model can have only one shadow")
+        return entries
 
     @field_validator("database", mode="before")
     @classmethod
@@ -124,6 +137,8 @@ class Settings(BaseSettings):
             raise ValueError("max_queued_bytes is below max_body_bytes, so the largest body could never be served")
         if self.audit_rate and "audit_rate" in self.model_fields_set and self.database is None:
             raise ValueError("--audit-rate needs --database, where the audited images wait for a person")
+        if self.shadow and self.database is None:
+            raise ValueError("--shadow needs --database, which is the only place that its answers go")
         named = [name_and_key(entry)[1] for entry in (*self.reviewer_keys, *self.operator_keys)]
         if len(set(named) - {key.get_secret_value() for key in self.api_keys}) < len(named):
             raise ValueError("each reviewer and operator needs a key of their own")

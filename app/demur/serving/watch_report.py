@@ -16,7 +16,9 @@ if TYPE_CHECKING:  # it needs the database's modules, which slow a start
 EVENTS_SHOWN = 100
 
 
-def watch_report(predictor: Predictor, oversight: Oversight, auditor: "Auditor | None") -> WatchReport:
+def watch_report(
+    predictor: Predictor, oversight: Oversight, auditor: "Auditor | None", shadow: Predictor | None = None
+) -> WatchReport:
     oversight.refresh()
     if auditor:
         auditor.audit(predictor, with_course=True)
@@ -38,6 +40,7 @@ def watch_report(predictor: Predictor, oversight: Oversight, auditor: "Auditor |
         audit=audit,
         case_audit=case_audit,
         backlog=auditor.backlog(model) if auditor else None,
+        shadow=ModelId(name=shadow.name, version=shadow.info.version) if shadow else None,
         replaced=oversight.is_behind(model),
         events=[event for event in standing.events if event.model == model.name][-EVENTS_SHOWN:],
     )

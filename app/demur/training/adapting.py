@@ -14,7 +14,8 @@ from demur.bundle import Bundle, Manifest
 from demur.bundle.manifest import ENSEMBLE, ONNX, Parent
 from demur.datasets import ImageSet, Part
 from demur.datasets.record import Record, Role, roles_of
-from demur.errors import DataError, ModelError
+from demur.datasets.splits import PARTS, split_for_training
+from demur.errors import ModelError
 from demur.images import Preprocessing
 from demur.networks.catalogue import OWN_PREPROCESSING
 from demur.wording import counted, listed
@@ -22,8 +23,9 @@ from demur.wording import counted, listed
 log = logging.getLogger(__name__)
 
 BATCH_SIZE, LEAST_STEPS, LEAST_EPOCHS = 16, 600, 10
-LEARNING_RATE, GENTLE_RATE = 2e-3, 1e-4  # for Demur's own small networks; for any other
+LEARNING_RATE, GENTLE_RATE = 1e-3, 1e-4  # for Demur's own small networks; for any other
 ALWAYS_SET = ("antialias", "background", "intensity")  # these flags have a value even when they are left out
+ENOUGH_TO_SPLIT = 220  # images. The usual share of fewer could not certify even 10%, and training would miss them.
 ENOUGH_TO_PICK_AN_EPOCH = 100  # val images. Among fewer, the best epoch is only the luckiest.
 
 
@@ -51,7 +53,7 @@ def adapted_network(
     """The parent's network, with a row in its classifier for each label. No certificate carries over."""
     before = parent.manifest
     manifest = Manifest(
-        architecture=before.architecture,
+        architecture=_with_outputs(before, len(labels)).architecture,
         labels=tuple(labels),
         preprocessing=before.preprocessing,
         samples=before.samples,
@@ -60,7 +62,7 @@ def adapted_network(
         origin=before.origin,
         parent=Parent(name=parent.name, version=before.version),
     )
-    manifest = _with_outputs(manifest, len(labels)).with_architecture(dropout=dropout or before.architecture.dropout)
+    manifest = manifest.with_architecture(dropout=dropout or before.architecture.dropout)
     weights = parent.network(trust_code=trust_code).state_dict()
     wider = _with_outputs(before, len(before.labels) + 1).new_network(trust_code=trust_code).state_dict()
     by_class = [key for key, tensor in weights.items() if tensor.shape != wider[key].shape]
@@ -89,29 +91,32 @@ def usual_recipe(
     }
 
 
-def holding_out_only_the_unseen(parts: Mapping[Part, Indices], images: ImageSet, spent: Record) -> dict[Part, Indices]:
+def split_for_adapting(
+    images: ImageSet, seed: int, shares: Sequence[float] | None, spent: Record
+) -> dict[Part, Indices]:
     """What trained the parent can judge its child no better. Those images train again, unless the data says not."""
+    has_own_parts = any(entry.part not in (None, "train") for entry in images.entries)
+    if len(images) < ENOUGH_TO_SPLIT and not (shares or has_own_parts):
+        return {part: np.arange(len(images) if part == "train" else 0) for part in PARTS}
+    parts, _ = split_for_training(images, seed, shares)
     is_undeclared = np.array([entry.part is None for entry in images.entries])
     seen = np.flatnonzero((roles_of(images, spent) == Role.TRAIN) & is_undeclared)
     moved = {part: np.setdiff1d(members, seen) for part, members in parts.items()}
     moved["train"] = np.union1d(parts["train"], seen)
     if count := len(moved["train"]) - len(parts["train"]):
         log.info("Moving %s that trained the parent to the train part.", counted(count, "image"))
-    if not len(moved["val"]):
-        raise DataError("Nearly all of these images trained the parent, so none is left for val. Add new ones.")
     return moved
 
 
 def _with_outputs(manifest: Manifest, classes: int) -> Manifest:
-    """One output for each class. Only their number matters to the network, so others get stand-in names."""
+    """One output for each class. Only their number matters to the network, so the labels are stand-ins."""
     head = manifest.architecture.head
     if head:
         last = max(place for place, (kind, *_) in enumerate(head.layers) if str(kind).startswith("linear"))
         layers = (*head.layers[:last], (*head.layers[last][:2], classes), *head.layers[last + 1 :])
         head = head.model_copy(update={"layers": layers})
-    labels = manifest.labels if len(manifest.labels) == classes else tuple(map(str, range(classes)))
     architecture = dict(manifest.architecture) | {"head": head, "single_output": False}
-    return manifest.replace(architecture=architecture, labels=labels)
+    return manifest.replace(architecture=architecture, labels=tuple(map(str, range(classes))))
 
 
 def _rows_for(labels: Sequence[str], rows: Tensor, before: Manifest) -> Tensor:

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 LATEST = "latest"
 WARM_UP_SHARE = 0.05
-MAX_EPOCHS_REPORTED = 100
+MAX_EPOCHS_REPORTED = 30
 # What later releases changed in how a run begins. One that is resumed keeps to those that it began with.
 LOOKALIKES, PATHS, SQUASH = RULES = ("lookalikes", "groups from paths", "timm's squash")
 
@@ -125,21 +125,16 @@ class ClassifierTrainer(Trainer):
         return super().status(loss) + ("" if self.accuracy is None else f", val accuracy {self.accuracy:.2%}")
 
     def at_milestone(self, milestone: int) -> None:
-        self.accuracy, loss = self._validate()
-        is_best = not self.best or (self.accuracy, -loss) > (self.best["accuracy"], -self.best["loss"])
-        if is_best or self.recipe.keep_last:
+        accuracy, loss = self._validate() if len(self.validation) else (0, 0)
+        self.accuracy = accuracy if len(self.validation) else None
+        if self.recipe.keep_last or not self.best or (accuracy, -loss) > (self.best["accuracy"], -self.best["loss"]):
             weights = {key: value.clone() for key, value in self.ema_model.state_dict().items()}
-            self.best = {"accuracy": self.accuracy, "loss": loss, "epoch": milestone, "weights": weights}
+            self.best = {"accuracy": accuracy, "loss": loss, "epoch": milestone, "weights": weights}
         self.save(LATEST)
         is_reported = milestone % math.ceil(self.recipe.epochs / MAX_EPOCHS_REPORTED) == 0
         if is_reported and self.accelerator.is_main_process:
-            log.info(
-                "Epoch %d of %d: val loss %.4f, val accuracy %.2f%%",
-                milestone,
-                self.recipe.epochs,
-                loss,
-                100 * self.accuracy,
-            )
+            on_val = f": val loss {loss:.4f}, val accuracy {accuracy:.2%}" if len(self.validation) else ""
+            log.info("Epoch %d of %d%s", milestone, self.recipe.epochs, on_val)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"best": self.best, "run": self._run()}

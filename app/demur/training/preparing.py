@@ -13,7 +13,7 @@ from torch import nn
 
 from demur.arrays import Indices
 from demur.bundle import Bundle, Manifest
-from demur.certify.advice import best_rate, least_units
+from demur.certify.advice import MEANWHILE, best_rate, least_units, new_units_needed
 from demur.certify.promises import LARGE_GROUP
 from demur.datasets import ImageSet, LabelledImage, read_labelled_images
 from demur.datasets.columns import TableOptions
@@ -88,6 +88,9 @@ def outlook(images: ImageSet, certifying: Indices) -> str:
     """The lowest error rate that so many certifying images could prove, in words."""
     units, has_groups = len(np.unique(images.units[certifying])), images.has_groups(certifying)
     noun = "patient" if has_groups else "distinct image"
+    if not units:
+        noun = "patient" if images.has_groups(np.arange(len(images))) else "image"
+        return f"None is kept to certify with. {new_units_needed(USUAL_RATE, CONFIDENCE, noun)} {MEANWHILE}"
     every_image = has_groups and len(certifying) >= LARGE_GROUP * units
     best = best_rate(units, CONFIDENCE, every_image=every_image)
     reach = f"at best an error rate of {stated(best)}" if best else "nothing"
@@ -97,6 +100,5 @@ def outlook(images: ImageSet, certifying: Indices) -> str:
     least = least_units(USUAL_RATE, CONFIDENCE, every_image=every_image)
     return (
         f"{sentence} {stated(USUAL_RATE)} takes at least {counted(least, noun)}, which is {least - units:,} more. "
-        "Give it more with --split, or calibrate later on other data. Until then it can run as a shadow, or answer "
-        "with no guarantee after `demur calibrate --no-guarantee`."
+        f"Give it more with --split, or calibrate later on other data. {MEANWHILE}"
     )

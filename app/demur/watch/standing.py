@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from demur.schema import BROKEN_PROMISE, ModelId, WatchStatus
-from demur.schema.watch import CLEARED, Event
+from demur.schema.watch import CLEARED, PROMOTED, WENT_BACK, Event
 
 
 @dataclass
@@ -38,6 +38,7 @@ class Standing:
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.events = list(events)
         self.latest_reload = {event.model: event for event in self.events if event.kind == "reloaded"}
+        self.latest_promotion = {event.model: event for event in self.events if event.cause in (PROMOTED, WENT_BACK)}
         self._versions: dict[tuple[str, str], _OfAVersion] = defaultdict(_OfAVersion)
         for event in self.events:
             self._versions[event.model, event.version].take(event)

@@ -1,4 +1,4 @@
-// Ask an operator for a reason, and then reset a source, lift a suspension or reload the model.
+// Ask an operator for a reason, and then reset a source, lift a suspension, reload the model or promote its shadow.
 
 import { KeyNeeded, address, ask, showTrouble } from "./api.js";
 import { $ } from "./dom.js";
@@ -17,17 +17,25 @@ const WORDS = {
     `Load ${model} again from its folder`,
     "A certificate on new images lifts a suspension and clears drift. One on the same images does not.",
   ],
+  promote: (model, shadow) => [
+    `Make version ${shadow.model.version} of ${model} the live one`,
+    "It answers at once, on every server. The present version becomes its shadow, so that you can go back." +
+      (shadow.status === "suspended" ? " It is suspended, so every image will go to a person." : "") +
+      (shadow.status === "drifted" ? " A source that had lost its guarantee under it is without one again." : ""),
+  ],
 };
 
 let awaitingAKey = null; // the ruling that was refused for want of one
 
-export function askForRuling(action, model, source, afterwards, reason = "") {
-  [$("ruling-title").textContent, $("ruling-effect").textContent] = WORDS[action](model, source);
+// The `subject` is a source to reset, or a shadow to promote.
+export function askForRuling(action, model, subject, afterwards, reason = "") {
+  [$("ruling-title").textContent, $("ruling-effect").textContent] = WORDS[action](model, subject);
   [$("reason").value, $("ruling-fault").textContent, awaitingAKey] = [reason, "", null];
   const form = $("ruling").firstElementChild;
   form.onsubmit = async (event) => {
     event.preventDefault();
-    const json = { reason: $("reason").value.trim() };
+    const json = { reason: $("reason").value.trim(), version: action === "promote" ? subject.model.version : undefined };
+    const source = action === "reset" ? subject : undefined;
     form.inert = true;
     try {
       await ask(address(["models", model, action], { source }), { method: "POST", json });
@@ -36,7 +44,7 @@ export function askForRuling(action, model, source, afterwards, reason = "") {
     } catch (error) {
       $("ruling-fault").textContent = error.message;
       if (error instanceof KeyNeeded) {
-        awaitingAKey = [action, model, source, afterwards, json.reason];
+        awaitingAKey = [action, model, subject, afterwards, json.reason];
         $("ruling").close();
         showTrouble(new KeyNeeded("That takes an operator's key."));
       }

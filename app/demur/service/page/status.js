@@ -6,6 +6,7 @@ import { $, element, notify, row } from "./dom.js";
 import { askForRuling, resumeRuling } from "./ruling.js";
 import { showAudit } from "./status-audit.js";
 import { loadReaders, onSettled, showReaders, startAtTheNewest } from "./status-readers.js";
+import { showShadow } from "./status-shadow.js";
 import { loadPictures, picturesIn, showSources } from "./status-sources.js";
 import { counted, describeCaseGuarantee, describeGuarantee, duration } from "./words.js";
 
@@ -15,7 +16,7 @@ const HAPPENINGS = {
   reset: ({ source, by }) => `${by ?? "The audit"} gave ${source} its guarantee back`,
   suspended: () => "The model was suspended",
   resumed: ({ by }) => `${by} lifted the suspension`,
-  reloaded: ({ by }) => `${by} loaded this version`,
+  reloaded: ({ by, cause }) => `${by} ${{ promoted: "promoted", went_back: "went back to" }[cause] ?? "loaded"} this version`,
 };
 const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
 
@@ -60,7 +61,7 @@ function eventRow(event) {
   return row(when(event.time), [HAPPENINGS[event.kind](event), element("small", details)]);
 }
 
-function show(report, forOperators) {
+function show(report, forOperators, shadow) {
   const { model, guarantee, backlog, events } = report;
   const [tone, headline, explanation] = standingOf(report);
   $("heading").textContent = `${model.name}, version ${model.version}, as of ${when(report.time)}`;
@@ -76,6 +77,7 @@ function show(report, forOperators) {
 
   preload(forOperators ? picturesIn(forOperators.pictures) : []);
   showSources(report, forOperators?.pictures, (source) => rule("reset", source));
+  showShadow(shadow, (contender) => rule("promote", contender));
   showAudit(report);
   $("locked").hidden = !(report.audit && isLockedOut);
   $("for-operators").hidden = !forOperators;
@@ -105,8 +107,9 @@ async function refresh() {
     }
     const report = await ask(address(["models", $("model").value, "watch"]));
     const forOperators = await loadForOperators(report);
+    const shadow = report.shadow && (await ask(address(["models", report.model.name, "shadow"])));
     if (turn !== latestRefresh) return;
-    show(report, forOperators);
+    show(report, forOperators, shadow);
     if ($("key-form").hidden) notify(null);
   } catch (error) {
     $("record").hidden = true; // an old "the promise holds" must not stay on the wall
@@ -114,7 +117,7 @@ async function refresh() {
   }
 }
 
-const rule = (action, source) => askForRuling(action, $("model").value, source, refresh);
+const rule = (action, subject) => askForRuling(action, $("model").value, subject, refresh);
 
 $("model").onchange = () => {
   history.replaceState(null, "", address(["status"], { model: $("model").value }));

@@ -52,6 +52,6 @@ async def no_database() -> None:
     raise HTTPException(404, "This server keeps no decisions or cases. Start it with --database FILE.")
 
 
-OF_THE_AUDIT = [f"/models/{{name}}/{part}" for part in ("disagreements", "readers", "pictures")]
-for path in ("/reviews", "/reviews/claim", "/decisions/{rest:path}", "/cases", "/cases/{rest:path}", *OF_THE_AUDIT):
+OF_A_MODEL = [f"/models/{{name}}/{part}" for part in ("disagreements", "readers", "pictures", "shadow", "promote")]
+for path in ("/reviews", "/reviews/claim", "/decisions/{rest:path}", "/cases", "/cases/{rest:path}", *OF_A_MODEL):
     no_database_router.add_api_route(path, no_database, methods=["GET", "POST", "PUT", "DELETE"])

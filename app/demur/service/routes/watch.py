@@ -39,12 +39,12 @@ class SourceRuling(Ruling):
 def watch(request: Request, name: str) -> WatchReport:
     """By source, the evidence for drift; and the audit's counts, error bounds and conclusion."""
     core = core_of(request)
-    return watch_report(core.registry.get(name), core.oversight, core.auditor)
+    return watch_report(core.registry.get(name), core.oversight, core.auditor, core.registry.shadows.get(name))
 
 
 @operator_router.post("/models/{name}/reload")
 def reload(request: Request, name: str, reinstate: bool = False, ruling: ReloadRuling | None = None) -> ModelInfo:
-    """Load the model's folder again and swap it in. If the folder is bad, the old model serves on.
+    """Load the model's folder again, and its shadow's. If the folder is bad, the old model serves on.
 
     On a replica whose folder lags, that would take all replicas back to a replaced version, which needs `reinstate`.
     """

@@ -1,0 +1,101 @@
+"""Store a shadow's answers, and read those of the random sample beside the live model's and the verdicts."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, func, select
+
+from demur.review import panels
+from demur.review.tables import AnyRow, decisions, images, readings, shadow_answers, shadow_runs
+
+LATEST_DRAWN = 10_000  # the most that a report reads
+
+
+class Run(NamedTuple):
+    """One version in the shadow of another."""
+
+    model: str
+    live_version: str
+    shadow_version: str
+
+
+class Said(NamedTuple):
+    label: str | None  # None where it failed on the image
+    confident: bool
+    probability: float | None = None
+
+
+class Answer(NamedTuple):
+    decision_id: str
+    audited: bool
+    live: Said
+    shadow: Said
+
+
+class Sampled(NamedTuple):
+    """An image of the random sample."""
+
+    unit: int  # its case or, below zero, itself
+    chance: float
+    live: Said
+    shadow: Said
+    verdict: str | None
+
+
+def store(connection: Connection, run: Run, answers: Sequence[Answer], skipped: int) -> None:
+    counts = {
+        "images": len(answers),
+        "skipped": skipped,
+        "failed": sum(each.shadow.label is None for each in answers),
+        "agreed": sum(each.shadow.label == each.live.label for each in answers),
+        "live_answered": sum(each.live.confident for each in answers),
+        "shadow_answered": sum(each.shadow.confident for each in answers),
+    }
+    sums = {name: shadow_runs.c[name] + count for name, count in counts.items()}
+    update = shadow_runs.update().filter_by(**run._asdict()).values(sums)
+    number = connection.scalar(update.returning(shadow_runs.c.number))
+    if number is None:
+        new_run = run._asdict() | counts | {"time": time.time()}
+        number = connection.scalar(shadow_runs.insert().returning(shadow_runs.c.number), new_run)
+
+    by_id = {each.decision_id: each for each in answers}
+    found = connection.execute(select(decisions.c.id, decisions.c.number).where(decisions.c.id.in_(by_id)))
+    rows = [
+        {"run": number, "decision": row.number, "audited": by_id[row.id].audited} | by_id[row.id].shadow._asdict()
+        for row in found
+    ]
+    if rows:
+        connection.execute(shadow_answers.insert(), rows)
+
+
+def totals(connection: Connection, run: Run) -> AnyRow | None:
+    return connection.execute(select(shadow_runs).filter_by(**run._asdict())).first()
+
+
+def sample(connection: Connection, run_number: int) -> list[Sampled]:
+    """The verdict is the one that judges the live model. Of an image's copies, one counts: with a verdict, if any."""
+    original = func.coalesce(images.c.copy_of, images.c.number).label("original")
+    of_the_live = [decisions.c[name] for name in ("image", "question", "chance", "label", "confident")]
+    of_the_shadow = shadow_answers.c.label.label("shadow_label"), shadow_answers.c.confident.label("shadow_confident")
+    drawn = (
+        select(original, images.c.case, *of_the_live, *of_the_shadow)
+        .select_from(shadow_answers.join(decisions).join(images))
+        .where(shadow_answers.c.run == run_number, shadow_answers.c.audited.is_(True))
+        .order_by(shadow_answers.c.decision.desc())
+        .limit(LATEST_DRAWN)
+    )
+    found = panels.where(connection, readings.c.image.in_(select(drawn.subquery().c.image)))
+
+    by_original: dict[int, Sampled] = {}
+    for row in reversed(connection.execute(drawn).all()):
+        reading = found[row.image, row.question].evidence_on(row.label)
+        if row.original not in by_original or (reading and by_original[row.original].verdict is None):
+            by_original[row.original] = Sampled(
+                unit=-row.original if row.case is None else row.case,
+                chance=row.chance,
+                live=Said(row.label, row.confident),
+                shadow=Said(row.shadow_label, row.shadow_confident),
+                verdict=reading.value if reading else None,
+            )
+    return list(by_original.values())

@@ -1,0 +1,62 @@
+"""What `GET /models/{name}/shadow` says: how a second model does on the same live images."""
+
+from datetime import datetime
+
+from demur.schema import Guarantee, Message, ModelId, WatchStatus
+
+
+class Estimate(Message):
+    """With its 95% interval, by case. It is for one look, unlike the audit's bounds."""
+
+    value: float | None
+    low: float
+    high: float
+
+
+class Contender(Message):
+    """One of the two, by its own policy: as if no drift or suspension had held its answers back."""
+
+    model: ModelId
+    guarantee: Guarantee | None
+    status: WatchStatus
+    """Its standing, which it has again whenever it is live."""
+    answered: int
+    """Of all the images that both saw. The rest is from the random sample."""
+    judged: int
+    """Its answers that have a verdict."""
+    errors: int
+    share_answered: Estimate
+    error: Estimate
+    forced_error: Estimate
+    """If it answered everything."""
+
+
+class ShadowReport(Message):
+    time: datetime
+    since: datetime | None
+    live: Contender
+    shadow: Contender
+    images: int
+    """That both saw, on all replicas."""
+    skipped: int
+    """Since the shadow could not keep up, whatever they showed."""
+    failed: int
+    """Those among `images` that the shadow could not read or answer. They count as its abstentions."""
+    agreed: int
+    """On the likeliest label."""
+    drawn: int
+    """The distinct images of the random sample among them."""
+    verdicts: int
+    """Those of the sample that blind readings have settled on a label."""
+    error_difference: Estimate
+    """The shadow's rate less the live model's, as are the next two."""
+    share_answered_difference: Estimate
+    forced_error_difference: Estimate
+    labels_unknown_to_readers: list[str]
+    """The shadow's, that the live model lacks. Readers cannot give them, so they never count as right."""
+    was_live: bool
+    """The shadow was live until a promotion, so promoting it goes back."""
+    obstacle: str | None
+    """Why it cannot be promoted."""
+    fault: str | None
+    """Why it is not running on the replica that answered."""
