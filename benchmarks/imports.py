@@ -27,17 +27,18 @@ from demur import Predictor
 from demur.bundle import Architecture
 from demur.errors import DemurError
 from demur.images import Preprocessing, read_image
-from demur.importing.checking import check_preprocessing
-from demur.importing.formats import import_models
+from demur.importing.checking import check_network, check_preprocessing
+from demur.importing.from_hub import import_hub_folder
 from demur.importing.from_timm import check_timm_preprocessing
 from demur.importing.from_transformers import as_function, preprocessing_of
 from demur.importing.request import Request
 from demur.networks.catalogue import timm_preprocessing
+from demur.runtime.options import SamplerOptions
 
 PHOTO = Image.fromarray(skimage.data.astronaut())
 PICTURES = [PHOTO.resize(size) for size in [(97, 61), (150, 211), (640, 480), (481, 643), (1001, 750), (333, 333)]]
-REQUEST = Request(labels=("a", "b", "c"))
-MAX_PARAMETERS = 60e6  # larger networks take minutes to compile
+REQUEST = Request(labels=("a", "b", "c"), options=SamplerOptions(engine="replicate"))
+MAX_PARAMETERS = 100e6
 Trial = tuple[str, Callable[[], bool]]  # a name, and what tells whether its import is right
 
 
@@ -82,10 +83,14 @@ def image_processors() -> Iterator[Trial]:
 
 
 def whole_import(save: Callable[[Path], Any], forward: Callable[[Any], torch.Tensor], prepare: Any) -> bool:
-    """From the folder to the outputs."""
+    """From the folder to the outputs, in torch. Compiling checks itself, and would take a minute for each."""
     with tempfile.TemporaryDirectory() as folder:
         save(Path(folder))
-        predictor = Predictor(import_models([folder], REQUEST))
+        imported = import_hub_folder(Path(folder), REQUEST)
+    assert imported.original, "its library could not load it"
+    bundle = imported.bundle.with_overrides(samples=2)
+    check_network(bundle, imported.original, REQUEST)
+    predictor = Predictor(bundle, options=REQUEST.options)
     preprocessing = predictor.manifest.preprocessing
     inputs = preprocessing.normalise(predictor.read(PHOTO)[None])
     with torch.no_grad():
@@ -130,7 +135,7 @@ def transformers_networks() -> Iterator[Trial]:
             first = classes if isinstance(classes, str) else classes[0]
             config = transformers.AutoConfig.for_model(kind, num_labels=3, architectures=[first])
             if hasattr(config, "num_hidden_layers") and not hasattr(config, "depths"):
-                config.num_hidden_layers = 2  # twelve that are alike take minutes to compile
+                config.num_hidden_layers = 2  # the others are alike
             size = parameters(partial(transformers.AutoModelForImageClassification.from_config, config))
         except Exception as error:
             print(f"{kind} cannot be made: {str(error).strip()[:80]!r}")

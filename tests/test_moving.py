@@ -72,12 +72,17 @@ def test_the_manual_takes_blood_cells_to_another_laboratory(shared, tmp_path):
                 shadows.append(
                     wait_until(lambda client=client: (each := client.shadow("blood-cells")).images == 100 and each)
                 )
-            if "week1" in block or "/promote" in block:
+            if re.search("week1|week4|/promote", block):
                 answer = client.predict(next((tmp_path / "week1").iterdir()), source="north")
                 standings.append((answer.model.version, answer.watch.status, answer.guarantee is not None))
 
     old, new = Predictor("blood-cells").info.version, Predictor(tmp_path / "north-cells").info.version
-    assert standings == [(old, "drifted", False), (new, "ok", True), (old, "drifted", False)]
+    assert standings == [
+        (old, "drifted", False),
+        (old, "suspended", False),
+        (new, "ok", True),
+        (old, "suspended", False),
+    ]
     assert "Images: 100 train" in "".join(said) and "Leaving out 100 images that the model trained on" in "".join(said)
     compared = json.loads((tmp_path / "report/metrics.json").read_text())["comparison"]
     assert (compared["images"], compared["own"]["forced_error"]["count"] <= 6) == (100, True)

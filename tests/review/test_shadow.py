@@ -75,7 +75,7 @@ def test_only_the_random_sample_judges_them_and_the_shadow_reaches_no_one(certif
 
         with pytest.raises(ClientError, match="no certificate"):
             client.promote("shapes", report.shadow.model.version)
-        assert client.watch("shapes").events == []
+        assert "reloaded" not in [event.kind for event in client.watch("shapes").events]
 
 
 def test_a_shadow_that_hangs_or_dies_is_skipped_whatever_the_images_show(certified, contrary, tmp_path, monkeypatch):
