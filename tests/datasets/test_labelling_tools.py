@@ -68,6 +68,8 @@ def test_a_list_is_no_class(labels_read, cell):
 def test_a_list_of_one_is_its_item(labels_read):
     cells = ["['a']", json.dumps({"choices": ["złośliwy"]}), '[{"taxonomy": [["a"]]}]', "[3]", '["it\'s"]']
     assert labels_read(*cells) == ["a", "złośliwy", "a", "3", "it's"]
+    cells = ['[{"taxonomy":[["Animal","Cat"]]}]', '[{"rating":3}]', "b'a'", "tensor(1)"]
+    assert labels_read(*cells) == ["Cat", "3", "a", "1"]
 
 
 @pytest.mark.parametrize("cell", ["a b", "a+b", "a and b", "a, mild"])
@@ -78,7 +80,9 @@ def test_what_may_be_a_list_is_warned_of_unless_it_is_a_known_label(labels_read,
     assert f"{cell!r} may name several" in warnings_in(caplog)
 
 
-@pytest.mark.parametrize("cell", ["", "nan", "NaN", "<NA>", "NA", "N/A", "NULL", "#N/A", "[]", '{"choices": []}'])
+@pytest.mark.parametrize(
+    "cell", ["", "nan", "NaN", "<NA>", "NA", "N/A", "NULL", "#N/A", "#NV", "[]", '{"choices": []}']
+)
 def test_a_blank_is_no_class(labels_read, caplog, cell):
     with pytest.raises(DataError, match=r"line 3 has no label .*--blank"):
         labels_read("1.0", cell, "0.0")
@@ -87,13 +91,16 @@ def test_a_blank_is_no_class(labels_read, caplog, cell):
     assert "Leaving out 1 row" in warnings_in(caplog)
 
 
-@pytest.mark.parametrize("labels", [("a", "None"), ("a", "?"), ("a", "Unknown"), ("0.0", "1.0", "-1.0")])
+@pytest.mark.parametrize(
+    "labels",
+    [("a", "None"), ("a", "?"), ("a", "masks"), ("a", "test_set"), ("a", "patient001"), ("0.0", "1.0", "-1.0")],
+)
 def test_a_class_that_may_mean_no_label_is_announced(labels_read, caplog, labels):
     assert tuple(labels_read(*labels)) == labels
     assert f"{labels[-1]!r} is taken as a class" in warnings_in(caplog)
 
 
-@pytest.mark.parametrize("name", ["no_label", "unlabelled", "Unlabeled", "_unlabeled", "to-label", "untagged"])
+@pytest.mark.parametrize("name", ["no_label", "unlabelled", "Unlabeled", "_unlabeled", "to-label", "Unlabeled images"])
 def test_a_folder_of_unlabelled_images_is_no_class(files, caplog, name):
     folder = files("a/1.png", "b/2.png", f"{name}/3.png")
     for known in (None, ["a", "b"]):
@@ -193,7 +200,7 @@ def test_a_patient_in_the_path_is_a_group(table, form):
     assert {image.group for image in table(rows, group_column="none")} == {None}
 
 
-@pytest.mark.parametrize("form", ["files/p{}/{}.jpg", "a/C{}P61_cell_{}.png"])
+@pytest.mark.parametrize("form", ["files/p{}/{}.jpg", "a/C{}P61_cell_{}.png", "{}_left{}.png"])
 def test_what_may_be_a_patient_in_the_path_is_warned_of(table, caplog, form):
     table([("path", "label"), *((f"a/img_{number}.png", "a") for number in range(20))])
     assert not warnings_in(caplog)
@@ -264,3 +271,8 @@ def test_a_damaged_archive_is_refused_in_one_line(tmp_path):
             np.lib.format.write_array_header_1_0(member, {"descr": "<i8", "fortran_order": False, "shape": (10**10,)})
     with pytest.raises(DataError, match="claims the shape"):
         read_labelled_images(file)
+
+
+def test_a_split_or_ids_that_would_be_misread_are_warned_of(table, caplog):
+    table([("path", "label", "subset", "patient"), ("1", "a", "Train", "1.23457E+11"), ("2", "b", "test", "7")])
+    assert "subset is not used" in warnings_in(caplog) and "rounded ids" in warnings_in(caplog)

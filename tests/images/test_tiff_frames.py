@@ -44,6 +44,9 @@ ONE_PICTURE = {
     "transparency mask": written((RGB, {}), (np.ones((64, 64), bool), {"subfiletype": 4, "photometric": "mask"})),
     "ome": channels(PLANES, "CYX", {"ome": True}),
     "ome with colours": channels(PLANES[::-1], "CYX", {"ome": True}, Channel={"Color": [65535, 16711935, -16776961]}),
+    "ome with names": channels(PLANES[::-1], "CYX", {"ome": True}, Channel={"Name": ["DAPI", "Green", "R"]}),
+    "ome with a label": written((RGB, {"metadata": {}}), (RGB[:9], {"metadata": {"Name": "label"}}), ome=True),
+    "square thumbnail": written((RGB, {}), (RGB[::2, ::4], {})),
     "imagej": channels(PLANES, "CYX", {"imagej": True}, mode="color"),
     "tifffile": channels(PLANES, "CYX", {}),
 }
@@ -62,11 +65,17 @@ def test_slices_are_frames_in_whichever_order_their_channels_come():
         assert np.array_equal(read(data, frame=1), PLANES)
 
 
-def test_a_smaller_page_that_shows_something_else_is_a_frame():
+@pytest.mark.parametrize(
+    ("options", "other"), [({}, RGB[::-2, ::-2]), (TILED, RGB[:15:-1, :15:-1])], ids=["plain", "tiled"]
+)
+def test_a_smaller_page_that_shows_something_else_is_a_frame(options, other):
     with pytest.raises(ImageError, match="2 frames"):
-        read(written((RGB, {}), (RGB[::-2, ::-2], {})))
+        read(written((RGB, options), (other, options)))
 
 
-def test_channels_that_have_no_colours_are_refused():
-    with pytest.raises(ImageError, match="9 channels"):
-        read(channels(np.tile(PLANES, (3, 1, 1)), "CYX", {"ome": True}))
+@pytest.mark.parametrize(("count", "kind"), [(4, "ome"), (3, "imagej")])
+def test_channels_whose_colours_would_be_a_guess_are_refused_unless_one_is_picked(count, kind):
+    data = channels(np.tile(PLANES, (2, 1, 1))[:count], "CYX", {kind: True})
+    with pytest.raises(ImageError, match=f"{count} channels"):
+        read(data)
+    assert np.array_equal(read(data, frame=1)[0], PLANES[1])

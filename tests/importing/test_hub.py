@@ -186,6 +186,11 @@ def test_a_network_of_timms_that_transformers_saved(tmp_path, monkeypatch):
     assert load_bundle(tmp_path / "model").manifest.labels == ("b", "a")
     assert_same_input(tmp_path / "model", timm.data.create_transform(**timm.data.resolve_data_config(sizes)))
 
+    transformers.ViTImageProcessor(size=32).save_pretrained(tmp_path / "hub")
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path / "hub")
+    assert run_cli("import", tmp_path / "hub", "--out", tmp_path / "model", "--force").code == 0
+    assert_same_input(tmp_path / "model", lambda picture: processor(picture, return_tensors="pt").pixel_values[0])
+
 
 def test_an_adapter_is_told_to_merge(tmp_path):
     network = save_timm(tmp_path / "beside its base")

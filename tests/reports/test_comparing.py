@@ -121,6 +121,7 @@ def test_the_report_agrees_with_plain_counting(certified_model, certified, table
         for answers in said
     ]
     assert figures["comparison"]["error_difference"]["value"] == pytest.approx(errors[0] - errors[1])
+    assert figures["outcome"] == "broken"
     assert (figures["comparison"]["units"], "error rate is lower" in done.out) == (200, True)
     differing = [
         row["path"] for row, a, b in zip(rows, *said, strict=True) if (a.label, a.abstain) != (b.label, b.abstain)

@@ -14,8 +14,8 @@ from playwright.sync_api import expect
 from demur import Predictor
 from demur.client import ClientError
 from demur.serving import shadowing
-from support import draw_shape, edit, encode, make_model, run_cli, write_shapes
-from support.laboratory import laboratory
+from support import draw_shape, edit, encode, run_cli, write_shapes
+from support.laboratory import an_answer, laboratory
 from support.servers import metric, serve_in_thread, wait_until
 from support.traffic import OTHER, foreign, shape
 
@@ -173,8 +173,24 @@ def test_a_shadow_is_certified_while_it_runs_and_stays_promoted_when_it_is_certi
     version = calibrate(42)
     with serve(model) as server:
         assert server.client.models()[0].version == version
-    with serve(make_model(tmp_path / "another", ["disc", "square"])) as server:
+    with serve(shutil.copytree(model, tmp_path / "a copy")) as server:  # which was never promoted
         assert server.client.models()[0].version == certified.info.version
+        assert server.client.watch("shapes").events[-1].by == "A restart"
+
+
+def test_disputes_widen_the_comparison_and_images_that_made_a_model_are_no_evidence(
+    certified, contrary, shapes, tmp_path
+):
+    with laboratory(certified, tmp_path / "r.db", shadow=f"shapes={contrary}") as lab:
+        for number in range(60):
+            answer = an_answer(certified, lab.head)
+            lab.first.give_verdict(answer.decision_id, OTHER[answer.label] if number % 4 else answer.label)
+        for file in sorted((shapes / "disc").iterdir())[:40]:
+            lab.head.predict(file)
+        report = seen(lab.head, 100)
+        assert (report.verdicts, report.unsettled, report.live.errors) == (15, 45, 0)
+        assert report.error_difference.low < 0 < report.error_difference.value
+        assert report.images == 100 and 60 < report.drawn < 80  # a fifth of the shapes were kept for testing
 
 
 def test_bad_flags_get_one_line_and_no_database(certified_model, successor, tmp_path):
@@ -211,10 +227,12 @@ def test_an_operator_promotes_and_goes_back_from_the_page(page, certified, succe
         expect(page.locator("#shadow")).to_contain_text("it has seen 12 images")
         expect(page.locator("#shadow")).to_contain_text("do not yet show which")
         expect(page.locator("#shadow-table tr", has_text="Version")).to_contain_text(f"{old}{new}")
-        for button, live in (("Promote the shadow", new), ("Go back to the shadow", old)):
+        for button, live in (("Promote the shadow", new), (f"Go back to version {old}", old)):
             page.get_by_role("button", name=button).click()
+            expect(page.locator("#ruling")).to_contain_text("at most 5% wrong")
             page.fill("#reason", "As agreed")
             page.get_by_role("button", name="Confirm").click()
             expect(page.locator("#heading")).to_contain_text(live)
+            expect(page.locator("#shadow")).to_contain_text("12 of them with a verdict")
         expect(page.locator("#events")).to_contain_text("head promoted this version")
         expect(page.locator("#events")).to_contain_text("head went back to this version")

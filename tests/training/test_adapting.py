@@ -9,8 +9,9 @@ import torch
 from demur.bundle import Architecture, Bundle, Manifest, load_bundle
 from demur.bundle.manifest import Head
 from demur.images import Preprocessing, read_image
-from demur.training.adapting import adapted_network
-from support import contents, edit, encode, noise, run_cli, write_shapes
+from demur.training.adapting import AdaptedStart
+from demur.training.preparing import Flags
+from support import contents, edit, encode, make_model, noise, run_cli, write_shapes
 from support.exports import skip_exports
 
 
@@ -32,7 +33,7 @@ def parent_of(labels, **architecture):
 
 def outputs(parent, labels):
     inputs = torch.rand(2, 3, 32, 32)
-    _, network = adapted_network(parent, labels, dropout=None, credit=None, seed=0, trust_code=False)
+    _, network = AdaptedStart(parent, Flags({}, None, None, 0, False, False)).network(labels)
     with torch.no_grad():
         return parent.network()(inputs), network(inputs)
 
@@ -86,10 +87,21 @@ def test_a_few_images_all_train_and_the_child_remembers_its_parent(certified_mod
 
 def test_what_trained_the_parent_is_never_held_out(shapes_model, shapes, tmp_path):
     done = run_cli("train", shapes, "--from", shapes_model, "--out", tmp_path / "child", "--epochs", 1, "--seed", 5)
-    assert "that trained the parent to the train part" in done.err
+    assert "that trained the parent in the train part" in done.err
     parent, child = (load_bundle(each).arrays("splits") for each in (shapes_model, tmp_path / "child"))
     assert np.isin(parent["train"], child["train"]).all()
     assert not np.isin(parent["train"], np.concatenate([child["val"], child["calibration"], child["test"]])).any()
+
+
+def test_what_the_data_says_trained_an_imported_parent_never_certifies_its_child(tmp_path):
+    parent, child = make_model(tmp_path / "parent", ["disc", "square"]), tmp_path / "child"
+    write_shapes(tmp_path / "data/train", per_class=150)
+    write_shapes(tmp_path / "data/test", per_class=10, seed=1)
+    assert (
+        "Images: 300 train, 0 val"
+        in run_cli("train", tmp_path / "data", "--from", parent, "--out", child, "--epochs", 1).err
+    )
+    assert "No image here can certify" in run_cli("calibrate", child, tmp_path / "data", "--max-error", 0.5).err
 
 
 def test_what_cannot_be_adapted_gets_one_line_and_changes_nothing(model, shapes, tmp_path):

@@ -42,7 +42,7 @@ def new_units_needed(rate: float, confidence: float, noun: str, *, in_hand: int 
 
     looser = "".join(f", {stated(each)} about {more(each):,}" for each in LOOSE_RATES if each > rate)
     needed = counted(more(rate), f"more labelled {noun}")
-    return f"If it never errs, certifying {stated(rate)} takes about {needed}{looser}."
+    return f"If it never errs, certifying {stated(rate)} takes about {needed}{looser}. A third of those tune."
 
 
 def best_rate(units: int, confidence: float, *, every_image: bool) -> float | None:

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -11,17 +11,19 @@ from demur.cli import options as shared
 from demur.errors import DataError, DemurError
 from demur.extras import needs_torch
 
+if TYPE_CHECKING:
+    from demur.bundle import Bundle
+
 log = logging.getLogger(__name__)
 
 USUAL_AUGMENTATIONS = "shift,stain,colour,blur,noise,jpeg"
-USUAL_ARCHITECTURE, USUAL_EPOCHS, USUAL_BATCH_SIZE = "compact-cnn", 30, 64
-USUAL_LR, FINE_TUNING_LR = 3e-3, 5e-4
+USUAL_ARCHITECTURE = "compact-cnn"
 
 
 def train(
     data: shared.Data,
     out: Annotated[Path, Option(help="The model folder to write.")],
-    parent_name: Annotated[
+    parent: Annotated[
         str | None, Option("--from", metavar="MODEL", help="Start from this model, with its preprocessing.")
     ] = None,
     arch: Annotated[str | None, Option(help=f"{shared.ARCHITECTURES} Default: {USUAL_ARCHITECTURE}.")] = None,
@@ -31,8 +33,8 @@ def train(
     freeze_backbone: Annotated[bool, Option("--freeze-backbone", help="Train only the classifier.")] = False,
     labels: Annotated[str | None, Option(help="The classes in order, such as names for an .npz's numbers.")] = None,
     labels_file: Annotated[Path | None, Option(help="The same, one on each line.")] = None,
-    epochs: Annotated[int | None, Option(help=f"Default: {USUAL_EPOCHS}. With --from, more for fewer images.")] = None,
-    batch_size: Annotated[int | None, Option(min=2, help=f"Default: {USUAL_BATCH_SIZE}, or 16 with --from.")] = None,
+    epochs: Annotated[int | None, Option(help="Default: 30. With --from, more for fewer images.")] = None,
+    batch_size: Annotated[int | None, Option(min=2, help="Default: 64, or 16 with --from.")] = None,
     lr: Annotated[
         float | None,
         Option(help="Peak learning rate. 0.003, or 0.0005 on a free pretrained backbone, or less with --from."),
@@ -78,95 +80,56 @@ def train(
     force: shared.Force = False,
 ) -> None:
     """Train a model with dropout on labelled images."""
-    from demur.bundle import Architecture, Bundle, Manifest, load_bundle, save_bundle
+    from demur.bundle import Architecture, Bundle, save_bundle
     from demur.bundle.engines import compiled
     from demur.datasets import ImageSet
-    from demur.datasets.record import Record
-    from demur.datasets.splits import split_for_training, with_parts
+    from demur.datasets.splits import with_parts
     from demur.images import DEFAULT_MAX_PIXELS
-    from demur.triage.views import View
 
     with needs_torch("demur train"):
-        from demur.training import adapting, preparing
-        from demur.training.classifier import (
-            LATEST,
-            LOOKALIKES,
-            PATHS,
-            RULES,
-            SQUASH,
-            ClassifierTrainer,
-            Recipe,
-            unfinished_run,
-        )
+        from demur.training import adapting, classifier, preparing
 
     shared.require_free(out, force)
     shares = _shares(split)
-    begun = unfinished_run(out) if resume else {}
-    rules = [rule for rule in RULES if not begun or rule in begun]
+    begun = classifier.unfinished_run(out) if resume else {}
+    rules = [rule for rule in classifier.RULES if not begun or rule in begun]
     chosen = shared.preprocessing_flags(
         size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,
         antialias=antialias, background=background, intensity=intensity,
     )  # fmt: skip
-    parent = load_bundle(parent_name, skip=["graph", "graphs", "int8"]) if parent_name else None
+    flags = preparing.Flags(chosen, dropout, credit, seed, freeze_backbone, trust_code)
+    start: preparing.FreshStart | adapting.AdaptedStart
     if parent:
-        if arch or arch_option or pretrained:
-            raise DemurError(
-                f"--from keeps the network of {parent.name}. Leave out --arch, its options and --pretrained."
-            )
-        if parent.folder and parent.folder.resolve() == out.resolve():
-            raise DemurError(f"--out would replace {parent.name} and its certificates. Choose another folder.")
-        adapting.require_trainable(parent)
-        adapting.require_its_preprocessing(parent, chosen)
-
-    inherited = parent.manifest.symmetries if parent else ()
-    augmentations = _augmentations(
-        augment, no_augment, begun.get("augment", [*inherited, *shared.comma_list(USUAL_AUGMENTATIONS)])
-    )
+        start = adapting.AdaptedStart(_parent(parent, out, names_a_network=any([arch, arch_option, pretrained])), flags)
+    else:
+        options = shared.arch_options(arch_option)
+        architecture = Architecture(name=arch or USUAL_ARCHITECTURE, dropout=dropout, options=options)
+        start = preparing.FreshStart(architecture, flags, pretrained=pretrained, rules=rules)
+    usual_augmentations = begun.get("augment", [*start.symmetries, *shared.comma_list(USUAL_AUGMENTATIONS)])
+    augmentations = _augmentations(augment, no_augment, usual_augmentations)
 
     table = shared.table_options(path_column, label_column, group_column, images, encoding, blank)
-    table = replace(table, guess_group=LOOKALIKES in rules, group_by_path=PATHS in rules)
-    entries, names = preparing.images_and_classes(
-        data, table, shared.label_names(labels, labels_file, encoding), parent
-    )
-    if parent:
-        manifest, network = adapting.adapted_network(
-            parent, names, dropout=dropout, credit=credit, seed=seed, trust_code=trust_code
-        )
-    else:
-        arch = arch or USUAL_ARCHITECTURE
-        architecture = Architecture(name=arch, dropout=dropout, options=shared.arch_options(arch_option))
-        preprocessing = preparing.preprocessing_for(arch, chosen, may_squash=SQUASH in rules)
-        manifest = Manifest(architecture=architecture, labels=names, preprocessing=preprocessing, credit=credit)
-        manifest, network = preparing.untrained_network(
-            manifest, seed=seed, pretrained=pretrained, trust_code=trust_code
-        )
-
-    spent = Record(parent.arrays("splits") if parent else {})
+    table = replace(table, guess_group=classifier.LOOKALIKES in rules, group_by_path=classifier.PATHS in rules)
+    names = shared.label_names(labels, labels_file, encoding)
+    entries, names = preparing.images_and_classes(data, table, names, start.known_labels)
+    manifest, network = start.network(names)
     labelled = ImageSet(
         entries,
         manifest.preprocessing,
         frame=frame,
         cache_bytes=cache_mb * 2**20,
         max_pixels=max_pixels or DEFAULT_MAX_PIXELS,
-        recognise_as=spent.preprocessing(manifest.preprocessing),
+        recognise_as=start.spent.preprocessing(manifest.preprocessing),
     )
-    if parent:
-        parts = adapting.split_for_adapting(labelled, seed, shares, spent)
-    else:
-        parts, _ = split_for_training(labelled, seed, shares, None if LOOKALIKES in rules else labelled.exact_units)
-    learnt = {*labelled.labels[parts["train"]], *(parent.manifest.labels if parent else ())}
-    if untrained := sorted(set(names) - learnt):
+    parts = start.split(labelled, shares)
+    if untrained := sorted(set(names) - {*labelled.labels[parts["train"]], *start.known_labels}):
         raise DataError(f"The train part has no readable image of {untrained}.")
     log.info("Images: %s.", ", ".join(f"{len(members)} {part}" for part, members in parts.items()))
     log.info("%s", preparing.outlook(labelled, parts["calibration"]))
 
-    usual_lr = FINE_TUNING_LR if pretrained and not freeze_backbone else USUAL_LR
-    usual: dict[str, Any] = {"epochs": USUAL_EPOCHS, "batch_size": USUAL_BATCH_SIZE, "learning_rate": usual_lr}
-    if parent:
-        usual = adapting.usual_recipe(parent, parts, batch_size, freeze_backbone=freeze_backbone)
     asked = {"epochs": epochs, "batch_size": batch_size, "learning_rate": lr}
-    recipe = Recipe(
-        **usual | {name: value for name, value in asked.items() if value is not None},
+    recipe = classifier.Recipe(
+        **start.usual_recipe(parts, batch_size) | {name: value for name, value in asked.items() if value is not None},
         weight_decay=weight_decay,
         augment=augmentations,
         pretrained=pretrained,
@@ -174,12 +137,11 @@ def train(
         amp=amp,
         seed=seed,
     )
-
     with preparing.repeatably_on(device):
-        trainer = ClassifierTrainer(network, manifest, labelled, parts, recipe, out, rules=rules)
-        checkpoint = trainer.checkpoint_path(LATEST)
+        trainer = classifier.ClassifierTrainer(network, manifest, labelled, parts, recipe, out, rules=rules)
+        checkpoint = trainer.checkpoint_path(classifier.LATEST)
         if checkpoint.exists() and resume:
-            trainer.load(LATEST)
+            trainer.load(classifier.LATEST)
         elif checkpoint.exists() and not force:
             raise DemurError(f"{out} holds an unfinished run. Pass --resume to continue it, or --force to start again.")
         elif resume:
@@ -187,14 +149,25 @@ def train(
         trainer.train()
 
     if trainer.accelerator.is_main_process:
-        record = with_parts(spent, labelled, parts)
-        manifest = manifest.replace(symmetries=[name for name in get_args(View) if name in recipe.augment])
+        manifest = manifest.replace(symmetries=[name for name in ("flip", "turn") if name in augmentations])
+        record = with_parts(start.spent, labelled, parts)
         bundle = Bundle(out.name, manifest).with_weights(trainer.best_network()).with_arrays("splits", record.arrays)
         save_bundle(compiled(bundle, trust_code=trust_code), out)
         checkpoint.unlink()
         on_val = f" (val accuracy {trainer.best['accuracy']:.2%})" if len(parts["val"]) else ""
         print(f"Saved epoch {trainer.best['epoch']}{on_val} in {out}.")
-        print(f"Next: demur calibrate {out} {data if len(parts['calibration']) else 'OTHER_IMAGES'}")
+        same_data = f"{data}, with the same flags for its table" if table.is_stated or encoding or blank else data
+        print(f"Next: demur calibrate {out} {same_data if len(parts['calibration']) else 'OTHER_IMAGES'}")
+
+
+def _parent(model: str, out: Path, *, names_a_network: bool) -> "Bundle":
+    from demur.bundle import load_bundle, locate
+
+    if names_a_network:
+        raise DemurError(f"--from keeps the network of {model}. Leave out --arch, its options and --pretrained.")
+    if locate(model).resolve() == out.resolve():
+        raise DemurError(f"--out would replace {model} and its certificates. Choose another folder.")
+    return load_bundle(model, skip=["graph", "graphs", "int8"])
 
 
 def _shares(text: str | None) -> list[float] | None:

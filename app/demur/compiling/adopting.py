@@ -16,7 +16,6 @@ from onnx.helper import make_graph, make_node, make_tensor_value_info, np_dtype_
 
 from demur.arrays import Array
 from demur.compiling.foreign import ForeignGraph
-from demur.compiling.last_layers import add_dropout
 from demur.compiling.nodes import LAYERS, downstream
 from demur.errors import ModelError, first_line
 from demur.runtime.anatomy import LIVE_TENSORS, MAX_TAP_WIDTH, Anatomy, Site, spread_taps
@@ -67,10 +66,17 @@ def _dropouts(foreign: ForeignGraph, rate: float | None, input_shape: Sequence[i
     if found := foreign.dropouts(input_shape):
         *earlier, (last, own_rate) = found
         return [*earlier, (last, rate or own_rate)]
-    if rate is None:
-        raise ModelError("The graph has no dropout, and its model.json gives no rate at which to add one.")
-    add_dropout(foreign, input_shape)
-    return [(node, rate) for node, _ in foreign.dropouts(input_shape)]
+    # An import adds any dropout itself. Folders of earlier releases left that to this rule, and must compile as then.
+    nodes = foreign.graph.node
+    fed_by_the_image = downstream(nodes, [foreign.input])
+    layers = [place for place, node in enumerate(nodes) if node.op_type in LAYERS and node.input[0] in fed_by_the_image]
+    if rate is None or not layers:
+        raise ModelError("The graph has no dropout, and no Gemm, MatMul or Conv before which to add one.")
+    place = layers[-1]
+    added = make_node("Dropout", [nodes[place].input[0]], ["demur/dropped"])
+    nodes[place].input[0] = added.output[0]
+    nodes.insert(place, added)
+    return [(nodes[place], rate)]  # protobuf inserted a copy
 
 
 def _candidate_taps(foreign: ForeignGraph, dropouts: list[NodeProto]) -> list[str]:

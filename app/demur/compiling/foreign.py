@@ -18,8 +18,9 @@ from demur.runtime.masks import fixed_noise
 
 DEFAULT_RATE = 0.5
 CHANNELS = (1, 3)
-INPUT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.UINT8)
-NAMES_OF_SCORES = ("logits", "prob|score|softmax")  # the better first
+FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
+INPUT_TYPES = (*FLOAT_TYPES, TensorProto.UINT8)
+NAMES_OF_SCORES = ("logits", "(?i)logits", "(?i)prob|score|softmax")  # the better first
 # Relative to the largest output. Another order of operations can move a rounded value by a step.
 EXACT_TOLERANCE, ROUNDED_TOLERANCE = 1e-4, 0.03
 
@@ -31,7 +32,8 @@ def read_model(file: Path) -> onnx.ModelProto:
             raise ValueError("it holds no graph")
     except Exception as error:  # protobuf's, or a missing file of weights
         raise ModelError(
-            f"{file} is not an ONNX model that can be read ({first_line(error)[:150]}). Export it again."
+            f"{file} is not an ONNX model that can be read ({first_line(error)[:150]}). "
+            "Copy it with any file of weights that lay beside it, or export it again."
         ) from error
     return model
 
@@ -154,8 +156,9 @@ class ForeignGraph:
 
 def _scores(outputs: Sequence[ValueInfoProto]) -> list[ValueInfoProto]:
     """Beside its scores, a graph may give features or the likeliest class."""
-    by_name = ([value for value in outputs if re.search(name, value.name.lower())] for name in NAMES_OF_SCORES)
-    return list(outputs) if len(outputs) == 1 else next(filter(None, by_name), [])
+    by_name = [[value for value in outputs if re.search(name, value.name)] for name in NAMES_OF_SCORES]
+    of_floats = [value for value in outputs if value.type.tensor_type.elem_type in FLOAT_TYPES]
+    return next((found for found in [list(outputs), *by_name, of_floats] if len(found) == 1), [])
 
 
 def _as_written(rate: Array) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from onnx import NodeProto
+from onnx import NodeProto, numpy_helper
 from onnx.helper import make_node
 
 from demur.compiling.foreign import ForeignGraph
@@ -18,6 +18,7 @@ OF_BYTES = ("QLinearConv", "QLinearMatMul", "QGemm")  # their next two inputs ar
 OF_BYTES_AS_IT_RUNS = ("ConvInteger", "MatMulInteger")  # after a DynamicQuantizeLinear
 SQUASHING = ("Softmax", "Sigmoid", "HardSigmoid", "QLinearSoftmax", "QLinearSigmoid", "Exp", "Tanh", "Erf")
 HIDES_WEIGHTS = ("If", "Loop", "Scan", "LSTM", "GRU", "RNN", "ConvTranspose")
+RATE = "demur/rate"
 SHAPE_SIZE = 8  # a constant of so few numbers may be a shape
 UNCLEAR = "so no dropout can be added before it. Export it with a Dropout node, or import its checkpoint."
 
@@ -34,8 +35,8 @@ def nodes_after_the_last_layers(foreign: ForeignGraph) -> list[NodeProto]:
     return [node for node in foreign.graph.node if not after.isdisjoint(inputs_of(node))]
 
 
-def add_dropout(foreign: ForeignGraph, input_shape: Sequence[int]) -> None:
-    """Before each last layer, since a network may have two heads. The nodes have no rate."""
+def add_dropout(foreign: ForeignGraph, input_shape: Sequence[int], rate: float) -> None:
+    """Before each last layer, since a network may have two heads."""
     layers = _layers(foreign)
     while regrouping := [each for each in _last_among(layers, foreign) if _only_regroups(each, foreign, input_shape)]:
         layers = [layer for layer in layers if layer not in regrouping]
@@ -58,6 +59,7 @@ def add_dropout(foreign: ForeignGraph, input_shape: Sequence[int]) -> None:
             node.input[list(node.input).index(features)] = dropped
     nodes = [each for node in foreign.graph.node for each in (*before.get(node.output[0], ()), node)]
     replace_nodes(foreign.graph, nodes)
+    foreign.graph.initializer.append(numpy_helper.from_array(np.array(rate, np.float32), RATE))
 
 
 def _layers(foreign: ForeignGraph) -> list[Layer]:
@@ -113,10 +115,10 @@ def _channels(shape: tuple[int, ...]) -> int:
 
 def _dropping(node: NodeProto, features: str, dropped: str) -> list[NodeProto]:
     if node.op_type not in OF_BYTES:
-        return [make_node("Dropout", [features], [dropped])]
+        return [make_node("Dropout", [features, RATE], [dropped])]
     scale_and_zero = node.input[1:3]
     return [
         make_node("DequantizeLinear", [features, *scale_and_zero], [f"{dropped}/before"]),
-        make_node("Dropout", [f"{dropped}/before"], [f"{dropped}/after"]),
+        make_node("Dropout", [f"{dropped}/before", RATE], [f"{dropped}/after"]),
         make_node("QuantizeLinear", [f"{dropped}/after", *scale_and_zero], [dropped]),
     ]

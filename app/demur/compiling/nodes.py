@@ -43,10 +43,13 @@ def replace_nodes(graph: GraphProto, nodes: Iterable[NodeProto]) -> None:
 
 
 def in_running_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
+    """Nodes that are in order already keep theirs."""
     makers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
     needs = {
         place: sorted(makers[name] for name in inputs_of(node) & makers.keys()) for place, node in enumerate(nodes)
     }
+    if all(earlier < place for place, needed in needs.items() for earlier in needed):
+        return list(nodes)
     return [nodes[place] for place in TopologicalSorter(needs).static_order()]
 
 

@@ -8,7 +8,7 @@ from onnx import GraphProto, NodeProto, inliner, numpy_helper, version_converter
 from onnx.helper import make_node
 
 from demur.compiling.foreign import ForeignGraph
-from demur.compiling.nodes import feeding, replace_nodes
+from demur.compiling.nodes import feeding, in_running_order, replace_nodes
 from demur.errors import ModelError, first_line
 from demur.runtime.masks import fixed_noise
 
@@ -20,7 +20,9 @@ KEEPS_ABOVE, KEEPS_BELOW = ("Greater", "GreaterOrEqual"), ("Less", "LessOrEqual"
 
 def with_plain_dropout(foreign: ForeignGraph, input_shape: Sequence[int]) -> ForeignGraph:
     """A copy. Exporters put dropout in functions and branches, or spell it out in random numbers."""
-    model = _flattened(foreign.copy().model)
+    model = foreign.copy().model
+    replace_nodes(model.graph, in_running_order(list(model.graph.node)))  # ONNX Runtime's converter to float16 does not
+    model = _flattened(model)
     graph = model.graph
     _turn_switches_off(graph, foreign.switches)
     _take_branches_with_dropout(graph)

@@ -8,10 +8,13 @@ from collections.abc import Collection, Iterable
 log = logging.getLogger(__name__)
 
 # As pandas, R, Excel and databases write a cell with nothing in it.
-BLANK = re.compile(r"|nan|nat|<na>|n/?a|null|\\n|#(n/a|value!|ref!|name\?).*", re.IGNORECASE)
+BLANK = re.compile(r"|nan|nat|<na>|n/?a|null|\\n|#(n/[abd]|nv|\w+[!?]).*", re.IGNORECASE)
 BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(\s*['\"].*\)", re.DOTALL)
 # A quoted text, and the colon that would make it a key.
 QUOTED = re.compile(r"""("(?:[^"\\\n]|\\["\\/]|\\u[0-9a-f]{4})*"|'(?:[^'\\\n]|\\['\\])*')\s*(:?)""", re.IGNORECASE)
+PRINTED = re.compile(r"b'([^']*)'|(?:tensor|np\.int\d+)\((-?\d+)\)")  # as Python prints bytes and boxed numbers
+# Label Studio's rating, and the last step of a single path through its taxonomy.
+CHOSEN = re.compile(r'\[\{"rating":\s*(\d+)\}\]|\[\{"taxonomy":\s*\[\[(?:[^][]*,)?\s*"([^"\\]*)"\]\]\}\]')
 NUMBERS = re.compile(r"\[[-\d.,\s]*\]")
 JOINED_LOOSELY = r"\s+and\s+|[\s+&/]+"
 
@@ -38,6 +41,8 @@ def _unpacked(cell: str) -> list[str]:
     """From JSON, as Label Studio writes several choices, or from a list as Python and NumPy print it."""
     if BLANK.fullmatch(cell):
         return []
+    if single := PRINTED.fullmatch(cell) or CHOSEN.fullmatch(cell):
+        return list(filter(None, single.groups()))
     if NUMBERS.fullmatch(cell):
         return re.findall(r"[-\d.]+", cell)
     if BRACKETED.fullmatch(cell) and (quoted := QUOTED.findall(cell)):
@@ -60,8 +65,8 @@ def _separated(cell: str, alone: Collection[str], *, is_plural: bool) -> list[st
 
 def _may_be_a_list(cell: str, alone: Collection[str]) -> bool:
     by_mark, loosely = _items(cell, "[,;|]"), _items(cell, JOINED_LOOSELY)
-    has_a_mark = len(by_mark) > 1 and not _is_number(cell)
-    return has_a_mark or (len(loosely) > 1 and all(item in alone for item in loosely))
+    joins_a_label = len(by_mark) > 1 and any(item in alone for item in by_mark) and not _is_number(cell)
+    return joins_a_label or (len(loosely) > 1 and all(item in alone for item in loosely))
 
 
 def _items(cell: str, separator: str) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from demur.datasets.labels import PART_NAMES
 from demur.errors import DataError
 from demur.wording import listed
 
@@ -35,6 +36,7 @@ GROUP_NAMES = (
 SYNONYMS = {"sex": "gender", "gender": "sex"}
 BINARY = {"0": False, "0.0": False, "0,0": False, "false": False, "1": True, "1.0": True, "1,0": True, "true": True}
 NO_COLUMN = "none"
+ROUNDED_ID = re.compile(r"\d[.,]\d+E\+\d+", re.IGNORECASE)
 WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W_][^\W_A-Z]*")  # also within PatientAge
 
 
@@ -99,6 +101,7 @@ def choose_columns(header: Sequence[str], rows: Sequence[Row], options: TableOpt
     subgroups = dict.fromkeys(_subgroup_column(given, header, file) for given in options.subgroup_columns)
     columns = Columns(path, label, one_hot, group, tuple(subgroups))
     _report(columns, header, file)
+    _warn_of_what_is_misread(columns, header, rows)
     return columns
 
 
@@ -142,4 +145,18 @@ def _report(columns: Columns, header: Sequence[str], file: Path) -> None:
             "The column %s is not used. Images of one patient are not independent, and a certificate that takes "
             "them so is untrue. If it holds the wider grouping, pass --group-column.",
             unused[0],
+        )
+
+
+def _warn_of_what_is_misread(columns: Columns, header: Sequence[str], rows: Sequence[Row]) -> None:
+    def holds_parts(name: str) -> bool:
+        return bare(name) == "isvalid" or {row[name].lower() for row in rows} <= PART_NAMES.keys()
+
+    if rows and SPLIT not in header and (split := next(filter(holds_parts, header), None)):
+        log.warning(
+            "The column %s is not used. To keep its split, name it split, with train, val or test in it.", split
+        )
+    if columns.group and any(ROUNDED_ID.fullmatch(row[columns.group]) for row in rows):
+        log.warning(
+            "A spreadsheet has rounded ids in %s, as in 1.2E+11. Several patients may count as one.", columns.group
         )

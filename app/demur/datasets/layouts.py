@@ -11,7 +11,7 @@ from demur.datasets.columns import NO_COLUMN, TableOptions
 from demur.datasets.folders import read_folder
 from demur.datasets.labels import LabelledImage, require_one_spelling
 from demur.datasets.npz import read_npz
-from demur.datasets.paths import grouped_by_path
+from demur.datasets.paths import PATIENT, grouped_by_path
 from demur.datasets.table import EXPORT_NAME, LABELLED, UNLABELLED, read_table
 from demur.errors import DataError
 from demur.images.files import entries
@@ -21,8 +21,12 @@ from demur.wording import counted
 log = logging.getLogger(__name__)
 
 # Under these names, labelling tools and people keep the images that are still to be labelled.
-NO_LABEL = re.compile(r" ?((un|not ?)(labell?ed|tagged|annotated|sorted)|(no|to) ?(label|tag|annotate)s?) ?")
-MAY_BE_NO_LABEL = re.compile(r"none|null|unknown|unclassified|missing|skip(ped)?|default|todo|\?+|-+")
+NO_LABEL = re.compile(r"\b((un|not ?)(labell?ed|tagged|annotated|sorted)|(no|to) ?(label|tag|annotate)s?)\b")
+MAY_BE_NO_LABEL = re.compile(r"none|null|unknown|unclassified|missing|skip(ped)?|default|todo|tbd|\?+|--+|new folder.*")
+# Folders that hold images for another reason than their class.
+MAY_BE_NO_CLASS = re.compile(
+    r"(.* )?(images?|masks?|thumbnails?|train(ing)?|test(ing)?|val(id|idation)?|fold)( set| data)? ?\d*"
+)
 UNCERTAIN, ITS_COMPANY = "-1", {"0", "1"}
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
@@ -79,7 +83,7 @@ def _read(data: Path, labels: Sequence[str] | None, table: TableOptions) -> list
 
 
 def _without_the_unlabelled(images: list[LabelledImage], known: Collection[str]) -> list[LabelledImage]:
-    not_classes = [name for name in labels_of(images) if NO_LABEL.fullmatch(bare_label(name)) and name not in known]
+    not_classes = [name for name in labels_of(images) if NO_LABEL.search(bare_label(name)) and name not in known]
     for name in not_classes:
         count = counted(sum(image.label == name for image in images), "image")
         log.warning("Leaving out %s under %r, which is no class. If it is one, name it in --labels.", count, name)
@@ -88,8 +92,13 @@ def _without_the_unlabelled(images: list[LabelledImage], known: Collection[str])
 
 def _warn_of_doubtful_classes(labels: Sequence[str]) -> None:
     spelling = {bare_label(label): label for label in labels}
-    for bare, label in spelling.items():
-        if MAY_BE_NO_LABEL.fullmatch(bare):
-            log.warning("%r is taken as a class. If it means that an image has no label, remove those.", label)
+    doubtful = [
+        label
+        for bare, label in spelling.items()
+        if any(pattern.fullmatch(bare) for pattern in (MAY_BE_NO_LABEL, MAY_BE_NO_CLASS, PATIENT))
+        or (bare == "-" and "+" not in spelling)
+    ]
+    if doubtful:
+        log.warning("%r is taken as a class. If it is none, remove its images, or give DATA otherwise.", doubtful[0])
     if spelling.keys() == {UNCERTAIN, *ITS_COMPANY}:
         log.warning("%r is taken as a class. If it means uncertain, as in CheXpert, decide those.", spelling[UNCERTAIN])

@@ -22,6 +22,8 @@ def read_npz(file: Path, names: Sequence[str] | None) -> list[LabelledImage]:
         with zipfile.ZipFile(file) as archive:
             prefixes = [name.removesuffix("images.npy") for name in archive.namelist() if name.endswith("images.npy")]
             parts = {prefix: _read_part(archive, prefix) for prefix in prefixes}
+    except (KeyError, ValueError) as error:
+        raise DataError(f"Cannot read {file}: {first_line(error)[:200]}") from error
     except Exception as error:  # damage shows as an error of zipfile, zlib, NumPy or Python's own parser
         raise DataError(f"Cannot read {file}, which may be damaged: {first_line(error)[:200]}") from error
     if not parts and file.suffix != ".npz":

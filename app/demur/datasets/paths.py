@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 PATIENT = re.compile(r"(?<![a-z])(?:patient|subject|participant|person|sub(?=-))[-_ ]?(?:id[-_ ]?)?\d+", re.IGNORECASE)
 ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-z]{20,}\.\w+$", re.IGNORECASE)
-FIRST_NUMBERED_WORD = re.compile(r"\D*\d+(?=\D.*\d)")  # as P07 in P07_left_2
+FIRST_NUMBERED_WORD = re.compile(r"\D*\d+(?=\D)")  # as P07 in P07_left
 NOT_INDEPENDENT = "Images of one patient are not independent, and a certificate that takes them so is untrue."
 FEW_FOLDERS = 3  # so few are batches or parts, rather than patients
 

@@ -176,6 +176,13 @@ def in_hash_order(images: ImageSet, indices: Indices) -> Indices:
     return indices[np.argsort(images.fingerprints[indices], kind="stable")]
 
 
+def evidence_among(images: ImageSet, indices: Indices) -> Indices:
+    """The places in `indices` that may test a promise. In hash order, since one image may stand for its patient."""
+    entries = [images.entries[index] for index in indices]
+    places = np.flatnonzero([entry.random_sample and not entry.group_missing for entry in entries])
+    return places[np.argsort(images.fingerprints[indices[places]])]
+
+
 def _by_unit(indices: Indices, unit_of: Indices) -> list[list[int]]:
     members = defaultdict(list)
     for index in indices.tolist():

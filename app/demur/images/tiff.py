@@ -12,7 +12,7 @@ from demur.images.intensity import Samples, black_and_white, ramp, to_picture
 from demur.images.limits import check_size, choose_frame
 from demur.images.preprocessing import Intensity
 from demur.images.raster import Layers, from_pillow, from_samples
-from demur.images.tiff_frames import channel_colours, frames_of
+from demur.images.tiff_frames import Frame, channel_colours, frames_of
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 COLOURS = {PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}
@@ -22,6 +22,9 @@ MAX_BYTES_PER_PIXEL = 8
 def decode_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) -> Layers:
     file = TiffFile(BytesIO(data), _multifile=False)  # or it would open any other file that this one names
     frames = frames_of(file, max_pixels)
+    colours = channel_colours(file, len(frames[0]))
+    if colours is None and len(frames[0]) > 1:
+        frames = _each_channel_alone(frames, frame)
     planes = frames[choose_frame(len(frames), frame)]
     page, channels = planes[0], len(planes)
     width, height = max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength)
@@ -33,8 +36,8 @@ def decode_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int
     if not pieces or any(not start or not size or start + size > len(data) for start, size in pieces):
         raise ImageError("The TIFF is truncated: some of its pixels are missing. Send the whole file.")
 
-    if channels > 1:
-        return _decode_composite(planes, channel_colours(file, channels), rule)
+    if colours is not None and channels > 1:
+        return _decode_composite(planes, colours, rule)
     if page.dtype not in (np.uint8, np.bool_) or (page.bitspersample == 8 and page.photometric in COLOURS):
         layers = _decode_samples(page, rule)
         return replace(layers, profile=page.iccprofile, orientation=page.tags.valueof("Orientation"))
@@ -44,10 +47,21 @@ def decode_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int
     return from_pillow(picture, rule)
 
 
+def _each_channel_alone(frames: list[Frame], wanted: int | None) -> list[Frame]:
+    pages = sorted((page for frame in frames for page in frame), key=lambda page: page.index)
+    if wanted is None:
+        raise ImageError(
+            f"The TIFF holds {len(frames[0])} channels, and does not say their colours. Export it as RGB or as a "
+            f"composite, or pick one of its {len(pages)} planes with ?frame=N or --frame N."
+        )
+    return [[page] for page in pages]
+
+
 def _decode_composite(planes: list[TiffPage], colours: Samples, rule: Intensity) -> Layers:
     """Its channels add up, as lights do."""
-    if len({(plane.shape, plane.dtype) for plane in planes}) > 1:
-        raise ImageError("The TIFF's channels differ in size or depth. Export it as RGB.")
+    are_inverted = any(plane.photometric == PHOTOMETRIC.MINISWHITE for plane in planes)
+    if are_inverted or len(planes) != len(colours) or len({(plane.shape, plane.dtype) for plane in planes}) > 1:
+        raise ImageError("The TIFF's channels are inverted, or differ in number, size or depth. Export it as RGB.")
     samples = np.stack([plane.asarray(maxworkers=1) for plane in planes], axis=-1)
     full = np.iinfo(samples.dtype).max if samples.dtype in (np.uint8, np.uint16) else None
     black, white = (0, 255) if full == 255 else black_and_white(samples, rule, full)

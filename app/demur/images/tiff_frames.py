@@ -1,5 +1,6 @@
 """Tell a TIFF's frames from its other pages: levels, thumbnails, a slide's label, and the channels of one picture."""
 
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -13,7 +14,13 @@ from demur.images.limits import check_size
 Frame = list[TiffPage]  # one page, or one for each channel
 
 SLIDE_FORMATS = {"svs", "ndpi", "qpi", "bif", "philips", "avs"}  # their first series is the slide
+BESIDE_A_SLIDE = re.compile(r"(label|macro|thumbnail|overview)( image)?", re.IGNORECASE)
 USUAL_COLOURS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1], [0, 1, 1], [1, 0, 1], [1, 1, 0]], float)
+NAMED_COLOURS = {
+    "r|red|.*tritc.*|.*rfp.*": [255, 0, 0],
+    "g|green|.*fitc.*|.*gfp.*": [0, 255, 0],
+    "b|blue|.*dapi.*|.*hoechst.*": [0, 0, 255],
+}
 COMPARED_SIDE, ALIKE = 16, 0.9  # a thumbnail correlates so well with its picture, at that size
 MAX_THUMBNAILS, MAX_SAMPLES_PER_PIXEL = 8, 4
 
@@ -29,8 +36,9 @@ def frames_of(file: TiffFile, max_pixels: int) -> list[Frame]:
         return [pages]
     if SLIDE_FORMATS & file.flags:
         return _frames_in(file.series[0])
-    if any("C" in series.axes for series in file.series):
-        return [frame for series in file.series if not series.keyframe.is_reduced for frame in _frames_in(series)]
+    pictures = [each for each in file.series if not (each.keyframe.is_reduced or BESIDE_A_SLIDE.fullmatch(each.name))]
+    if any("C" in each.axes for each in pictures) or (file.is_ome and pictures):
+        return [frame for each in pictures for frame in _frames_in(each)]
     largest = max(pages, key=lambda page: page.imagewidth)
     others = [page for page in pages if page is not largest]
     if _are_smaller_copies(others, largest, max_pixels):
@@ -38,16 +46,16 @@ def frames_of(file: TiffFile, max_pixels: int) -> list[Frame]:
     return [[page] for page in pages]
 
 
-def channel_colours(file: TiffFile, channels: int) -> Samples:
-    """[channels, 3]: as the file gives them, or else as ImageJ shows them."""
-    tables = (file.imagej_metadata or {}).get("LUTs", [])
-    of_imagej = [table[:, -1] for table in tables]
-    for stated in (of_imagej, _ome_colours(file)):
+def channel_colours(file: TiffFile, channels: int) -> Samples | None:
+    """[channels, 3], as the file gives or names them, or else red, green and blue. None where that would be a guess."""
+    imagej = file.imagej_metadata or {}
+    of_imagej = [table[:, -1] for table in imagej.get("LUTs", [])]
+    for stated in (of_imagej, *_ome_colours(file)):
         if len(stated) == channels and len(np.unique(stated, axis=0)) > 1:  # all in one colour would be all mixed up
             return np.asarray(np.divide(stated, 255))
-    if channels > len(USUAL_COLOURS):
-        raise ImageError(f"The TIFF has {channels} channels, and does not say their colours. Export it as RGB.")
-    return USUAL_COLOURS[:channels]
+    if imagej and imagej.get("mode", "grayscale") == "grayscale":  # as a plain stack of slices is often saved
+        return None
+    return USUAL_COLOURS[:channels] if channels <= (len(USUAL_COLOURS) if imagej else 3) else None
 
 
 def _frames_in(series: TiffPageSeries) -> list[Frame]:
@@ -63,34 +71,35 @@ def _frames_in(series: TiffPageSeries) -> list[Frame]:
     return [[pages[place] for place in frame] for frame in by_frame]
 
 
-def _ome_colours(file: TiffFile) -> list[list[int]]:
-    """Each is red, green, blue and alpha in one signed integer."""
-    if not file.ome_metadata:
-        return []
-    channels = ElementTree.fromstring(file.ome_metadata).findall("{*}Image[1]/{*}Pixels/{*}Channel[@Color]")
-    return [list((int(channel.attrib["Color"]) % 2**32).to_bytes(4))[:3] for channel in channels]
+def _ome_colours(file: TiffFile) -> tuple[list[list[int]], list[list[int]]]:
+    """Those that it gives, each as red, green, blue and alpha in one signed integer, and those that its names mean."""
+    channels = ElementTree.fromstring(file.ome_metadata or "<none/>").findall("{*}Image[1]/{*}Pixels/{*}Channel")
+    given = [int(channel.attrib["Color"]) % 2**32 for channel in channels if "Color" in channel.attrib]
+    names = [channel.get("Name", "").lower() for channel in channels]
+    named = [colour for name in names for pattern, colour in NAMED_COLOURS.items() if re.fullmatch(pattern, name)]
+    return [list(colour.to_bytes(4))[:3] for colour in given], named
 
 
 def _are_smaller_copies(others: list[TiffPage], largest: TiffPage, max_pixels: int) -> bool:
-    """Many writers do not mark them. A tiled file is a pyramid, and in any other the pictures must look alike."""
-    if not all(_is_its_shape_but_smaller(page, largest) for page in others):
+    """Many writers do not mark them. In a tiled file their size shows it, and in any other they must look alike."""
+    if not all(page.imagewidth < largest.imagewidth and page.imagelength <= largest.imagelength for page in others):
         return False
-    if largest.is_tiled:
+    if largest.is_tiled and all(_is_a_level_of(largest, page) for page in others):
         return True
-    check_size(largest.imagewidth, largest.imagelength, max_pixels)
-    are_plain = all(
-        page.imagedepth == 1 and page.samplesperpixel <= MAX_SAMPLES_PER_PIXEL for page in [largest, *others]
-    )
-    if not are_plain or len(others) > MAX_THUMBNAILS or any(page.is_tiled for page in others):
+    pages = [largest, *others]
+    for page in pages:
+        check_size(max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength), max_pixels)
+    are_plain = all(page.imagedepth == 1 and page.samplesperpixel <= MAX_SAMPLES_PER_PIXEL for page in pages)
+    if not are_plain or len(others) > MAX_THUMBNAILS:
         return False
-    whole = _glimpse(largest)
-    return all(float(whole @ _glimpse(page)) > ALIKE for page in others)
+    whole, *glimpses = map(_glimpse, pages)
+    return all(float(whole @ glimpse) > ALIKE or not (whole.any() or glimpse.any()) for glimpse in glimpses)
 
 
-def _is_its_shape_but_smaller(page: TiffPage, largest: TiffPage) -> bool:
-    scale = page.imagewidth / largest.imagewidth
-    rounding = 1 + largest.imagelength / largest.imagewidth
-    return bool(scale < 1 and abs(page.imagelength - scale * largest.imagelength) <= rounding)
+def _is_a_level_of(largest: TiffPage, page: TiffPage) -> bool:
+    factor = max(2, round(largest.imagewidth / page.imagewidth))
+    gaps = page.imagewidth - largest.imagewidth / factor, page.imagelength - largest.imagelength / factor
+    return bool(np.abs(gaps).max() <= 1)
 
 
 def _glimpse(page: TiffPage) -> Samples:

@@ -9,7 +9,7 @@ from demur.arrays import Array
 from demur.bundle import Architecture, Bundle
 from demur.bundle.manifest import ONNX
 from demur.compiling.foreign import ForeignGraph, read_model
-from demur.compiling.last_layers import SQUASHING, nodes_after_the_last_layers
+from demur.compiling.last_layers import SQUASHING, add_dropout, nodes_after_the_last_layers
 from demur.compiling.plain_dropout import with_plain_dropout
 from demur.errors import ModelError
 from demur.images import Preprocessing, read_image
@@ -35,8 +35,6 @@ def import_onnx(file: Path, request: Request) -> Imported:
     graph = with_plain_dropout(untouched, manifest.input_shape)
     has_dropout = bool(graph.dropouts(manifest.input_shape))
     rate = request.dropout or (None if has_dropout else ADDED_DROPOUT)
-    if rate and not has_dropout:
-        warn_of_added_dropout(rate)
 
     outputs = _outputs_on_probes(graph, manifest.preprocessing)
     classes = outputs.shape[1]
@@ -44,6 +42,9 @@ def import_onnx(file: Path, request: Request) -> Imported:
     activation = _activation(graph, outputs, request.activation, single_output=single_output)
     manifest = manifest.replace(activation=activation).with_architecture(dropout=rate, single_output=single_output)
     require_label_count(manifest, classes)
+    if rate and not has_dropout:
+        add_dropout(graph, manifest.input_shape, rate)
+        warn_of_added_dropout(rate)
     bundle = Bundle("model", manifest).with_arrays("weights", {ONNX: np.frombuffer(graph.serialised(), np.uint8)})
     # A graph that drops units as it stands has no one output to compare with.
     reference = graph if untouched.is_random(manifest.input_shape) else untouched

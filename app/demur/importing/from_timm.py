@@ -11,13 +11,14 @@ from torch import nn
 from demur.bundle import Architecture, Manifest
 from demur.errors import first_line
 from demur.importing.checking import Original, check_preprocessing
-from demur.importing.from_transformers import as_original, load_classifier
+from demur.importing.from_transformers import as_original, load_classifier, manifest_by_its_processor
 from demur.importing.reading import StateDict, choose_weights, read_weight_sets
 from demur.importing.request import Request
 from demur.networks.catalogue import timm_config, timm_preprocessing
 
 log = logging.getLogger(__name__)
 
+WRAPPER = "timm_wrapper"  # the type under which transformers saves them
 LABEL_KEYS = ("label_names", "labels", "id2label", "label2id")
 SET_BY_DEMUR = ("num_classes", "in_chans")
 
@@ -35,8 +36,12 @@ def read_timm(weights: Path, config: dict[str, Any], request: Request) -> tuple[
     as_loaded = getattr(network, "pretrained_cfg", own)  # timm mends the size from the network's arguments
     settings = as_loaded if "input_size" in own else published
     labels = request.labels_stated_in([part.get(key) for part in (config, own) for key in LABEL_KEYS])
-    manifest = request.manifest(architecture, timm_preprocessing(settings), labels or _imagenet_labels(config))
-    check_timm_preprocessing(manifest, settings, request)
+    labels, preprocessing = labels or _imagenet_labels(config), timm_preprocessing(settings)
+    if config.get("model_type") == WRAPPER and (weights.parent / "preprocessor_config.json").exists():
+        manifest = manifest_by_its_processor(weights.parent, architecture, preprocessing["channels"], labels, request)
+    else:
+        manifest = request.manifest(architecture, preprocessing, labels)
+        check_timm_preprocessing(manifest, settings, request)
     return manifest, state, as_original("timm", network) if network else None
 
 
@@ -61,7 +66,7 @@ def _as_its_library_loads_it(folder: Path, config: Mapping[str, Any], pooling: M
 
     try:
         network: nn.Module
-        if config.get("model_type") == "timm_wrapper":
+        if config.get("model_type") == WRAPPER:
             network = load_classifier(folder)
         else:
             network = timm.create_model(f"local-dir:{folder}", pretrained=True, **pooling)

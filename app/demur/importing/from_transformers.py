@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,8 @@ def read_transformers(folder: Path, config: dict[str, Any], request: Request) ->
             f"transformers has no model of the type {config.get('model_type')!r}, and Demur runs no remote code. "
             "Export it to ONNX, and import that."
         )
+    if config.get("problem_type") == "regression":
+        raise ModelError("It was trained for regression, so its outputs are no scores of classes.")
     network = load_classifier(folder)
     complete = json.loads(network.config.to_json_string())  # with the defaults that the file leaves out
     options = {key: value for key, value in complete.items() if key not in NOT_OF_THE_NETWORK}
@@ -52,12 +55,19 @@ def read_transformers(folder: Path, config: dict[str, Any], request: Request) ->
     is_multi_label = config.get("problem_type") == "multi_label_classification" and request.activation is None
     fields = {"activation": "sigmoid"} if is_multi_label else {}
 
-    channels, prepare = config.get("num_channels", 3), _processor_in(folder)
+    manifest = manifest_by_its_processor(folder, architecture, config.get("num_channels", 3), labels, request, **fields)
+    return manifest, dict(network.state_dict()), as_original("transformers", network)
+
+
+def manifest_by_its_processor(
+    folder: Path, architecture: Architecture, channels: int, labels: Sequence[str], request: Request, **fields: Any
+) -> Manifest:
+    prepare = _processor_in(folder)
     published = preprocessing_of(prepare, channels, request) if prepare else {"channels": channels}
     manifest = request.manifest(architecture, published, labels, **fields)
     if prepare:
         check_preprocessing(manifest.preprocessing, prepare, "transformers", request)
-    return manifest, dict(network.state_dict()), as_original("transformers", network)
+    return manifest
 
 
 def load_classifier(folder: Path) -> Any:

@@ -2,13 +2,25 @@
 
 import ast
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from demur.errors import ModelError
 
-LABEL_KEYS = ("names", "class_names", "label_names", "classes", "labels", "categories", "id2label", "label2id")
+LABEL_KEYS = (
+    "names",
+    "class_names",
+    "label_names",
+    "classes",
+    "labels",
+    "categories",
+    "id2label",
+    "label2id",
+    "class_to_idx",
+    "idx_to_class",
+)
 ORDER_KEYS = ("image.bitmappixelformat", "channel_order", "color_format", "color_order", "pixel_format")
 # What black and white become, under each name that ONNX's own metadata has for a range.
 RANGES = {
@@ -48,20 +60,26 @@ def _scaling(black: float, white: float) -> dict[str, list[float]]:
 
 def _normalising(metadata: Mapping[str, str], *, is_bgr: bool) -> dict[str, list[float]]:
     """Its mean and std are in the order of the graph's channels, and for values up to 1 or up to 255."""
-    if not {"mean", "std"} <= metadata.keys():
+    texts = {key: metadata.get(key) or metadata.get(f"image_{key}") for key in ("mean", "std")}
+    if not any(texts.values()):
         return {}
     try:
-        stated = {key: [float(each) for each in metadata[key].strip("[]() ").split(",")] for key in ("mean", "std")}
+        stated = {
+            key: [float(each) for each in re.findall(r"[^][(),\s]+", text)] for key, text in texts.items() if text
+        }
     except ValueError:
         raise ModelError("The mean and std in the graph's metadata are no lists of numbers. Mend them.") from None
-    white = 255 if max(*stated["mean"], *stated["std"]) > 1 else 1
+    stated = {"mean": [0.0], "std": [1.0]} | stated
+    white = 255 if max(stated["mean"] + stated["std"]) > 1 else 1
     return {key: [value / white for value in (values[::-1] if is_bgr else values)] for key, values in stated.items()}
 
 
 def _value(text: str) -> object:
-    """As JSON, as Python prints it, or as a list with commas or line breaks."""
+    """As JSON, as Python or NumPy prints it, or as a list with line breaks, semicolons or commas."""
+    with_commas = re.sub(r"'\s+'", "', '", text)
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            value = parse(text)
+            value = parse(with_commas)
             return list(value) if isinstance(value, tuple) else value
-    return [item.strip() for item in text.strip().split("\n" if "\n" in text.strip() else ",")]
+    separator = next((each for each in "\n;" if each in text.strip()), ",")
+    return [item.strip() for item in text.strip().split(separator)]

@@ -43,18 +43,17 @@ class Request:
 
     def labels_stated_in(self, places: Sequence[object]) -> tuple[str, ...]:
         """The first real names that the model gives its classes. With --labels, it need not give them soundly."""
-        placeholders: tuple[str, ...] = ()
+        lists = []
         for place in filter(None, places):
             try:
-                names = in_class_order(place, "The model's own list of labels")
+                lists.append(in_class_order(place, "The model's own list of labels"))
             except DataError as error:
-                if self.labels:
-                    return ()
-                raise ModelError(f"{error} Pass --labels or --labels-file.") from None
-            if not all(map(PLACEHOLDER.fullmatch, names)):
-                return names
-            placeholders = names
-        return placeholders
+                if not (lists or self.labels):
+                    raise ModelError(f"{error} Pass --labels or --labels-file.") from None
+        first, *others = [names for names in lists if not all(map(PLACEHOLDER.fullmatch, names))] or lists or [()]
+        if not self.labels and any(names != first and sorted(names) == sorted(first) for names in others):
+            raise ModelError(f"The model lists {listed(first)} in two orders. Give the right one with --labels.")
+        return first
 
     def manifest(
         self, architecture: Architecture, published: Mapping[str, Any], labels: Sequence[str] = (), **fields: Any

@@ -16,12 +16,12 @@ DICOM_AGE = re.compile(r"(\d{1,3})([YMWD])")
 YEARS = {"Y": 1, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
 
 
-def subgroups_of(cells: Sequence[str]) -> dict[str, Indices]:
+def subgroups_of(cells: Sequence[str], *, may_band: bool = True) -> dict[str, Indices]:
     """Each subgroup's name and rows: numbers in rising order, then texts, such as `90+`, then blanks."""
     numbers = np.array([_number(cell) for cell in cells])
     is_number = np.isfinite(numbers)
     distinct = np.unique(numbers[is_number])
-    if len(distinct) > MOST_UNBANDED:
+    if may_band and len(distinct) > MOST_UNBANDED:
         groups = _banded(numbers)
     else:
         by_value = [np.flatnonzero(numbers == value) for value in distinct]

@@ -9,11 +9,11 @@ from demur.calibration.measuring import assess_all
 from demur.certify.clustered import Counts, difference
 from demur.datasets import ImageSet
 from demur.datasets.record import Record, Role, roles_of
-from demur.errors import DataError, ModelError
+from demur.errors import DataError
 from demur.predictor import Predictor
 from demur.reports.figures import Compared, Rate, Side
 from demur.schema import ModelInfo
-from demur.spelling import share_a_class, spelt_as
+from demur.spelling import spelt_as
 from demur.triage.assessment import Assessment
 from demur.wording import counted, listed
 
@@ -45,11 +45,6 @@ class Comparison:
         places = np.flatnonzero(_differ(self.own, self.other))
         is_harmful = (self.own.wrong & self.own.answered) | (self.other.wrong & self.other.answered)
         return places[np.argsort(~is_harmful[places], kind="stable")]
-
-
-def require_comparable(own: Predictor, other: Predictor) -> None:
-    if not share_a_class(own.info.labels, other.info.labels):
-        raise ModelError(f"{other.name} has none of the classes of {own.name}, so it does another task.")
 
 
 def compare(

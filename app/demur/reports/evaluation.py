@@ -17,7 +17,7 @@ from demur.certify.promises import Outcomes, has_large_groups
 from demur.certify.ranking import area_under_risk_coverage, error_auroc
 from demur.datasets import ImageSet
 from demur.datasets.record import Record, Role, roles_of
-from demur.datasets.splits import in_hash_order
+from demur.datasets.splits import evidence_among, in_hash_order
 from demur.images.changes import changed_versions
 from demur.predictor import Predictor
 from demur.progress import track
@@ -85,7 +85,7 @@ class Evaluation:
         found, everyone = self.assessment, np.ones(len(self.truth), bool)
         bins = reliability(found.mean.max(1), ~self.wrong)
         return Figures(
-            outcome=self.finding.outcome,
+            outcome="broken" if any(each.broken for each in self.subgroups) else self.finding.outcome,
             more_needed=self.finding.more_needed,
             independent_cases=len(np.unique(self.images.units[self.indices])),
             unit="patient" if self.images.has_groups(self.indices) else "image",
@@ -174,6 +174,9 @@ def evaluate(
     outcomes = outcomes_of(assessment, model.score, truth[indices], images.units[indices])
     finding = _examine(predictor, model, images, indices, outcomes, by_case, seen_before=seen_before)
     comparison = compare(model, assessment, images, indices, against, only_unseen=not seen_before) if against else None
+    is_fair = finding.outcome == "kept" or not (
+        finding.obstacles or seen_before or images.sample_gaps or images.unreadable
+    )
     return Evaluation(
         model=model,
         images=images,
@@ -187,9 +190,7 @@ def evaluate(
         left_out=left_out or {},
         changes=_under_changes(predictor, images, indices, changed_images) if changed_images else {},
         by_case=by_case,
-        subgroups=examine_subgroups(
-            model, images, indices, outcomes, may_be_kept=not finding.obstacles and not seen_before
-        ),
+        subgroups=examine_subgroups(model, images, indices, outcomes, may_be_kept=is_fair),
         comparison=comparison,
         parent=predictor.manifest.parent,
     )
@@ -226,7 +227,7 @@ def _examine(
     if guarantee is None:
         return Examination("uncertified")
     entries = [images.entries[index] for index in indices]
-    rows = np.flatnonzero([entry.random_sample and not entry.group_missing for entry in entries])
+    rows = evidence_among(images, indices)
     has_groups = images.has_groups(indices)
     if not len(rows):
         obstacle = "Each image either has a blank group id or is outside the random sample."
@@ -235,7 +236,6 @@ def _examine(
         obstacle = "The guarantee is by patient, and these images name no patients. Give a table with a group column."
         return Examination("inconclusive", all_promised(guarantee), obstacles=[obstacle])
 
-    rows = rows[np.argsort(images.fingerprints[indices[rows]])]  # one image may have to stand for its patient
     outcomes = everything.among(rows)
     every_image = has_groups and has_large_groups(outcomes)
     on_cases = evidence_on_cases(guarantee, by_case.counts) if by_case else []

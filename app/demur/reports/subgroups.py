@@ -1,16 +1,20 @@
 """How a model does in each subgroup, such as by sex, age or scanner. Its promise is over all, and may fail in one."""
 
+import re
+
 import numpy as np
 
 from demur.arrays import Indices
 from demur.certify.advice import least_units
-from demur.certify.outcome import Examination, examine_guarantee
+from demur.certify.outcome import Examination, examine_guarantee, excess_as_counted
 from demur.certify.promises import Outcomes, has_large_groups
 from demur.datasets import ImageSet
+from demur.datasets.splits import evidence_among
 from demur.reports.bands import subgroups_of
 from demur.reports.figures import Rate, Subgroup, SubgroupOutcome
 from demur.schema import Guarantee, ModelInfo
 
+IS_AN_ID = re.compile(r"(?i:(?<![a-z])(id|no|nr)$|code|site|scanner|device|cent(re|er)|ward|source)|[a-z]I[dD]$")
 FEW_UNITS = 30  # for a model with no promise to say how many it takes
 
 
@@ -22,17 +26,17 @@ def examine_subgroups(
     rows_of = {
         (column, name): rows
         for column in entries[0].attributes
-        for name, rows in subgroups_of([entry.attributes[column] for entry in entries]).items()
+        for name, rows in subgroups_of(
+            [entry.attributes[column] for entry in entries], may_band=not IS_AN_ID.search(column)
+        ).items()
     }
     guarantee = model.guarantee and _for_one_of(len(rows_of), model.guarantee)
-    is_evidence = np.array([entry.random_sample and not entry.group_missing for entry in entries])
 
     subgroups = []
     for (column, name), rows in rows_of.items():
         own = outcomes.among(rows)
         answered = own.answered(np.array([model.threshold]))[0]
-        evidence = rows[is_evidence[rows]]
-        evidence = evidence[np.argsort(images.fingerprints[indices[evidence]])]  # one may stand for its patient
+        evidence = rows[evidence_among(images, indices[rows])]
         outcome, broken = _examine(outcomes.among(evidence), model, guarantee, has_groups=images.has_groups(indices))
         subgroups.append(
             Subgroup(
@@ -65,6 +69,8 @@ def _examine(
         examination = examine_guarantee(outcomes, model.threshold, guarantee, model.labels, every_image=every_image)
     if examination.outcome == "broken":
         return "broken", examination.promises
+    if examination.outcome == "kept" and excess_as_counted(outcomes, model.threshold, guarantee, model.labels):
+        return "inconclusive", []
     could_show_it = outcomes.unit_count >= least_units(
         guarantee.max_error, guarantee.confidence, every_image=every_image
     )

@@ -53,11 +53,13 @@ def summarise(evaluation: Evaluation) -> Summary:
         *_what_may_be_misfiled(figures),
         *_what_was_left_out(figures),
     ]
-    outcome, headline = examination.outcome, _headline(examination, figures)
-    if outcome != "broken" and (failing := _named(figures, "broken")):
+    headline = _headline(examination, figures)
+    if figures.outcome != examination.outcome:
         sentences.insert(0, f"Over all images: {headline}")
-        outcome, headline = "broken", f"The promise does not hold for {failing}. Do not rely on it there."
-    return Summary(outcome, headline, sentences + figures.caveats, list(_criteria(figures)), RESULTS[outcome])
+        headline = f"The promise does not hold for {_named(figures, 'broken')}. Do not rely on it there."
+    return Summary(
+        figures.outcome, headline, sentences + figures.caveats, list(_criteria(figures)), RESULTS[figures.outcome]
+    )
 
 
 def _criteria(figures: Figures) -> Iterator[str]:
@@ -65,9 +67,9 @@ def _criteria(figures: Figures) -> Iterator[str]:
     if guarantee is None:
         return
     promises = listed(all_promised(guarantee), most=100) + assumed(guarantee)
-    yield f"These images show with {stated(guarantee.confidence)} confidence that {promises}."
+    yield f"To pass, these images must show with {stated(guarantee.confidence)} confidence that {promises}."
     if columns := list(dict.fromkeys(each.column for each in figures.subgroups)):
-        yield f"No subgroup by {listed(columns)} is shown to break that."
+        yield f"No subgroup by {listed(columns)} may be shown to break that."
 
 
 def _named(figures: Figures, outcome: str) -> str:
@@ -83,7 +85,15 @@ def _how_the_subgroups_did(figures: Figures) -> Iterator[str]:
             f"For {each.column} {each.name}, {each.error.count:,} of {counted(each.error.total, 'answer')} are wrong. "
             f"That breaks the promise that {listed(each.broken)}, even allowing for {looked_at}."
         )
-    if figures.model.guarantee and not _named(figures, "broken"):
+    guarantee = figures.model.guarantee
+    others = [each for each in figures.subgroups if not each.broken]
+    if guarantee and (high := [each for each in others if each.error.low > guarantee.max_error]):
+        names = listed([f"{each.column} {each.name}" for each in high], most=6)
+        yield (
+            f"Look closer at {names}: counted image by image, the error is above {stated(guarantee.max_error)}. "
+            f"With each {figures.unit} counting equally, and allowing for {looked_at}, that is not shown."
+        )
+    elif guarantee and len(others) == len(figures.subgroups) and any(each.outcome != "too few" for each in others):
         yield f"None of {looked_at} is shown to break the promise."
     if few := _named(figures, "too few"):
         yield f"There are too few {figures.unit}s to tell for {few}."

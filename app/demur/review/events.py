@@ -8,7 +8,7 @@ from demur.review import direct
 from demur.review.tables import AnyRow, decisions, events
 from demur.schema.watch import Event
 
-IN_THE_DETAIL = {"cause", "since", "at_once"}
+IN_THE_DETAIL = {"cause", "folder", "since", "at_once"}
 
 
 def add(connection: Connection, event: Event) -> None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from demur.review import panels
-from demur.review.tables import AnyRow, decisions, images, readings, shadow_answers, shadow_runs
+from demur.review.tables import decisions, images, readings, shadow_answers, shadow_runs
 
-LATEST_DRAWN = 10_000  # the most that a report reads
+LATEST_DRAWN = 5000  # the most that a report reads of a run
 
 
 class Run(NamedTuple):
@@ -18,6 +18,10 @@ class Run(NamedTuple):
     model: str
     live_version: str
     shadow_version: str
+
+    @property
+    def reversed(self) -> "Run":
+        return Run(self.model, self.shadow_version, self.live_version)
 
 
 class Said(NamedTuple):
@@ -28,7 +32,7 @@ class Said(NamedTuple):
 
 class Answer(NamedTuple):
     decision_id: str
-    audited: bool
+    is_evidence: bool
     live: Said
     shadow: Said
 
@@ -41,6 +45,11 @@ class Sampled(NamedTuple):
     live: Said
     shadow: Said
     verdict: str | None
+    in_dispute: tuple[str, ...] = ()  # what it may yet turn out to be, once it is read but not settled
+
+    @property
+    def reversed(self) -> "Sampled":
+        return self._replace(live=self.shadow, shadow=self.live)
 
 
 def store(connection: Connection, run: Run, answers: Sequence[Answer], skipped: int) -> None:
@@ -62,18 +71,40 @@ def store(connection: Connection, run: Run, answers: Sequence[Answer], skipped: 
     by_id = {each.decision_id: each for each in answers}
     found = connection.execute(select(decisions.c.id, decisions.c.number).where(decisions.c.id.in_(by_id)))
     rows = [
-        {"run": number, "decision": row.number, "audited": by_id[row.id].audited} | by_id[row.id].shadow._asdict()
+        {"run": number, "decision": row.number, "is_evidence": by_id[row.id].is_evidence}
+        | by_id[row.id].shadow._asdict()
         for row in found
     ]
     if rows:
         connection.execute(shadow_answers.insert(), rows)
 
 
-def totals(connection: Connection, run: Run) -> AnyRow | None:
-    return connection.execute(select(shadow_runs).filter_by(**run._asdict())).first()
+class Totals(NamedTuple):
+    images: int = 0
+    skipped: int = 0
+    failed: int = 0
+    agreed: int = 0
+    live_answered: int = 0
+    shadow_answered: int = 0
 
 
-def sample(connection: Connection, run_number: int) -> list[Sampled]:
+def both_ways(connection: Connection, run: Run) -> tuple[float | None, Totals, list[Sampled]]:
+    """Since when the two have run side by side, with all that they saw, also while they had each other's place."""
+    own, other = (
+        connection.execute(select(shadow_runs).filter_by(**each._asdict())).first() for each in (run, run.reversed)
+    )
+    counts, sample = [Totals()], {}
+    if other:
+        counts.append(Totals(other.images, other.skipped, 0, other.agreed, other.shadow_answered, other.live_answered))
+        sample = {original: image.reversed for original, image in _sample(connection, other.number).items()}
+    if own:
+        counts.append(Totals(*(getattr(own, name) for name in Totals._fields)))
+        sample = _sample(connection, own.number) | sample
+    since = min((each.time for each in (own, other) if each), default=None)
+    return since, Totals(*map(sum, zip(*counts, strict=True))), list(sample.values())
+
+
+def _sample(connection: Connection, run_number: int) -> dict[int, Sampled]:
     """The verdict is the one that judges the live model. Of an image's copies, one counts: with a verdict, if any."""
     original = func.coalesce(images.c.copy_of, images.c.number).label("original")
     of_the_live = [decisions.c[name] for name in ("image", "question", "chance", "label", "confident")]
@@ -81,7 +112,7 @@ def sample(connection: Connection, run_number: int) -> list[Sampled]:
     drawn = (
         select(original, images.c.case, *of_the_live, *of_the_shadow)
         .select_from(shadow_answers.join(decisions).join(images))
-        .where(shadow_answers.c.run == run_number, shadow_answers.c.audited.is_(True))
+        .where(shadow_answers.c.run == run_number, shadow_answers.c.is_evidence.is_(True))
         .order_by(shadow_answers.c.decision.desc())
         .limit(LATEST_DRAWN)
     )
@@ -89,7 +120,9 @@ def sample(connection: Connection, run_number: int) -> list[Sampled]:
 
     by_original: dict[int, Sampled] = {}
     for row in reversed(connection.execute(drawn).all()):
-        reading = found[row.image, row.question].evidence_on(row.label)
+        panel = found[row.image, row.question]
+        reading = panel.evidence_on(row.label)
+        said = [entry.value for entry in (*panel.blind, panel.verdict) if entry and entry.value]
         if row.original not in by_original or (reading and by_original[row.original].verdict is None):
             by_original[row.original] = Sampled(
                 unit=-row.original if row.case is None else row.case,
@@ -97,5 +130,6 @@ def sample(connection: Connection, run_number: int) -> list[Sampled]:
                 live=Said(row.label, row.confident),
                 shadow=Said(row.shadow_label, row.shadow_confident),
                 verdict=reading.value if reading else None,
+                in_dispute=tuple(dict.fromkeys([row.label, *said])) if panel.blind and not reading else (),
             )
-    return list(by_original.values())
+    return by_original

@@ -314,7 +314,8 @@ shadow_answers = Table(
     "shadow_answers",
     metadata,
     _key("run", "shadow_runs"),
-    Column("audited", Boolean, primary_key=True),  # as its decision was. In the key, so the sample is found at once.
+    # It was drawn at random, and made neither model. In the key, so that the sample is found at once.
+    Column("is_evidence", Boolean, primary_key=True),
     _key("decision", "decisions"),  # the live one
     Column("label", Text),  # null where the shadow failed
     Column("probability", Double),

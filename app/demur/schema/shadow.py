@@ -19,7 +19,7 @@ class Contender(Message):
     model: ModelId
     guarantee: Guarantee | None
     status: WatchStatus
-    """Its standing, which it has again whenever it is live."""
+    """Its standing, or that which it would have once it is live."""
     answered: int
     """Of all the images that both saw. The rest is from the random sample."""
     judged: int
@@ -37,7 +37,7 @@ class ShadowReport(Message):
     live: Contender
     shadow: Contender
     images: int
-    """That both saw, on all replicas."""
+    """That both saw, on all replicas, and whichever of them was live."""
     skipped: int
     """Since the shadow could not keep up, whatever they showed."""
     failed: int
@@ -48,12 +48,16 @@ class ShadowReport(Message):
     """The distinct images of the random sample among them."""
     verdicts: int
     """Those of the sample that blind readings have settled on a label."""
+    unsettled: int
+    """Those that are read, but in dispute. Every interval allows for their going either way."""
     error_difference: Estimate
     """The shadow's rate less the live model's, as are the next two."""
     share_answered_difference: Estimate
     forced_error_difference: Estimate
     labels_unknown_to_readers: list[str]
     """The shadow's, that the live model lacks. Readers cannot give them, so they never count as right."""
+    labels_it_lacks: list[str]
+    """The live model's, that the shadow can never give."""
     was_live: bool
     """The shadow was live until a promotion, so promoting it goes back."""
     obstacle: str | None

@@ -196,8 +196,10 @@ class Core:
             stack.callback(database.close)
             self.oversight = reviewed.Reviewed(self.settings, database)
             self.auditor = auditor.Auditor(self.oversight)
-            promoted = promotion.last_promoted(database, predictors, shadows)
+            promoted = promotion.resume_promotions(self.oversight, predictors, shadows)
             self.registry = Registry(predictors, self.settings, self._welcome, self.metrics.announce, shadows, promoted)
+            if not database.is_for_replicas:  # among replicas, one that lacks the promoted version only lags
+                promotion.record_lapsed_promotions(self.oversight, self.registry)
             stack.callback(keeper.Keeper(self.oversight, self.auditor, self.registry, self.metrics, self.health).close)
             for name in shadows:
                 self.shadowings[name] = shadowing.Shadowing(name, self.registry, database, self.metrics, self.admission)

@@ -129,9 +129,14 @@ class Oversight:
             raise ConflictError(f"{model.name} is not suspended.")
         self.record(event_for(model, "resumed", by=operator, reason=reason))
 
-    def note_reload(self, model: ModelId, operator: str, reason: str = "", cause: str | None = None) -> None:
-        event = self.own_reloads[model.name] = event_for(model, "reloaded", by=operator, reason=reason, cause=cause)
-        self.record(event)
+    def note_reload(self, model: ModelId, operator: str, reason: str = "", **details: str) -> None:
+        earlier = self.own_reloads.copy()
+        self.own_reloads[model.name] = event_for(model, "reloaded", by=operator, reason=reason, **details)
+        try:
+            self.record(self.own_reloads[model.name])
+        except BaseException:
+            self.own_reloads = earlier  # it may have been committed all the same, and then this replica must follow
+            raise
 
     def refresh(self) -> None:
         """Learn what other replicas have recorded."""

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from functools import partial
 
 from demur.errors import ConflictError
+from demur.images.files import printable
 from demur.predictor import Predictor
 from demur.review import events, models
-from demur.review.database import Database
 from demur.schema import ModelInfo
-from demur.schema.watch import PROMOTED, WENT_BACK
+from demur.schema.watch import PROMOTED, WENT_BACK, Event
 from demur.serving.oversight import Oversight
 from demur.serving.registry import Registry
+from demur.serving.reviewed import Reviewed
 from demur.watch.standing import Standing
 
 log = logging.getLogger(__name__)
@@ -32,8 +33,11 @@ def promote(
             raise ConflictError(f"The shadow of {name} is version {shadow.version}, not the one that was asked for.")
         if obstacle := obstacle_to_promoting(name, registry, oversight):
             raise ConflictError(obstacle)
-        cause = WENT_BACK if name in registry.promoted else PROMOTED
-        return registry.swap(name, partial(oversight.note_reload, shadow, operator, reason, cause)).info
+        # By the flags: whether the `--shadow` folder becomes live, or ceases to be. A restart goes by that.
+        details = {"cause": PROMOTED, "folder": _folder_name(registry.shadow_of(name))}
+        if name in registry.promoted:
+            details = {"cause": WENT_BACK}
+        return registry.swap(name, partial(oversight.note_reload, shadow, operator, reason, **details)).info
 
 
 def would_go_back(name: str, registry: Registry, oversight: Oversight) -> bool:
@@ -50,22 +54,21 @@ def obstacle_to_promoting(name: str, registry: Registry, oversight: Oversight) -
     return None
 
 
-def last_promoted(database: Database, live: list[Predictor], shadows: Mapping[str, Predictor]) -> set[str]:
-    """The names whose `--shadow` folder was live when this server last ran."""
-    with database.reading(unhurried=True) as connection:
+def resume_promotions(reviewed: Reviewed, live: list[Predictor], shadows: Mapping[str, Predictor]) -> set[str]:
+    """At a start: the names whose `--shadow` folder is the one that was promoted, and so is to be live."""
+    with reviewed.database.reading(unhurried=True) as connection:
         standing, lineages = Standing(events.every(connection)), models.lineages(connection)
     promoted = set()
     for flagged_live in live:
-        name = flagged_live.name
-        promotion = standing.latest_promotion.get(name)
+        name, promotion = flagged_live.name, standing.latest_promotion.get(flagged_live.name)
         if promotion is None or promotion.cause != PROMOTED:
             continue
         in_force = standing.latest_reload[name].version
+        weights_in_force = lineages[name, in_force].network if (name, in_force) in lineages else None
+        shadow = shadows.get(name)
         if flagged_live.info.version == in_force:
             continue
-        shadow, lineage = shadows.get(name), lineages.get((name, in_force))
-        # By its weights, since it may have been calibrated again meanwhile.
-        if shadow and (shadow.info.version == in_force or (lineage and lineage.network == _weights(shadow))):
+        if shadow and (shadow.info.version == in_force or _is_recertified(shadow, promotion, weights_in_force)):
             log.info("%s is served from %s, which was promoted. The other is its shadow.", name, shadow.folder)
             promoted.add(name)
         else:
@@ -73,5 +76,22 @@ def last_promoted(database: Database, live: list[Predictor], shadows: Mapping[st
     return promoted
 
 
-def _weights(predictor: Predictor) -> str:
-    return predictor.manifest.files["weights"]
+def record_lapsed_promotions(reviewed: Reviewed, registry: Registry) -> None:
+    """A lone server serves what its flags name. If that undoes a promotion, the record says so."""
+    for predictor in registry:
+        name, promotion = predictor.name, reviewed.standing.latest_promotion.get(predictor.name)
+        is_lapsed = promotion and promotion.cause == PROMOTED and name not in registry.promoted
+        if is_lapsed and reviewed.standing.latest_reload[name].version != predictor.info.version:
+            reviewed.note_reload(
+                predictor.info, "A restart", "Its flags named no folder with the promoted version.", cause=WENT_BACK
+            )
+
+
+def _is_recertified(shadow: Predictor, promotion: Event, weights: str | None) -> bool:
+    """The promoted folder itself, calibrated again since. A copy of it has to be promoted like any other."""
+    is_the_same = _folder_name(shadow) == promotion.folder and shadow.manifest.files["weights"] == weights
+    return is_the_same and shadow.certificate is not None
+
+
+def _folder_name(predictor: Predictor) -> str:
+    return printable(predictor.folder.resolve().name) if predictor.folder else ""

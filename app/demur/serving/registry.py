@@ -13,7 +13,7 @@ from demur.errors import ConflictError, DemurError, ModelError, NotFoundError, R
 from demur.predictor import Predictor
 from demur.runtime.options import SamplerOptions
 from demur.serving.settings import Settings
-from demur.spelling import share_a_class
+from demur.spelling import require_the_same_task
 from demur.storage import cache_dir
 
 log = logging.getLogger(__name__)
@@ -80,6 +80,9 @@ class Registry:
             record()
             self._change_places(name)
             self._announce(new)
+            log.info(
+                "%s is now version %s, and %s is its shadow.", name, new.info.version, self.shadows[name].info.version
+            )
             return new
 
     def _change_places(self, name: str) -> None:
@@ -125,12 +128,12 @@ def load_shadows(live: Mapping[str, Predictor], settings: Settings) -> dict[str,
         if name not in live:
             raise ModelError(f"--shadow names {name!r}, which is not served. Use one of: {', '.join(live)}.")
         shadows[name] = _as_a_shadow_of(live[name], _load(folder, settings, name))
+        log.info("That is its shadow, from %s.", folder)
     return shadows
 
 
 def _as_a_shadow_of(live: Predictor, shadow: Predictor) -> Predictor:
-    if not share_a_class(live.info.labels, shadow.info.labels):
-        raise ModelError(f"{shadow.folder} has none of the classes of {live.name}, so it does another task.")
+    require_the_same_task(live.name, live.info.labels, str(shadow.folder), shadow.info.labels)
     return shadow
 
 

@@ -18,13 +18,17 @@ def lineage_of(predictor: Predictor) -> Lineage:
     return Lineage.of(predictor.manifest.files["weights"], predictor.spent)
 
 
-def carried_over(predictor: Predictor, served: Mapping[Key, Lineage], standing: Standing) -> list[Event]:
-    """The events to record before a certified model answers."""
-    model, provenance = predictor.info, predictor.manifest.provenance
+def to_inherit(predictor: Predictor, served: Mapping[Key, Lineage], standing: Standing) -> list[Event]:
+    provenance = predictor.manifest.provenance
     images = provenance.attempts[-1].images if provenance and provenance.attempts else ()
     basis = Basis(predictor.manifest.files["weights"], images, provenance.sources if provenance else ())
-    events = []
-    for event in inherited(model, basis, served, standing):
+    return inherited(predictor.info, basis, served, standing)
+
+
+def carried_over(predictor: Predictor, served: Mapping[Key, Lineage], standing: Standing) -> list[Event]:
+    """The events to record before a certified model answers."""
+    model, events = predictor.info, []
+    for event in to_inherit(predictor, served, standing):
         subject = model.name if event.source is None else f"The source {event.source!r} of {model.name}"
         log.warning("%s stays without its guarantee: this certificate rests on no new images of it.", subject)
         reason = event.reason.removesuffix(CARRIED_OVER) + CARRIED_OVER

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from demur.decision import Upload
 from demur.errors import ModelError
@@ -76,7 +76,8 @@ def _load_here(folder: str, settings: Settings) -> str:
     lower_priority(NICENESS)
     _loaded[:] = [load_model(folder, settings)]
     if sys.platform == "linux":  # only now, or it could take minutes to start. Its decoders inherit this.
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        with suppress(OSError):  # some sandboxes forbid it
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     return _loaded[0].info.version
 
 

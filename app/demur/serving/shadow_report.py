@@ -1,81 +1,113 @@
 """A shadow beside the live model. Only the random sample is evidence: other verdicts are on the live one's doubts."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from demur.certify import clustered
 from demur.certify.clustered import Counts
-from demur.review import shadows
+from demur.review import models, shadows
 from demur.review.shadows import Run, Said, Sampled
-from demur.schema import ModelId, ModelInfo, WatchStatus
+from demur.schema import ModelId, ModelInfo
 from demur.schema.shadow import Contender, Estimate, ShadowReport
+from demur.schema.watch import Event
 from demur.serving.promotion import obstacle_to_promoting, would_go_back
 from demur.serving.registry import Registry
+from demur.serving.renewal import to_inherit
 from demur.serving.reviewed import Reviewed
-from demur.spelling import spelt_as
+from demur.spelling import bare_label
 
-TOTALS = ("images", "skipped", "failed", "agreed")
+Estimates = dict[str, Estimate]  # by the name of the rate
 
 
 def shadow_report(name: str, registry: Registry, reviewed: Reviewed, fault: str | None) -> ShadowReport:
     reviewed.refresh()
-    live, shadow = registry.get(name).info, registry.shadow_of(name).info
+    live, shadow = registry.get(name), registry.shadow_of(name)
     with reviewed.database.reading() as connection:
-        run = shadows.totals(connection, Run(name, live.version, shadow.version))
-        sample = tuple(shadows.sample(connection, run.number)) if run else ()
-    of_the_live, of_the_shadow, differences = _estimates(sample)
+        since, totals, sample = shadows.both_ways(connection, Run(name, live.info.version, shadow.info.version))
+        inherited = to_inherit(shadow, models.lineages(connection), reviewed.standing) if shadow.certificate else []
+    of_the_live, of_the_shadow, differences = _allowing_for_disputes(tuple(sample))
 
-    def contender(model: ModelInfo, answered: int, figures: dict[str, Any]) -> Contender:
-        status: WatchStatus = "drifted" if reviewed.standing.withdrawn(model) else "ok"
+    def contender(model: ModelInfo, said: list[Said], answered: int, rates: Estimates, more: list[Event]) -> Contender:
+        kinds = {event.kind for event in reviewed.standing.in_force(model) + more}
+        judged, wrong = _counts(said, [image.verdict for image in sample])["error"]
         return Contender(
             model=ModelId(name=model.name, version=model.version),
             guarantee=model.guarantee,
-            status="suspended" if reviewed.standing.is_suspended(model) else status,
+            status="suspended" if "suspended" in kinds else "drifted" if kinds else "ok",
             answered=answered,
-            **figures,
+            judged=int(judged.sum()),
+            errors=int((judged & wrong).sum()),
+            **rates,
         )
 
     return ShadowReport(
         time=datetime.now(UTC),
-        since=run.time if run else None,
-        live=contender(live, run.live_answered if run else 0, of_the_live),
-        shadow=contender(shadow, run.shadow_answered if run else 0, of_the_shadow),
-        **{total: getattr(run, total, 0) for total in TOTALS},
+        since=datetime.fromtimestamp(since, UTC) if since else None,
+        live=contender(live.info, [each.live for each in sample], totals.live_answered, of_the_live, []),
+        shadow=contender(
+            shadow.info, [each.shadow for each in sample], totals.shadow_answered, of_the_shadow, inherited
+        ),
+        images=totals.images,
+        skipped=totals.skipped,
+        failed=totals.failed,
+        agreed=totals.agreed,
         drawn=len(sample),
         verdicts=sum(image.verdict is not None for image in sample),
-        **differences,
-        labels_unknown_to_readers=[label for label in shadow.labels if spelt_as(label, live.labels) not in live.labels],
+        unsettled=sum(bool(image.in_dispute) for image in sample),
+        error_difference=differences["error"],
+        share_answered_difference=differences["share_answered"],
+        forced_error_difference=differences["forced_error"],
+        labels_unknown_to_readers=_only_of(shadow.info, live.info),
+        labels_it_lacks=_only_of(live.info, shadow.info),
         was_live=would_go_back(name, registry, reviewed),
         obstacle=obstacle_to_promoting(name, registry, reviewed),
         fault=fault,
     )
 
 
-@lru_cache(maxsize=4)  # a page asks every few seconds, and verdicts come more slowly
-def _estimates(sample: tuple[Sampled, ...]) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+def _only_of(model: ModelInfo, other: ModelInfo) -> list[str]:
+    others = set(map(bare_label, other.labels))
+    return [label for label in model.labels if bare_label(label) not in others]
+
+
+@lru_cache(maxsize=4)  # a page asks every few seconds
+def _allowing_for_disputes(sample: tuple[Sampled, ...]) -> list[Estimates]:
+    """A reading that differs from the live model waits for a second, so leaving those out would flatter that model."""
+    settled = _estimates(sample, [image.verdict for image in sample])
+    if not any(image.in_dispute for image in sample):
+        return settled
+    for_the_model = _estimates(sample, [image.in_dispute[0] if image.in_dispute else image.verdict for image in sample])
+    for_the_reader = _estimates(
+        sample, [image.in_dispute[-1] if image.in_dispute else image.verdict for image in sample]
+    )
+    return [
+        {rate: _widest(own[rate], first[rate], second[rate]) for rate in own}
+        for own, first, second in zip(settled, for_the_model, for_the_reader, strict=True)
+    ]
+
+
+def _widest(*estimates: Estimate) -> Estimate:
+    """Around the value of the first."""
+    low, high = min(each.low for each in estimates), max(each.high for each in estimates)
+    return Estimate(value=estimates[0].value, low=low, high=high)
+
+
+def _estimates(sample: Sequence[Sampled], verdicts: list[str | None]) -> list[Estimates]:
     """The live model's, the shadow's, and their differences."""
     units = np.array([image.unit for image in sample], np.intp)
     weights = np.array([float(f"{1 / image.chance:.3g}") for image in sample])  # rounded, so that few units differ
-    verdicts = [image.verdict for image in sample]
-    live, shadow = (
-        _counts([each.live for each in sample], verdicts),
-        _counts([each.shadow for each in sample], verdicts),
-    )
-
-    def figures(counts: dict[str, Counts]) -> dict[str, Any]:
-        judged, wrong = counts["error"]
-        rates = {rate: Estimate(**asdict(clustered.rate(each, units, weights))) for rate, each in counts.items()}
-        return {"judged": int(judged.sum()), "errors": int((judged & wrong).sum()), **rates}
-
-    differences = {
-        f"{rate}_difference": Estimate(**asdict(clustered.difference(shadow[rate], live[rate], units, weights)))
-        for rate in live
-    }
-    return figures(live), figures(shadow), differences
+    live = _counts([each.live for each in sample], verdicts)
+    shadow = _counts([each.shadow for each in sample], verdicts)
+    found = [
+        {rate: clustered.rate(counts, units, weights) for rate, counts in live.items()},
+        {rate: clustered.rate(counts, units, weights) for rate, counts in shadow.items()},
+        {rate: clustered.difference(shadow[rate], live[rate], units, weights) for rate in live},
+    ]
+    return [{rate: Estimate(**asdict(estimate)) for rate, estimate in each.items()} for each in found]
 
 
 def _counts(said: list[Said], verdicts: list[str | None]) -> dict[str, Counts]:

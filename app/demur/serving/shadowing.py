@@ -17,6 +17,7 @@ from demur.serving.registry import Registry
 from demur.serving.settings import MIB
 from demur.serving.shadow_process import ShadowProcess
 from demur.spelling import spelt_as
+from demur.watch.lineage import has_spent
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,7 @@ class Shadowing:
         self.fault = None
         live = self._registry.get(self.name)
         for (run, decision), of_the_shadow in zip(batch, said, strict=True):
-            self._answers[run].append(_answer(decision, of_the_shadow, live))
+            self._answers[run].append(_answer(decision, of_the_shadow, live, shadow))
         self._counters["seen"].inc(len(batch))
 
     def _take(self, most: int) -> list[tuple[Run, Decision]]:
@@ -128,8 +129,9 @@ class Shadowing:
         self._answers.clear()
 
 
-def _answer(decision: Decision, shadow: Said, live: Predictor) -> Answer:
+def _answer(decision: Decision, said: Said, live: Predictor, shadow: Predictor) -> Answer:
     """Readers give the live model's labels, so the shadow's are spelt as those."""
-    label = shadow.label and spelt_as(shadow.label, live.info.labels)
-    of_the_live = Said(decision.prediction.label, decision.confident)
-    return Answer(decision.id, decision.audited, of_the_live, shadow._replace(label=label))
+    of_the_shadow = said._replace(label=said.label and spelt_as(said.label, live.info.labels))
+    made_either = any(has_spent(model.spent, decision.image_sha256) for model in (live, shadow))
+    is_evidence = decision.audited and not made_either
+    return Answer(decision.id, is_evidence, Said(decision.prediction.label, decision.confident), of_the_shadow)

@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,21 @@ import torch
 from torch import nn
 
 from demur.arrays import Indices
-from demur.bundle import Bundle, Manifest
+from demur.bundle import Architecture, Manifest
 from demur.certify.advice import MEANWHILE, best_rate, least_units, new_units_needed
 from demur.certify.promises import LARGE_GROUP
-from demur.datasets import ImageSet, LabelledImage, read_labelled_images
+from demur.datasets import ImageSet, LabelledImage, Part, read_labelled_images
 from demur.datasets.columns import TableOptions
 from demur.datasets.layouts import among_labels, labels_of
+from demur.datasets.record import Record
+from demur.datasets.splits import split_for_training
 from demur.errors import DataError
 from demur.images import Preprocessing
 from demur.importing.from_checkpoint import has_dropout, require_dropout
 from demur.importing.request import ADDED_DROPOUT
 from demur.networks import published_preprocessing
 from demur.sampling.cuda import choose_device
+from demur.training.classifier import LOOKALIKES, SQUASH
 from demur.wording import counted, stated
 
 log = logging.getLogger(__name__)
@@ -31,40 +35,73 @@ log = logging.getLogger(__name__)
 USUAL_RATE, CONFIDENCE = 0.01, 0.95
 
 
+@dataclass(frozen=True)
+class Flags:
+    """What was asked of the network. `preprocessing` holds the fields that flags set."""
+
+    preprocessing: Mapping[str, Any]
+    dropout: float | None
+    credit: str | None
+    seed: int
+    freeze_backbone: bool
+    trust_code: bool
+
+
+class FreshStart:
+    """From random or published weights. `adapting.AdaptedStart` has the same members."""
+
+    known_labels: tuple[str, ...] = ()
+    symmetries: tuple[str, ...] = ()
+    spent = Record()
+
+    def __init__(self, architecture: Architecture, flags: Flags, *, pretrained: bool, rules: Collection[str]) -> None:
+        self._architecture, self._flags, self._pretrained, self._rules = architecture, flags, pretrained, rules
+        published = published_preprocessing(architecture.name) | ({} if SQUASH in rules else {"squash": False})
+        self._preprocessing = Preprocessing.overriding(published, flags.preprocessing)
+
+    def network(self, labels: tuple[str, ...]) -> tuple[Manifest, nn.Module]:
+        """A network with dropout, and the manifest that describes it."""
+        architecture, flags = self._architecture, self._flags
+        manifest = Manifest(
+            architecture=architecture, labels=labels, preprocessing=self._preprocessing, credit=flags.credit
+        )
+        if architecture.dropout is None and not has_dropout(
+            manifest, manifest.new_network(trust_code=flags.trust_code)
+        ):
+            log.info(
+                "%s has no dropout of its own. Training with %g before the classifier.",
+                architecture.name,
+                ADDED_DROPOUT,
+            )
+            manifest = manifest.with_architecture(dropout=ADDED_DROPOUT)
+        torch.manual_seed(flags.seed)
+        network = manifest.new_network(pretrained=self._pretrained, trust_code=flags.trust_code)
+        require_dropout(manifest, network)
+        return manifest, network
+
+    def split(self, images: ImageSet, shares: Sequence[float] | None) -> dict[Part, Indices]:
+        units = None if LOOKALIKES in self._rules else images.exact_units
+        parts, _ = split_for_training(images, self._flags.seed, shares, units)
+        return parts
+
+    def usual_recipe(self, parts: Mapping[Part, Indices], batch_size: int | None) -> dict[str, Any]:
+        """The `Recipe` fields for flags that were left out."""
+        is_fine_tuning = self._pretrained and not self._flags.freeze_backbone
+        return {"epochs": 30, "batch_size": 64, "learning_rate": 5e-4 if is_fine_tuning else 3e-3}
+
+
 def images_and_classes(
-    data: Path, table: TableOptions, names: tuple[str, ...] | None, parent: Bundle | None
+    data: Path, table: TableOptions, names: tuple[str, ...] | None, known: Sequence[str]
 ) -> tuple[list[LabelledImage], tuple[str, ...]]:
-    """Unless `names` says otherwise, the classes that a parent has keep their spelling and their order."""
+    """Unless `names` says otherwise, the classes that a parent knows keep their spelling and their order."""
     images = read_labelled_images(data, names, table)
     if names is None:
-        known = parent.manifest.labels if parent else ()
         images = among_labels(images, known)
         found = labels_of(images)
         names = (*(label for label in known if label in found), *(label for label in found if label not in known))
     if len(names) < 2:
         raise DataError(f"{data} holds only the class {names[0]!r}. Training needs at least two.")
     return images, names
-
-
-def preprocessing_for(architecture: str, chosen: Mapping[str, Any], *, may_squash: bool) -> Preprocessing:
-    published = published_preprocessing(architecture)
-    return Preprocessing.overriding(published if may_squash else published | {"squash": False}, chosen)
-
-
-def untrained_network(
-    manifest: Manifest, *, seed: int, pretrained: bool, trust_code: bool
-) -> tuple[Manifest, nn.Module]:
-    """A network with dropout, and the manifest that describes it."""
-    architecture = manifest.architecture
-    if architecture.dropout is None and not has_dropout(manifest, manifest.new_network(trust_code=trust_code)):
-        log.info(
-            "%s has no dropout of its own. Training with %g before the classifier.", architecture.name, ADDED_DROPOUT
-        )
-        manifest = manifest.with_architecture(dropout=ADDED_DROPOUT)
-    torch.manual_seed(seed)
-    network = manifest.new_network(pretrained=pretrained, trust_code=trust_code)
-    require_dropout(manifest, network)
-    return manifest, network
 
 
 @contextmanager

@@ -67,3 +67,10 @@ def _in_force_for_the_latest(versions: set[Key], standing: Standing) -> list[Eve
         if event.kind != "reloaded" and (event.model, event.version) in versions:
             return standing.in_force(ModelId(name=event.model, version=event.version))
     return []
+
+
+def has_spent(record: Arrays, sha256: str) -> bool:
+    """Whether that very file trained, tuned or certified a model. Its record is sorted, with 64 bits of each hash."""
+    mark = int.from_bytes(bytes.fromhex(sha256)[:8], "little", signed=True)
+    spent = [record[use] for use in ("train", *SPENT_ON_CERTIFICATES) if len(record.get(use, ()))]
+    return any(hashes.take(hashes.searchsorted(mark), mode="clip") == mark for hashes in spent)

@@ -2,6 +2,9 @@
 
 import { KeyNeeded, address, ask, showTrouble } from "./api.js";
 import { $ } from "./dom.js";
+import { stated } from "./words.js";
+
+const promised = ({ guarantee }) => (guarantee ? `at most ${stated(guarantee.max_error)} wrong` : "none");
 
 // [title, what it does]
 const WORDS = {
@@ -17,9 +20,11 @@ const WORDS = {
     `Load ${model} again from its folder`,
     "A certificate on new images lifts a suspension and clears drift. One on the same images does not.",
   ],
-  promote: (model, shadow) => [
+  promote: (model, { live, shadow, labels_it_lacks: lacking }) => [
     `Make version ${shadow.model.version} of ${model} the live one`,
     "It answers at once, on every server. The present version becomes its shadow, so that you can go back." +
+      ` The guarantee goes from ${promised(live)} to ${promised(shadow)}.` +
+      (lacking.length ? ` It never answers ${lacking.join(", ")}, and readers can no longer choose those.` : "") +
       (shadow.status === "suspended" ? " It is suspended, so every image will go to a person." : "") +
       (shadow.status === "drifted" ? " A source that had lost its guarantee under it is without one again." : ""),
   ],
@@ -27,14 +32,14 @@ const WORDS = {
 
 let awaitingAKey = null; // the ruling that was refused for want of one
 
-// The `subject` is a source to reset, or a shadow to promote.
+// The `subject` is a source to reset, or the report on a shadow to promote.
 export function askForRuling(action, model, subject, afterwards, reason = "") {
   [$("ruling-title").textContent, $("ruling-effect").textContent] = WORDS[action](model, subject);
   [$("reason").value, $("ruling-fault").textContent, awaitingAKey] = [reason, "", null];
   const form = $("ruling").firstElementChild;
   form.onsubmit = async (event) => {
     event.preventDefault();
-    const json = { reason: $("reason").value.trim(), version: action === "promote" ? subject.model.version : undefined };
+    const json = { reason: $("reason").value.trim(), version: action === "promote" ? subject.shadow.model.version : undefined };
     const source = action === "reset" ? subject : undefined;
     form.inert = true;
     try {

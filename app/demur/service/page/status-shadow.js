@@ -22,9 +22,9 @@ export function showShadow(report, promote) {
   );
   $("shadow-fault").textContent = report.fault ? `The shadow is not running: ${report.fault}` : "";
   $("shadow-obstacle").textContent = report.obstacle ?? "";
-  $("promote").textContent = wasLive ? "Go back to the shadow" : "Promote the shadow";
+  $("promote").textContent = wasLive ? `Go back to version ${shadow.model.version}` : "Promote the shadow";
   $("promote").disabled = Boolean(report.obstacle);
-  $("promote").onclick = () => promote(shadow);
+  $("promote").onclick = () => promote(report);
 }
 
 function describeTraffic({ since, images, skipped, failed, agreed, was_live: wasLive }) {
@@ -32,16 +32,18 @@ function describeTraffic({ since, images, skipped, failed, agreed, was_live: was
   if (!since) return `${role} It has seen none yet.`;
   const agreement = images ? `, and gave the live model's label to ${percent(agreed / images)}` : "";
   const failures = failed ? ` It failed on ${number(failed)}, which count as sent to a person.` : "";
-  return `${role} Since ${day(since)} it has seen ${counted(images, "image")}${agreement}. It skipped ${number(skipped)} to keep out of the way.${failures}`;
+  return `${role} Since ${day(since)} it has seen ${counted(images, "image")}${agreement}. It skipped ${number(skipped)}, whatever they showed.${failures}`;
 }
 
-function describeFinding({ drawn, verdicts, error_difference: error, labels_unknown_to_readers: unknown }) {
+function describeFinding({ drawn, verdicts, unsettled, error_difference: error, labels_unknown_to_readers: unknown, labels_it_lacks: lacking }) {
   const sample = `The figures come from the random sample alone: ${counted(drawn, "image")}, ${number(verdicts)} of them with a verdict.`;
   let finding = "They do not yet show which of the two is wrong less often.";
   if (error.high < 0) finding = "They show that the shadow's answers are wrong less often.";
   if (error.low > 0) finding = "They show that the shadow's answers are wrong more often.";
   const caveat = unknown.length ? ` Readers cannot choose ${unknown.join(", ")}, so the shadow never counts as right with those.` : "";
-  return `${sample} ${finding}${caveat}`;
+  const disputes = unsettled ? ` The ranges allow for ${number(unsettled)} in dispute.` : "";
+  const lacks = lacking.length ? ` The shadow never answers ${lacking.join(", ")}.` : "";
+  return `${sample}${disputes} ${finding}${caveat}${lacks}`;
 }
 
 function guaranteeOf({ guarantee, status }) {

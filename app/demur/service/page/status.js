@@ -77,7 +77,7 @@ function show(report, forOperators, shadow) {
 
   preload(forOperators ? picturesIn(forOperators.pictures) : []);
   showSources(report, forOperators?.pictures, (source) => rule("reset", source));
-  showShadow(shadow, (contender) => rule("promote", contender));
+  showShadow(shadow, (subject) => rule("promote", subject));
   showAudit(report);
   $("locked").hidden = !(report.audit && isLockedOut);
   $("for-operators").hidden = !forOperators;

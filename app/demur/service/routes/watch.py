@@ -51,15 +51,20 @@ def reload(request: Request, name: str, reinstate: bool = False, ruling: ReloadR
     core = core_of(request)
     if ruling and not ruling.reason and int(request.headers.get("content-length", 0)) > len(b"{}"):
         warn(request, "The body was ignored, since it gives no reason as application/json.")
-    core.oversight.refresh()
-    was_behind = core.oversight.is_behind(core.registry.get(name).info)
-    model = core.registry.reload(name).info
-    if was_behind and core.oversight.is_behind(model) and not reinstate:
-        raise ConflictError(
-            f"This replica's folder still has version {model.version}, which a reload has replaced. "
-            "Update the folder, or return to that version on all replicas with ?reinstate=true."
-        )
-    core.oversight.note_reload(model, request.state.caller.name, ruling.reason if ruling else "")
+    with core.registry.one_change:
+        core.oversight.refresh()
+        was_behind = core.oversight.is_behind(core.registry.get(name).info)
+        promotion = core.oversight.standing.latest_promotion.get(name)
+        model = core.registry.reload(name).info
+        core.oversight.refresh()
+        if core.oversight.standing.latest_promotion.get(name) != promotion:
+            raise ConflictError(f"A version of {name} was promoted meanwhile, which this would undo. Try again.")
+        if was_behind and core.oversight.is_behind(model) and not reinstate:
+            raise ConflictError(
+                f"This replica's folder still has version {model.version}, which a reload has replaced. "
+                "Update the folder, or return to that version on all replicas with ?reinstate=true."
+            )
+        core.oversight.note_reload(model, request.state.caller.name, ruling.reason if ruling else "")
     return core.oversight.as_served(model)
 
 

@@ -21,7 +21,7 @@ def upgrade() -> None:
     op.create_table(
         "shadow_answers",
         Column("run", BigInteger, ForeignKey("shadow_runs.number"), primary_key=True, autoincrement=False),
-        Column("audited", Boolean, primary_key=True),
+        Column("is_evidence", Boolean, primary_key=True),
         Column("decision", BigInteger, ForeignKey("decisions.number"), primary_key=True, autoincrement=False),
         Column("label", Text),
         Column("probability", Double),
