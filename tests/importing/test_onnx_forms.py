@@ -7,6 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 from demur import Predictor
+from demur.bundle import load_bundle
 from demur.compiling.quantise import quantization
 from demur.runtime.anatomy import Site
 from demur.runtime.engine import onnxruntime
@@ -22,6 +23,7 @@ WEIGHTS = {
     "rate": np.array(0.4),
     "gain": np.array(1 / 0.6),
     "zero": np.array(0),
+    "bias": np.array([3, -2, 1]),
 }
 WEIGHTS["wt"] = WEIGHTS["w"].T
 TRUNK = "c = Conv(x, k) r = Relu(c) g = GlobalAveragePool(r) f = Flatten(g)"
@@ -152,8 +154,8 @@ def test_what_cannot_be_sampled_faithfully_is_refused(write, head, cause):
 
 
 class Examples(quantization.CalibrationDataReader):
-    def __init__(self):
-        self.feeds = iter([{"x": PIXELS}, *({"x": RNG.random((1, 3, 8, 8), "f")} for _ in range(4))])
+    def __init__(self, first=PIXELS):
+        self.feeds = iter([{"x": first}, *({"x": RNG.random((1, 3, 8, 8), "f")} for _ in range(4))])
 
     def get_next(self):
         return next(self.feeds, None)
@@ -175,6 +177,31 @@ def test_a_quantised_graph(write, tmp_path, form, ending):
     np.testing.assert_allclose(beside_another[:1], expected, atol=0.01)
     assert np.array_equal(beside_another[:1], predictor.without_dropout(PIXELS))
     assert np.abs(draws_of(predictor) - plain_draws(0.2)).mean() < 0.03
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+def test_signed_weights_give_the_right_answer_also_where_they_would_overflow(write, tmp_path, form):
+    """Without VNNI, white pixels overflow. On any processor, the stored graph must have no such weights left."""
+    file, quantised, white = write(), tmp_path / "int8.onnx", np.ones_like(PIXELS)
+    if form == "dynamic":
+        quantization.quantize_dynamic(file, quantised, per_channel=True)
+    else:
+        kind = {"quant_format": quantization.QuantFormat[form], "activation_type": quantization.QuantType.QUInt8}
+        quantization.quantize_static(file, quantised, Examples(white), per_channel=True, **kind)
+    exact, found = untouched(file, white), imported(quantised).sampler.without_dropout(white)
+    np.testing.assert_allclose(found, exact, atol=0.02 * np.abs(exact).max())
+    stored = onnx.load_from_string(load_bundle(tmp_path / "model").files["graph"]).graph.initializer
+    kinds = {each.data_type for each in stored if len(each.dims) > 1}
+    assert onnx.TensorProto.UINT8 in kinds and onnx.TensorProto.INT8 not in kinds
+
+
+def test_a_graph_that_was_quantised_while_it_dropped_units(write, tmp_path):
+    """Its scales before and after the Dropout differ."""
+    file = write("on = Constant<value = bool {1}>() d = Dropout(f, rate, on) y = Gemm(d, w, bias)")
+    quantization.quantize_static(file, tmp_path / "int8.onnx", Examples())
+    exact = untouched(write("y = Gemm(f, w, bias)"))
+    found = imported(tmp_path / "int8.onnx").sampler.without_dropout(PIXELS)
+    np.testing.assert_allclose(found, exact, atol=0.02 * np.abs(exact).max())
 
 
 def test_half_precision_and_bytes(write):

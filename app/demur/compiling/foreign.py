@@ -121,7 +121,13 @@ class ForeignGraph:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         try:
-            session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+            session = onnxruntime.InferenceSession(
+                graph,
+                options,
+                providers=["CPUExecutionProvider"],
+                # It would merge the two scales around an idle Dropout, and leave the next layer's bias in the old one.
+                disabled_optimizers=["DoubleQDQPairsRemover"],
+            )
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise ModelError(f"ONNX Runtime cannot load the graph: {first_line(error)[:250]}") from error
         switched_off = {name: np.array(False) for name in self.switches}

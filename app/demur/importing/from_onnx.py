@@ -11,6 +11,7 @@ from demur.bundle.manifest import ONNX
 from demur.compiling.foreign import ForeignGraph, read_model
 from demur.compiling.last_layers import SQUASHING, add_dropout, nodes_after_the_last_layers
 from demur.compiling.plain_dropout import with_plain_dropout
+from demur.compiling.unsigned import make_weights_unsigned
 from demur.errors import ModelError
 from demur.images import Preprocessing, read_image
 from demur.importing.checking import Imported, Original, probe_pictures
@@ -26,6 +27,7 @@ ROUNDING = 1 / 255  # of each probability, where they are quantised
 
 def import_onnx(file: Path, request: Request) -> Imported:
     untouched = ForeignGraph(read_model(file))
+    make_weights_unsigned(untouched.graph)  # or on some processors it would be no fit reference either
     published = stated_preprocessing(untouched.metadata, takes_bytes=untouched.takes_bytes) | untouched.input_settings()
     labels = request.labels_stated_in(lists_of_labels(untouched.metadata))
     manifest = request.manifest(Architecture(name=ONNX), published, labels)
