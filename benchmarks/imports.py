@@ -120,7 +120,7 @@ def timm_networks() -> Iterator[Trial]:
 
 
 def transformers_networks() -> Iterator[Trial]:
-    """Each type of classifier as it is by default, with its own processor at the network's size."""
+    """Each type of classifier with its own processor, both as they are by default."""
 
     def trial(config: Any, processor: Any) -> bool:
         network = transformers.AutoModelForImageClassification.from_config(config).eval()
@@ -133,9 +133,10 @@ def transformers_networks() -> Iterator[Trial]:
     for kind, classes in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES.items():
         try:
             first = classes if isinstance(classes, str) else classes[0]
-            config = transformers.AutoConfig.for_model(kind, num_labels=3, architectures=[first])
+            configure = partial(transformers.AutoConfig.for_model, kind, num_labels=3, architectures=[first])
+            config = configure()
             if hasattr(config, "num_hidden_layers") and not hasattr(config, "depths"):
-                config.num_hidden_layers = 2  # the others are alike
+                config = configure(num_hidden_layers=2)  # the others are alike
             size = parameters(partial(transformers.AutoModelForImageClassification.from_config, config))
         except Exception as error:
             print(f"{kind} cannot be made: {str(error).strip()[:80]!r}")
