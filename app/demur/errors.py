@@ -1,5 +1,7 @@
 """Failures that a user can act on. Each message names the cause, and none quotes an image's bytes."""
 
+import re
+
 
 class DemurError(Exception):
     """The base of every error that Demur raises on purpose."""
@@ -79,4 +81,5 @@ class MissingExtraError(DemurError, ModuleNotFoundError):
 
 def first_line(error: BaseException) -> str:
     """A library's error, short enough to quote in one of ours."""
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    without_colours = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    return without_colours.strip().partition("\n")[0] or type(error).__name__

@@ -58,7 +58,10 @@ def warnings_in(caplog):
 
 @pytest.mark.parametrize(
     "cell",
-    ['{"choices": ["a", "b"]}', '["a","b"]', "['a', 'b']", "['a' 'b']", "('a', 'b')", "[a, b]", "[0 1]", "a,b", "a; b"],
+    [
+        *('{"choices": ["a", "b"]}', '["a","b"]', "['a', 'b']", "['a' 'b']", "('a', 'b')", "[a, b]", "[0 1]"),
+        *("(0, 1)", "{0, 1}", "[np.int64(0), np.int64(1)]", "a,b", "a; b"),
+    ],
 )
 def test_a_list_is_no_class(labels_read, cell):
     with pytest.raises(DataError, match=r"multi-label: 1 row of 3 .* line 4"):
@@ -70,6 +73,29 @@ def test_a_list_of_one_is_its_item(labels_read):
     assert labels_read(*cells) == ["a", "złośliwy", "a", "3", "it's"]
     cells = ['[{"taxonomy":[["Animal","Cat"]]}]', '[{"rating":3}]', "b'a'", "tensor(1)"]
     assert labels_read(*cells) == ["Cat", "3", "a", "1"]
+    assert labels_read("[np.int64(1)]", "np.str_('a')", "(2,)", "(0, 10]") == ["1", "a", "2", "(0, 10]"]
+
+
+def test_lists_with_no_item_that_stands_alone_are_warned_of(table, caplog):
+    table([("path", "labels"), ("1", "a;b"), ("2", "a;c"), ("3", "b;c")])
+    assert "'a;b' may name several" in warnings_in(caplog)
+
+
+def test_label_studios_task_id_and_data_are_not_the_file_and_the_label(files, table):
+    folder = files("0.png", "1.png", "2.png")
+    header = ("annotation_id", "category", "choice", "id", "photo")
+    images = table([header, (7, "x", "a", 1, "0.png"), (8, "y", "b", 2, "1.png")])
+    assert [(image.source, image.label) for image in images] == [(folder / "0.png", "a"), (folder / "1.png", "b")]
+
+
+def test_a_column_that_may_hold_patients_is_named(table, caplog):
+    table([("path", "label", "MRN"), ("1", "a", 5), ("2", "b", 5)])
+    assert "The column MRN is not used" in warnings_in(caplog)
+
+
+def test_sites_above_the_classes_are_warned_of(files, caplog):
+    read_labelled_images(files("north/a/1.png", "north/b/2.png", "south/a/3.png", "south/b/4.png"))
+    assert "each holds the folders 'a' and 'b'" in warnings_in(caplog)
 
 
 @pytest.mark.parametrize("cell", ["a b", "a+b", "a and b", "a, mild"])
@@ -100,7 +126,7 @@ def test_a_class_that_may_mean_no_label_is_announced(labels_read, caplog, labels
     assert f"{labels[-1]!r} is taken as a class" in warnings_in(caplog)
 
 
-@pytest.mark.parametrize("name", ["no_label", "unlabelled", "Unlabeled", "_unlabeled", "to-label", "Unlabeled images"])
+@pytest.mark.parametrize("name", ["no_label", "unlabelled", "Unlabeled", "_unlabeled", "to-label", "UnlabeledImages"])
 def test_a_folder_of_unlabelled_images_is_no_class(files, caplog, name):
     folder = files("a/1.png", "b/2.png", f"{name}/3.png")
     for known in (None, ["a", "b"]):
@@ -133,6 +159,8 @@ def test_two_labels_for_one_file_are_named(files, table, caplog):
     [
         ("/data/upload/3/0a1b2c3d-scan.png", "upload/3/0a1b2c3d-scan.png"),
         ("http://localhost:8080/data/upload/3/0a1b2c3d-my%20scan.png", "originals/my scan.png"),
+        ("/data/upload/3/0a1b2c3d-scan_1.png", "originals/scan (1).png"),
+        ("7.0", "cells/7.png"),
         ("/data/local-files/?d=study/day%201/scan.png", "day 1/scan.png"),
         ("s3://bucket/cells/scan.png?X-Amz-Expires=60", "cells/scan.png"),
         ("C:\\Users\\lab\\cells\\scan.png", "cells/scan.png"),
@@ -200,7 +228,17 @@ def test_a_patient_in_the_path_is_a_group(table, form):
     assert {image.group for image in table(rows, group_column="none")} == {None}
 
 
-@pytest.mark.parametrize("form", ["files/p{}/{}.jpg", "a/C{}P61_cell_{}.png", "{}_left{}.png"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "files/p{}/{}.jpg",
+        "a/C{}P61_cell_{}.png",
+        "{}_left{}.png",
+        "p10/p{}/s{}/view.jpg",
+        "2024_P{}_{}.png",
+        "TCGA-A2-A{}M_{}.png",
+    ],
+)
 def test_what_may_be_a_patient_in_the_path_is_warned_of(table, caplog, form):
     table([("path", "label"), *((f"a/img_{number}.png", "a") for number in range(20))])
     assert not warnings_in(caplog)
@@ -240,6 +278,12 @@ def test_another_encoding_is_never_misread_in_silence(labels_read, tmp_path, cap
     except DataError as error:
         said = str(error)
     assert "Windows-1252" in said and "--encoding" in said
+
+
+@pytest.mark.parametrize("labels", [["≥5 mm", "<5 mm"], ["IgG", "Igκ"], ["Grade Ⅱ", "Grade Ⅲ"], ["○", "△"]])
+def test_utf_8_is_read_as_that_however_odd_its_letters(labels_read, caplog, labels):
+    assert labels_read(*labels * 6) == labels * 6
+    assert not warnings_in(caplog)
 
 
 def test_a_wrong_encoding_is_named(labels_read):

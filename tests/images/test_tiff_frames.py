@@ -45,6 +45,7 @@ ONE_PICTURE = {
     "ome": channels(PLANES, "CYX", {"ome": True}),
     "ome with colours": channels(PLANES[::-1], "CYX", {"ome": True}, Channel={"Color": [65535, 16711935, -16776961]}),
     "ome with names": channels(PLANES[::-1], "CYX", {"ome": True}, Channel={"Name": ["DAPI", "Green", "R"]}),
+    "ome with some names": channels(PLANES[::-1], "CYX", {"ome": True}, Channel={"Name": ["DAPI", "FITC", "Cy3"]}),
     "ome with a label": written((RGB, {"metadata": {}}), (RGB[:9], {"metadata": {"Name": "label"}}), ome=True),
     "square thumbnail": written((RGB, {}), (RGB[::2, ::4], {})),
     "imagej": channels(PLANES, "CYX", {"imagej": True}, mode="color"),

@@ -179,20 +179,44 @@ def test_a_quantised_graph(write, tmp_path, form, ending):
     assert np.abs(draws_of(predictor) - plain_draws(0.2)).mean() < 0.03
 
 
-@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic", "in Constant nodes"])
 def test_signed_weights_give_the_right_answer_also_where_they_would_overflow(write, tmp_path, form):
     """Without VNNI, white pixels overflow. On any processor, the stored graph must have no such weights left."""
     file, quantised, white = write(), tmp_path / "int8.onnx", np.ones_like(PIXELS)
     if form == "dynamic":
         quantization.quantize_dynamic(file, quantised, per_channel=True)
     else:
-        kind = {"quant_format": quantization.QuantFormat[form], "activation_type": quantization.QuantType.QUInt8}
-        quantization.quantize_static(file, quantised, Examples(white), per_channel=True, **kind)
+        kind = quantization.QuantFormat.QOperator if form == "QOperator" else quantization.QuantFormat.QDQ
+        unsigned = {"activation_type": quantization.QuantType.QUInt8}
+        quantization.quantize_static(file, quantised, Examples(white), quant_format=kind, per_channel=True, **unsigned)
+    if form == "in Constant nodes":  # as torch writes them
+        model = onnx.load(quantised)
+        while model.graph.initializer:
+            tensor = model.graph.initializer.pop()
+            model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor))
+        onnx.save(model, quantised)
     exact, found = untouched(file, white), imported(quantised).sampler.without_dropout(white)
     np.testing.assert_allclose(found, exact, atol=0.02 * np.abs(exact).max())
     stored = onnx.load_from_string(load_bundle(tmp_path / "model").files["graph"]).graph.initializer
     kinds = {each.data_type for each in stored if len(each.dims) > 1}
     assert onnx.TensorProto.UINT8 in kinds and onnx.TensorProto.INT8 not in kinds
+
+
+def test_nor_do_weights_that_are_quantised_as_the_graph_loads(write, tmp_path):
+    file, white, as_floats = write(), np.ones_like(PIXELS), {"AddQDQPairToWeight": True}
+    quantization.quantize_static(
+        file, tmp_path / "int8.onnx", Examples(white), per_channel=True, extra_options=as_floats
+    )
+    exact, found = untouched(file, white), imported(tmp_path / "int8.onnx").sampler.without_dropout(white)
+    np.testing.assert_allclose(found, exact, atol=0.02 * np.abs(exact).max())
+
+
+def test_batch_normalisation_exported_in_training_mode_uses_its_stored_statistics(write):
+    constants = "one = Constant<value_floats = [1.0, 1.0, 1.0]>() variance = Constant<value_floats = [4.0, 1.0, 9.0]>()"
+    normalising = "y, new_mean, new_variance = BatchNormalization<training_mode = 1>(z, one, one, bias, variance)"
+    expected = (untouched(write()) - WEIGHTS["bias"]) / [2, 1, 3] + 1
+    predictor = imported(write(f"z = MatMul(f, w) {constants} {normalising}"))
+    np.testing.assert_allclose(predictor.sampler.without_dropout(PIXELS), expected, atol=1e-4)
 
 
 def test_a_graph_that_was_quantised_while_it_dropped_units(write, tmp_path):

@@ -84,6 +84,9 @@ def test_numbers_are_banded_and_texts_are_not():
     assert sizes([f"{age:03}Y" for age in range(79, 0, -1)] + ["011M"]) == ages
     assert list(sizes([f"0,{number:02}" for number in range(80)]))[:2] == ["under 0.2", "0.2 to under 0.4"]
     assert sizes(["m", "F", "M", "10", "2", "2.0"]) == {"2": 2, "10": 1, "F": 1, "m": 2}
+    assert sizes([f"{age} years" for age in range(80)]) == ages
+    assert sizes(["0"] * 60 + [str(packs) for packs in range(5, 19)]) == {"under 5": 60, "5 and over": 14}
+    assert list(subgroups_of(["1.10", "1.1", "10", "2"], may_band=False)) == ["1.1", "1.10", "2", "10"]
 
 
 @pytest.fixture(scope="module")

@@ -44,6 +44,20 @@ def with_plain_dropout(foreign: ForeignGraph, input_shape: Sequence[int]) -> For
     return ForeignGraph(model)
 
 
+def use_stored_statistics(graph: GraphProto) -> bool:
+    """Whoever exports in training mode, to keep the dropouts, gets batch normalisation by each batch's own too.
+
+    Returns whether there was any such.
+    """
+    in_training = [node for node in graph.node if node.op_type == "BatchNormalization" and len(node.output) > 1]
+    for node in in_training:
+        del node.output[1:]  # the updated statistics
+        for attribute in node.attribute:
+            if attribute.name == "training_mode":
+                attribute.i = 0
+    return bool(in_training)
+
+
 def _flattened(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
         model = inliner.inline_local_functions(model) if model.functions else model

@@ -3,6 +3,7 @@
 import ast
 import logging
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 
 log = logging.getLogger(__name__)
@@ -12,11 +13,13 @@ BLANK = re.compile(r"|nan|nat|<na>|n/?a|null|\\n|#(n/[abd]|nv|\w+[!?]).*", re.IG
 BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(\s*['\"].*\)", re.DOTALL)
 # A quoted text, and the colon that would make it a key.
 QUOTED = re.compile(r"""("(?:[^"\\\n]|\\["\\/]|\\u[0-9a-f]{4})*"|'(?:[^'\\\n]|\\['\\])*')\s*(:?)""", re.IGNORECASE)
-PRINTED = re.compile(r"b'([^']*)'|(?:tensor|np\.int\d+)\((-?\d+)\)")  # as Python prints bytes and boxed numbers
+BYTES = re.compile(r"b'([^']*)'")
+BOXED = re.compile(r"\b(?:tensor|np\.(?:u?int\d+|float\d+|str_))\(([^()]*)\)")  # as torch and NumPy print one value
 # Label Studio's rating, and the last step of a single path through its taxonomy.
 CHOSEN = re.compile(r'\[\{"rating":\s*(\d+)\}\]|\[\{"taxonomy":\s*\[\[(?:[^][]*,)?\s*"([^"\\]*)"\]\]\}\]')
-NUMBERS = re.compile(r"\[[-\d.,\s]*\]")
+NUMBERS = re.compile(r"\[[-\d.,\s]*\]|\{[-\d.,\s]*\}|\([-\d.\s]+,[-\d.,\s]*\)|set\(\)")
 JOINED_LOOSELY = r"\s+and\s+|[\s+&/]+"
+JOINED_ANYHOW = r"[\s,;]+"
 
 
 def classes_in(cells: Iterable[str], *, known: Collection[str], is_plural: bool) -> dict[str, list[str]]:
@@ -30,8 +33,9 @@ def classes_in(cells: Iterable[str], *, known: Collection[str], is_plural: bool)
     for cell in distinct - set(known):
         if items[cell] == [cell]:
             items[cell] = _separated(cell, alone, is_plural=is_plural)
+    shared = _shared_items(distinct) if is_plural else set()
     for cell in sorted(distinct - set(known)):
-        if items[cell] == [cell] and _may_be_a_list(cell, alone):
+        if items[cell] == [cell] and _may_be_a_list(cell, alone, shared):
             log.warning("The label %r may name several classes. It is taken as one of its own.", cell)
             break
     return items
@@ -41,7 +45,11 @@ def _unpacked(cell: str) -> list[str]:
     """From JSON, as Label Studio writes several choices, or from a list as Python and NumPy print it."""
     if BLANK.fullmatch(cell):
         return []
-    if single := PRINTED.fullmatch(cell) or CHOSEN.fullmatch(cell):
+    if boxed := BOXED.fullmatch(cell):
+        return _unpacked(f"[{boxed[1].strip('[]')}]")
+    if BRACKETED.fullmatch(cell) or cell.startswith("(np."):
+        cell = BOXED.sub(r"\1", cell)
+    if single := BYTES.fullmatch(cell) or CHOSEN.fullmatch(cell):
         return list(filter(None, single.groups()))
     if NUMBERS.fullmatch(cell):
         return re.findall(r"[-\d.]+", cell)
@@ -50,7 +58,7 @@ def _unpacked(cell: str) -> list[str]:
         return list(dict.fromkeys(filter(None, texts)))
     if cell.startswith("[") and BRACKETED.fullmatch(cell):
         return [item.strip() for item in cell[1:-1].split(",") if not BLANK.fullmatch(item.strip())]
-    return [] if cell in ("{}", "()") else [cell]
+    return [] if cell == "()" else [cell]
 
 
 def _separated(cell: str, alone: Collection[str], *, is_plural: bool) -> list[str]:
@@ -63,10 +71,17 @@ def _separated(cell: str, alone: Collection[str], *, is_plural: bool) -> list[st
     return [cell]
 
 
-def _may_be_a_list(cell: str, alone: Collection[str]) -> bool:
-    by_mark, loosely = _items(cell, "[,;|]"), _items(cell, JOINED_LOOSELY)
+def _shared_items(cells: Iterable[str]) -> set[str]:
+    """Those that several cells would list, if they are lists."""
+    cells_with = Counter(item for cell in cells for item in set(_items(cell, JOINED_ANYHOW)))
+    return {item for item, count in cells_with.items() if count > 1}
+
+
+def _may_be_a_list(cell: str, alone: Collection[str], shared: Collection[str]) -> bool:
+    by_mark, loosely, anyhow = _items(cell, "[,;|]"), _items(cell, JOINED_LOOSELY), _items(cell, JOINED_ANYHOW)
     joins_a_label = len(by_mark) > 1 and any(item in alone for item in by_mark) and not _is_number(cell)
-    return joins_a_label or (len(loosely) > 1 and all(item in alone for item in loosely))
+    joins_only_labels = len(loosely) > 1 and all(item in alone for item in loosely)
+    return joins_a_label or joins_only_labels or (len(anyhow) > 1 and all(item in shared for item in anyhow))
 
 
 def _items(cell: str, separator: str) -> list[str]:

@@ -33,6 +33,8 @@ GROUP_NAMES = (
     r"(patient|subject|participant)(id|no|nr|number)?|pid",
     r"(lesion|slide|case|study)(id|no|nr|number)?",
 )
+MAY_BE_GROUPS = r"mrn|(study|series)instanceuid|accession(no|number)?|(specimen|donor)(id)?"
+IMAGE_FILE = re.compile(r".+\.(png|jpe?g|tiff?|bmp|gif|webp|dcm)(\?.*)?", re.IGNORECASE)
 SYNONYMS = {"sex": "gender", "gender": "sex"}
 BINARY = {"0": False, "0.0": False, "0,0": False, "false": False, "1": True, "1.0": True, "1,0": True, "true": True}
 NO_COLUMN = "none"
@@ -91,7 +93,12 @@ def choose_columns(header: Sequence[str], rows: Sequence[Row], options: TableOpt
 
     path = choose("--path-column", options.path_column, PATH_NAMES)
     assert path is not None, "the header was found by it"
-    label = choose("--label-column", options.label_column, LABEL_NAMES)
+    may_number_the_rows = not options.path_column and bare(path) == "id" and all(row[path].isdecimal() for row in rows)
+    if may_number_the_rows and (of_files := [name for name in header if _names_files(name, rows)]):
+        path = _the_only(of_files, "--path-column", file)
+    is_label_studios = "annotation_id" in header  # the other columns are then what its annotators were given
+    label_names = (LABEL_NAMES[-1], *LABEL_NAMES) if is_label_studios else LABEL_NAMES
+    label = choose("--label-column", options.label_column, label_names)
     group_names = GROUP_NAMES if options.guess_group else GROUP_NAMES[:1]
     group = None if options.group_column == NO_COLUMN else choose("--group-column", options.group_column, group_names)
     one_hot = () if label else tuple(name for name in header if name not in (path, group) and _is_binary(name, rows))
@@ -127,6 +134,11 @@ def _no_such_column(given: str, flag: str, header: Sequence[str], file: Path) ->
     return DataError(f"{file} has no column {given!r} for {flag}. It has {listed(header, 20)}.")
 
 
+def _names_files(name: str, rows: Sequence[Row]) -> bool:
+    cells = [row[name] for row in rows if row[name]]
+    return bool(cells) and all(IMAGE_FILE.fullmatch(cell) for cell in cells)
+
+
 def _is_binary(name: str, rows: Sequence[Row]) -> bool:
     return bool(name) and all(row[name].lower() in BINARY for row in rows)
 
@@ -135,10 +147,11 @@ def _report(columns: Columns, header: Sequence[str], file: Path) -> None:
     taken = {"images": columns.path, "labels": columns.label or listed(columns.one_hot), "groups": columns.group}
     if not {bare(name) for name in taken.values() if name} <= {"path", "label", "group"}:
         log.info("%s: taking %s.", file.name, listed([f"{role} from {name}" for role, name in taken.items() if name]))
+    candidates = "|".join(GROUP_NAMES if columns.group else [*GROUP_NAMES, MAY_BE_GROUPS])
     unused = [
         name
         for name in header
-        if name not in (columns.path, columns.label, columns.group) and re.fullmatch("|".join(GROUP_NAMES), bare(name))
+        if name not in (columns.path, columns.label, columns.group) and re.fullmatch(candidates, bare(name))
     ]
     if unused:
         log.warning(

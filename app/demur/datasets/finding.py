@@ -13,6 +13,7 @@ from demur.images.files import files_under
 # Label Studio serves files under these addresses, and puts eight digits before the name of each upload.
 LOCAL_FILE = re.compile(r".*/data/local-files/?\?d=(.+)")
 UPLOAD = re.compile(r".*/data/upload/(?:\d+/)?((?:[0-9a-f]{8}-)?([^/]+))")
+WHOLE_NUMBER = re.compile(r"(\d+)\.0")  # as pandas writes ids once it has taken them for floats
 
 
 class Finder:
@@ -42,7 +43,9 @@ class Finder:
     def _from_another_machine(self, name: str) -> list[Path]:
         if upload := UPLOAD.fullmatch(name):
             as_stored, as_uploaded = map(unquote, upload.groups())
-            return self._by_ending.get(as_stored) or self._by_ending.get(as_uploaded, [])
+            return self._by_ending.get(as_stored) or self._by_uploaded_name.get(as_uploaded, [])
+        if whole := WHOLE_NUMBER.fullmatch(name):
+            return self._by_ending.get(whole[1], [])
         if local := LOCAL_FILE.fullmatch(name):
             name = unquote(local[1])
         elif "://" in name:
@@ -71,4 +74,14 @@ class Finder:
                 for depth in range(len(folders) + 1):
                     for last in {name, file.stem}:
                         index["/".join([*folders[depth:], last])].append(file)
+        return index
+
+    @cached_property
+    def _by_uploaded_name(self) -> dict[str, list[Path]]:
+        """Label Studio turns a name's spaces into underscores, and drops its brackets and the like."""
+        index = defaultdict(list)
+        for root in self.roots:
+            for file in files_under(root):
+                for name in {file.name, re.sub(r"[^-\w.]", "", file.name.replace(" ", "_"))}:
+                    index[name].append(file)
         return index

@@ -57,6 +57,8 @@ def _labels_in(folder: Path, known: Collection[str]) -> dict[Path, str]:
     found = entries(folder)
     loose = [path for path in found if not path.is_dir()]
     labels = {file: path.name for path in found if path.is_dir() for file in files_under(path)}
+    if not known:
+        _warn_of_classes_further_down(labels, folder)
     if not labels:
         labels = {file: match[1] for file in loose if (match := LABEL_IN_NAME.fullmatch(file.name))}
         if labels and not known:
@@ -68,6 +70,18 @@ def _labels_in(folder: Path, known: Collection[str]) -> dict[Path, str]:
             *(counted(len(unlabelled), "file"), folder, unlabelled[0].name),
         )
     return labels
+
+
+def _warn_of_classes_further_down(labels: dict[Path, str], folder: Path) -> None:
+    """As in north/benign and south/benign, where the first level is a site's."""
+    subfolders: dict[str, set[str]] = {label: set() for label in labels.values()}
+    for file, label in labels.items():
+        subfolders[label].update(file.relative_to(folder).parts[1:-1][:1])
+    if len(subfolders) > 1 and len(in_all := set.intersection(*subfolders.values())) > 1:
+        log.warning(
+            "The classes are taken to be %s, though each holds the folders %s. If those are the classes, give a table.",
+            *(listed(list(map(repr, subfolders))), listed(sorted(map(repr, in_all)))),
+        )
 
 
 def _require_classes_in_names(labels: dict[Path, str], folder: Path) -> None:

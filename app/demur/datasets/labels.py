@@ -3,6 +3,7 @@
 import codecs
 import json
 import logging
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -61,7 +62,8 @@ def clean_label(text: str) -> str:
 def read_text(file: Path, encoding: str | None = None) -> str:
     """As spreadsheets and editors save it."""
     allowed = [_codec(encoding)] if encoding else USUAL_ENCODINGS
-    found = charset_normalizer.from_path(file, cp_isolation=allowed, threshold=1).best()
+    readings = charset_normalizer.from_path(file, cp_isolation=allowed, threshold=math.inf)
+    found = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)  # Unicode is never chance
     if found is None:
         raise DataError(
             f"{file} is not text in {encoding or 'Unicode or Windows-1252'}. Save it as CSV UTF-8, or name its "

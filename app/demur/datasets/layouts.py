@@ -21,8 +21,10 @@ from demur.wording import counted
 log = logging.getLogger(__name__)
 
 # Under these names, labelling tools and people keep the images that are still to be labelled.
-NO_LABEL = re.compile(r"\b((un|not ?)(labell?ed|tagged|annotated|sorted)|(no|to) ?(label|tag|annotate)s?)\b")
-MAY_BE_NO_LABEL = re.compile(r"none|null|unknown|unclassified|missing|skip(ped)?|default|todo|tbd|\?+|--+|new folder.*")
+NO_LABEL = re.compile(r"\b((un|not ?)(labell?ed|tagged|annotated|sorted)|(no|to) ?(label|tag|annotate)s?\b)")
+MAY_BE_NO_LABEL = re.compile(
+    r"none|null|unknown| ?undefined ?|unclassified|missing|skip(ped)?|default|todo|tbd|\?+|--+|new folder.*"
+)
 # Folders that hold images for another reason than their class.
 MAY_BE_NO_CLASS = re.compile(
     r"(.* )?(images?|masks?|thumbnails?|train(ing)?|test(ing)?|val(id|idation)?|fold)( set| data)? ?\d*"
@@ -97,8 +99,9 @@ def _warn_of_doubtful_classes(labels: Sequence[str]) -> None:
         for bare, label in spelling.items()
         if any(pattern.fullmatch(bare) for pattern in (MAY_BE_NO_LABEL, MAY_BE_NO_CLASS, PATIENT))
         or (bare == "-" and "+" not in spelling)
+        or not bare
     ]
     if doubtful:
         log.warning("%r is taken as a class. If it is none, remove its images, or give DATA otherwise.", doubtful[0])
-    if spelling.keys() == {UNCERTAIN, *ITS_COMPANY}:
+    if spelling.keys() >= {UNCERTAIN, *ITS_COMPANY} and "-2" not in spelling:
         log.warning("%r is taken as a class. If it means uncertain, as in CheXpert, decide those.", spelling[UNCERTAIN])

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import PurePosixPath
 
 from demur.datasets.labels import PART_NAMES, LabelledImage
@@ -14,7 +15,8 @@ log = logging.getLogger(__name__)
 
 PATIENT = re.compile(r"(?<![a-z])(?:patient|subject|participant|person|sub(?=-))[-_ ]?(?:id[-_ ]?)?\d+", re.IGNORECASE)
 ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-z]{20,}\.\w+$", re.IGNORECASE)
-FIRST_NUMBERED_WORD = re.compile(r"\D*\d+(?=\D)")  # as P07 in P07_left
+NUMBERED_WORD = re.compile(r"\d+[a-z]*(?=[\W_])|\d+(?=\D)", re.IGNORECASE)  # its end, where more of the name follows
+DATE = re.compile(r"\D*20\d\d([01]\d[0-3]\d|[-_.][01]\d([-_.][0-3]\d)?)")  # as cameras begin their names
 NOT_INDEPENDENT = "Images of one patient are not independent, and a certificate that takes them so is untrue."
 FEW_FOLDERS = 3  # so few are batches or parts, rather than patients
 
@@ -55,13 +57,23 @@ def _hint_of_patients(images: Sequence[LabelledImage], patients: Sequence[str | 
         return "Some of the paths seem to name a patient, though not all."
     paths = [_path(image) for image in images]
     not_patients = {image.label for image in images} | set(PART_NAMES)
-    folders = [str(path.parent) for path in paths if path.parent.name not in not_patients]
-    if _are_many_small_groups(folders, len(images)):
-        return f"The images lie in {len(set(folders)):,} folders, which may each hold one patient's."
-    beginnings = [found[0] for path in paths if (found := FIRST_NUMBERED_WORD.match(path.stem))]
-    if _are_many_small_groups(beginnings, len(images)) and not any(image.original for image in images):
-        return f"The files' names have {len(set(beginnings)):,} beginnings, which may each stand for one patient."
+    for level in range(max(len(path.parents) for path in paths)):
+        above = [path.parents[level] for path in paths if level < len(path.parents)]
+        folders = [str(folder) for folder in above if folder.name not in not_patients]
+        if _are_many_small_groups(folders, len(images)):
+            return f"The images lie in {len(set(folders)):,} folders, which may each hold one patient's."
+    if any(image.original for image in images):
+        return None
+    for same_length in zip_longest(*map(_beginnings, paths)):
+        beginnings = [each for each in same_length if each and not DATE.fullmatch(each)]
+        if _are_many_small_groups(beginnings, len(images)):
+            return f"The files' names have {len(set(beginnings)):,} beginnings, which may each stand for one patient."
     return None
+
+
+def _beginnings(path: PurePosixPath) -> list[str]:
+    """Up to each word with a digit in it, as `2024` and `2024_P07` of `2024_P07_left`."""
+    return [path.stem[: word.end()] for word in NUMBERED_WORD.finditer(path.stem)]
 
 
 def _are_many_small_groups(keys: Sequence[str], images: int) -> bool:

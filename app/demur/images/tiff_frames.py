@@ -17,7 +17,7 @@ SLIDE_FORMATS = {"svs", "ndpi", "qpi", "bif", "philips", "avs"}  # their first s
 BESIDE_A_SLIDE = re.compile(r"(label|macro|thumbnail|overview)( image)?", re.IGNORECASE)
 USUAL_COLOURS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1], [0, 1, 1], [1, 0, 1], [1, 1, 0]], float)
 NAMED_COLOURS = {
-    "r|red|.*tritc.*|.*rfp.*": [255, 0, 0],
+    "r|red|.*tritc.*|.*rfp.*|.*cherry.*|texas.*": [255, 0, 0],
     "g|green|.*fitc.*|.*gfp.*": [0, 255, 0],
     "b|blue|.*dapi.*|.*hoechst.*": [0, 0, 255],
 }
@@ -76,8 +76,16 @@ def _ome_colours(file: TiffFile) -> tuple[list[list[int]], list[list[int]]]:
     channels = ElementTree.fromstring(file.ome_metadata or "<none/>").findall("{*}Image[1]/{*}Pixels/{*}Channel")
     given = [int(channel.attrib["Color"]) % 2**32 for channel in channels if "Color" in channel.attrib]
     names = [channel.get("Name", "").lower() for channel in channels]
-    named = [colour for name in names for pattern, colour in NAMED_COLOURS.items() if re.fullmatch(pattern, name)]
-    return [list(colour.to_bytes(4))[:3] for colour in given], named
+    return [list(colour.to_bytes(4))[:3] for colour in given], _colours_named(names)
+
+
+def _colours_named(names: list[str]) -> list[list[int]]:
+    """Channels whose names mean none take those of red, green and blue that are left."""
+    meant = [next((rgb for each, rgb in NAMED_COLOURS.items() if re.fullmatch(each, name)), None) for name in names]
+    left = [colour for colour in NAMED_COLOURS.values() if colour not in meant]
+    if not any(meant) or meant.count(None) > len(left):
+        return []
+    return [colour or left.pop(0) for colour in meant]
 
 
 def _are_smaller_copies(others: list[TiffPage], largest: TiffPage, max_pixels: int) -> bool:

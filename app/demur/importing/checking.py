@@ -54,7 +54,10 @@ def check_preprocessing(preprocessing: Preprocessing, prepare: Prepare, library:
 
 def check_network(bundle: Bundle, original: Original, request: Request) -> None:
     """By the code that serves, with dropout off."""
-    predictor = Predictor(bundle, trust_code=request.trust_code, options=replace(request.options, device="cpu"))
+    options = replace(request.options, device="cpu")
+    if "graph" not in bundle.files:  # compiling has failed, and would again
+        options = replace(options, engine="replicate")
+    predictor = Predictor(bundle, trust_code=request.trust_code, options=options)
     preprocessing = bundle.manifest.preprocessing
     for name, picture in probe_pictures(preprocessing):
         inputs = preprocessing.normalise(predictor.read(picture)[None])

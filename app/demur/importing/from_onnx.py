@@ -10,7 +10,7 @@ from demur.bundle import Architecture, Bundle
 from demur.bundle.manifest import ONNX
 from demur.compiling.foreign import ForeignGraph, read_model
 from demur.compiling.last_layers import SQUASHING, add_dropout, nodes_after_the_last_layers
-from demur.compiling.plain_dropout import with_plain_dropout
+from demur.compiling.plain_dropout import use_stored_statistics, with_plain_dropout
 from demur.compiling.unsigned import make_weights_unsigned
 from demur.errors import ModelError
 from demur.images import Preprocessing, read_image
@@ -26,15 +26,21 @@ ROUNDING = 1 / 255  # of each probability, where they are quantised
 
 
 def import_onnx(file: Path, request: Request) -> Imported:
-    untouched = ForeignGraph(read_model(file))
-    make_weights_unsigned(untouched.graph)  # or on some processors it would be no fit reference either
-    published = stated_preprocessing(untouched.metadata, takes_bytes=untouched.takes_bytes) | untouched.input_settings()
-    labels = request.labels_stated_in(lists_of_labels(untouched.metadata))
+    original = ForeignGraph(read_model(file))
+    # Left as they are, these two would make ONNX Runtime's own answers wrong.
+    make_weights_unsigned(original.graph, original.input)
+    if use_stored_statistics(original.graph):
+        log.warning(
+            "Its batch normalisation was exported in training mode, and is now set to use its stored statistics. "
+            "The export may have moved those: it is safer to export with only the dropouts in training mode."
+        )
+    published = stated_preprocessing(original.metadata, takes_bytes=original.takes_bytes) | original.input_settings()
+    labels = request.labels_stated_in(lists_of_labels(original.metadata))
     manifest = request.manifest(Architecture(name=ONNX), published, labels)
     if not {"mean", "std"} & {*published, *request.preprocessing}:
         log.warning("This file does not say how images were normalised. If not from 0 to 1, pass --mean and --std.")
 
-    graph = with_plain_dropout(untouched, manifest.input_shape)
+    graph = with_plain_dropout(original, manifest.input_shape)
     has_dropout = bool(graph.dropouts(manifest.input_shape))
     rate = request.dropout or (None if has_dropout else ADDED_DROPOUT)
 
@@ -49,7 +55,7 @@ def import_onnx(file: Path, request: Request) -> Imported:
         warn_of_added_dropout(rate)
     bundle = Bundle("model", manifest).with_arrays("weights", {ONNX: np.frombuffer(graph.serialised(), np.uint8)})
     # A graph that drops units as it stands has no one output to compare with.
-    reference = graph if untouched.is_random(manifest.input_shape) else untouched
+    reference = graph if original.is_random(manifest.input_shape) else original
     return Imported(bundle, Original("ONNX Runtime", reference.as_it_stands(), graph.tolerance))
 
 

@@ -12,7 +12,7 @@ from demur.arrays import Indices
 BLANK = "(blank)"
 BANDS, MOST_UNBANDED = 4, 12
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?(e[-+]?\d+)?", re.IGNORECASE)
-DICOM_AGE = re.compile(r"(\d{1,3})([YMWD])")
+AGE = re.compile(r"(\d{1,3}) ?([YMWD]|(?i:years?|yrs?|months?|weeks?|days?))")  # as DICOM or a person writes it
 YEARS = {"Y": 1, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
 
 
@@ -21,7 +21,11 @@ def subgroups_of(cells: Sequence[str], *, may_band: bool = True) -> dict[str, In
     numbers = np.array([_number(cell) for cell in cells])
     is_number = np.isfinite(numbers)
     distinct = np.unique(numbers[is_number])
-    if may_band and len(distinct) > MOST_UNBANDED:
+    if not may_band:  # ids, of which 1.1 and 1.10 are two
+        as_written = np.array(cells)
+        ids = sorted(set(as_written[is_number].tolist()), key=lambda cell: (_number(cell), cell))
+        groups = {name: np.flatnonzero(as_written == name) for name in ids}
+    elif len(distinct) > MOST_UNBANDED:
         groups = _banded(numbers)
     else:
         by_value = [np.flatnonzero(numbers == value) for value in distinct]
@@ -36,8 +40,8 @@ def subgroups_of(cells: Sequence[str], *, may_band: bool = True) -> dict[str, In
 
 
 def _number(cell: str) -> float:
-    if age := DICOM_AGE.fullmatch(cell):
-        return int(age[1]) * YEARS[age[2]]
+    if age := AGE.fullmatch(cell):
+        return int(age[1]) * YEARS[age[2][0].upper()]
     return float(cell.replace(",", ".")) if NUMBER.fullmatch(cell) else math.nan
 
 
@@ -49,6 +53,8 @@ def _banded(numbers: np.ndarray) -> dict[str, Indices]:
     power = 10.0 ** math.floor(math.log10(width))
     step = 5 * power if width >= 5 * power else power
     edges = np.unique(np.round(quantiles / step) * step + 0)
+    if edges.max() <= known.min():  # most have the least value, as those who never smoked do
+        edges = np.unique(known)[1:2]
     texts = [f"{edge:.10g}" for edge in edges]
     between = [f"{low} to under {high}" for low, high in pairwise(texts)]
     names = [f"under {texts[0]}", *between, f"{texts[-1]} and over"]

@@ -9,12 +9,13 @@ from demur.certify.advice import least_units
 from demur.certify.outcome import Examination, examine_guarantee, excess_as_counted
 from demur.certify.promises import Outcomes, has_large_groups
 from demur.datasets import ImageSet
+from demur.datasets.columns import WORD
 from demur.datasets.splits import evidence_among
 from demur.reports.bands import subgroups_of
 from demur.reports.figures import Rate, Subgroup, SubgroupOutcome
 from demur.schema import Guarantee, ModelInfo
 
-IS_AN_ID = re.compile(r"(?i:(?<![a-z])(id|no|nr)$|code|site|scanner|device|cent(re|er)|ward|source)|[a-z]I[dD]$")
+ENDS_AN_ID = re.compile(r"id|no|nr|.*code|site|scanner|device|cent(re|er)|ward|source|version")  # its last word
 FEW_UNITS = 30  # for a model with no promise to say how many it takes
 
 
@@ -27,7 +28,7 @@ def examine_subgroups(
         (column, name): rows
         for column in entries[0].attributes
         for name, rows in subgroups_of(
-            [entry.attributes[column] for entry in entries], may_band=not IS_AN_ID.search(column)
+            [entry.attributes[column] for entry in entries], may_band=not _holds_ids(column)
         ).items()
     }
     guarantee = model.guarantee and _for_one_of(len(rows_of), model.guarantee)
@@ -50,6 +51,11 @@ def examine_subgroups(
             )
         )
     return subgroups
+
+
+def _holds_ids(column: str) -> bool:
+    words = [word.lower() for word in WORD.findall(column) if word.lower() != "number"]
+    return bool(words and ENDS_AN_ID.fullmatch(words[-1]))
 
 
 def _for_one_of(subgroups: int, guarantee: Guarantee) -> Guarantee:

@@ -80,7 +80,8 @@ def compile_graph(masked: MaskedNetwork, example: Tensor, identity: str) -> byte
             graph = split_to_onnx(split_network(masked, example), masked.anatomy, example, identity)
         verify(CompiledEngine(graph), masked, example)
     except Exception as error:
-        log.warning("Cannot compile the network for ONNX Runtime (%s), so it needs torch to run.", first_line(error))
+        cause = first_line(error.__cause__ or error)[:200]  # the exporter's own says only which step failed
+        log.warning("Cannot compile the network for ONNX Runtime (%s), so it needs torch to run.", cause)
         return None
     return graph
 
