@@ -241,6 +241,7 @@ def test_a_patient_in_the_path_is_a_group(table, form):
 )
 def test_what_may_be_a_patient_in_the_path_is_warned_of(table, caplog, form):
     table([("path", "label"), *((f"a/img_{number}.png", "a") for number in range(20))])
+    table([("path", "label"), *((f"a/2024051{number // 4}_{number}.png", "a") for number in range(20))])
     assert not warnings_in(caplog)
     table([("path", "label"), *((form.format(number // 4, number), "a") for number in range(20))])
     assert "one patient" in warnings_in(caplog)
