@@ -236,3 +236,5 @@ def test_an_operator_promotes_and_goes_back_from_the_page(page, certified, succe
             expect(page.locator("#shadow")).to_contain_text("12 of them with a verdict")
         expect(page.locator("#events")).to_contain_text("head promoted this version")
         expect(page.locator("#events")).to_contain_text("head went back to this version")
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
