@@ -38,7 +38,7 @@ from demur.runtime.options import SamplerOptions
 PHOTO = Image.fromarray(skimage.data.astronaut())
 PICTURES = [PHOTO.resize(size) for size in [(97, 61), (150, 211), (640, 480), (481, 643), (1001, 750), (333, 333)]]
 REQUEST = Request(labels=("a", "b", "c"), options=SamplerOptions(engine="replicate"))
-MAX_PARAMETERS = 100e6
+MAX_PARAMETERS, MAX_SIDE = 100e6, 512  # larger networks take many minutes each
 Trial = tuple[str, Callable[[], bool]]  # a name, and what tells whether its import is right
 
 
@@ -115,7 +115,9 @@ def timm_networks() -> Iterator[Trial]:
     for family in timm.list_modules():
         names = timm.list_models(module=family, pretrained=True)
         name = next((name for word in small for name in names if word in name.partition(".")[0]), names and names[0])
-        if name and parameters(partial(timm.create_model, name)) < MAX_PARAMETERS:
+        if not name or timm.models.get_pretrained_cfg(name).input_size[-1] > MAX_SIDE:
+            continue
+        if parameters(partial(timm.create_model, name)) < MAX_PARAMETERS:
             yield name, partial(trial, name)
 
 
