@@ -12,7 +12,10 @@ from benchmarks.timing import hardware, print_table
 from demur import Predictor
 
 PER_CLASS, DRAWS = 20, 3
-STARTS = {"From blood-cells": ["--from", "blood-cells"], "From nothing": []}
+STARTS = {
+    "From blood-cells": ["--from", "blood-cells"],
+    "From nothing, with as many steps": ["--epochs", "100", "--batch-size", "16"],
+}
 
 
 def trial(data: Path, flags: list[str], seed: int) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from benchmarks.serving import HOST, Connection, Traffic, closed_loop, encode, s
 from benchmarks.timing import hardware, print_table, short
 from demur.bundle import load_bundle, save_bundle
 
-TURNS, SECONDS, CONNECTIONS, SIDE = 7, 8, 64, 360
+TURNS, SECONDS, CONNECTIONS, SIDE = 21, 8, 64, 360
 
 
 def cell_sized_photos() -> list[bytes]:
