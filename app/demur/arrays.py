@@ -12,6 +12,11 @@ Indices = NDArray[np.intp]  # numbers of images, classes or units
 Arrays = dict[str, NDArray[Any]]  # by name, as safetensors stores them
 
 
+def as_int64(digest: bytes) -> int:
+    """The start of a hash, as a model's record of its images holds it."""
+    return int.from_bytes(digest[:8], "little", signed=True)
+
+
 def with_prefix(prefix: str, arrays: Arrays) -> Arrays:
     return {f"{prefix}/{name}": values for name, values in arrays.items()}
 

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, get_args
 
 from typer import Option
 
@@ -85,6 +85,7 @@ def train(
     from demur.datasets import ImageSet
     from demur.datasets.splits import with_parts
     from demur.images import DEFAULT_MAX_PIXELS
+    from demur.triage.views import View
 
     with needs_torch("demur train"):
         from demur.training import adapting, classifier, preparing
@@ -149,7 +150,7 @@ def train(
         trainer.train()
 
     if trainer.accelerator.is_main_process:
-        manifest = manifest.replace(symmetries=[name for name in ("flip", "turn") if name in augmentations])
+        manifest = manifest.replace(symmetries=[name for name in get_args(View) if name in augmentations])
         record = with_parts(start.spent, labelled, parts)
         bundle = Bundle(out.name, manifest).with_weights(trainer.best_network()).with_arrays("splits", record.arrays)
         save_bundle(compiled(bundle, trust_code=trust_code), out)

@@ -65,23 +65,26 @@ class Finder:
         return [root / name for root in self.roots if (root / name).is_file()]
 
     @cached_property
+    def _files(self) -> list[tuple[Path, Path]]:
+        """Each with its root, from one walk."""
+        return [(root, file) for root in self.roots for file in files_under(root)]
+
+    @cached_property
     def _by_ending(self) -> dict[str, list[Path]]:
-        """One walk lists each file under every ending of its path, with and without its extension."""
+        """Each file under every ending of its path, with and without its extension."""
         index = defaultdict(list)
-        for root in self.roots:
-            for file in files_under(root):
-                *folders, name = file.parts[len(root.parts) :]
-                for depth in range(len(folders) + 1):
-                    for last in {name, file.stem}:
-                        index["/".join([*folders[depth:], last])].append(file)
+        for root, file in self._files:
+            *folders, name = file.parts[len(root.parts) :]
+            for depth in range(len(folders) + 1):
+                for last in {name, file.stem}:
+                    index["/".join([*folders[depth:], last])].append(file)
         return index
 
     @cached_property
     def _by_uploaded_name(self) -> dict[str, list[Path]]:
         """Label Studio turns a name's spaces into underscores, and drops its brackets and the like."""
         index = defaultdict(list)
-        for root in self.roots:
-            for file in files_under(root):
-                for name in {file.name, re.sub(r"[^-\w.]", "", file.name.replace(" ", "_"))}:
-                    index[name].append(file)
+        for _, file in self._files:
+            for name in {file.name, re.sub(r"[^-\w.]", "", file.name.replace(" ", "_"))}:
+                index[name].append(file)
         return index

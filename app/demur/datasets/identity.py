@@ -16,7 +16,7 @@ from PIL import Image
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from demur.arrays import Indices
+from demur.arrays import Indices, as_int64
 from demur.images import Pixels
 from demur.runtime.masks import fixed_noise
 
@@ -33,7 +33,7 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32).reshape(3, 1, 1)  # which JPE
 
 
 def hash_of(content: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little", signed=True)
+    return as_int64(hashlib.sha256(content).digest())
 
 
 def fingerprint(pixels: Pixels) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from demur.arrays import Arrays
+from demur.arrays import Arrays, as_int64
 from demur.schema import BROKEN_PROMISE, ModelId
 from demur.schema.watch import Event
 from demur.watch.standing import Standing
@@ -70,7 +70,7 @@ def _in_force_for_the_latest(versions: set[Key], standing: Standing) -> list[Eve
 
 
 def has_spent(record: Arrays, sha256: str) -> bool:
-    """Whether that very file trained, tuned or certified a model. Its record is sorted, with 64 bits of each hash."""
-    mark = int.from_bytes(bytes.fromhex(sha256)[:8], "little", signed=True)
+    """Whether that very file trained, tuned or certified a model. Its record is sorted."""
+    mark = as_int64(bytes.fromhex(sha256))
     spent = [record[use] for use in ("train", *SPENT_ON_CERTIFICATES) if len(record.get(use, ()))]
     return any(hashes.take(hashes.searchsorted(mark), mode="clip") == mark for hashes in spent)
