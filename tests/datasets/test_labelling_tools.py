@@ -76,8 +76,9 @@ def test_a_list_of_one_is_its_item(labels_read):
     assert labels_read("[np.int64(1)]", "np.str_('a')", "(2,)", "(0, 10]") == ["1", "a", "2", "(0, 10]"]
 
 
-def test_lists_with_no_item_that_stands_alone_are_warned_of(table, caplog):
-    table([("path", "labels"), ("1", "a;b"), ("2", "a;c"), ("3", "b;c")])
+@pytest.mark.parametrize("column", ["label", "labels"])
+def test_lists_with_no_item_that_stands_alone_are_warned_of(table, caplog, column):
+    table([("path", column), ("1", "a;b"), ("2", "a;c"), ("3", "b;c")])
     assert "'a;b' may name several" in warnings_in(caplog)
 
 
@@ -86,6 +87,26 @@ def test_label_studios_task_id_and_data_are_not_the_file_and_the_label(files, ta
     header = ("annotation_id", "category", "choice", "id", "photo")
     images = table([header, (7, "x", "a", 1, "0.png"), (8, "y", "b", 2, "1.png")])
     assert [(image.source, image.label) for image in images] == [(folder / "0.png", "a"), (folder / "1.png", "b")]
+
+
+def test_an_id_still_finds_the_images_beside_a_column_of_masks(files, table, caplog):
+    folder = files("0.png", "0_mask.png")
+    assert table([("id", "mask", "label"), (0, "0_mask.png", "a")])[0].source == folder / "0.png"
+    assert "If mask names them" in warnings_in(caplog)
+
+
+def test_a_column_named_label_comes_before_label_studios_choice(table):
+    assert table([("annotation_id", "image", "label", "choice"), (1, "0.png", "a", "blurred")])[0].label == "a"
+
+
+def test_a_tensors_device_and_type_are_no_class(labels_read):
+    assert labels_read("tensor(1, device='cuda:0')", "tensor([0], dtype=torch.int32)") == ["1", "0"]
+
+
+@pytest.mark.parametrize("name", ["bottle no label", "unsorted cells", "untagged fish"])
+def test_a_class_whose_name_only_mentions_labels_is_kept(labels_read, caplog, name):
+    assert labels_read("a", name) == ["a", name]
+    assert f"{name!r} is taken as a class" in warnings_in(caplog)
 
 
 def test_a_column_that_may_hold_patients_is_named(table, caplog):

@@ -58,6 +58,11 @@ def test_it_is_one_picture(name):
     assert np.array_equal(read(ONE_PICTURE[name]), PLANES)
 
 
+def test_one_channel_with_a_table_of_colours_is_read_as_grey():
+    green = np.outer([0, 1, 0], np.arange(256)).astype(np.uint8)
+    assert np.array_equal(read(channels(PLANES[0], "YX", {"imagej": True}, LUTs=green))[0], PLANES[0])
+
+
 def test_slices_are_frames_in_whichever_order_their_channels_come():
     stack = np.stack([255 - PLANES, PLANES])
     for data in channels(stack, "ZCYX", {"ome": True}), channels(stack.swapaxes(0, 1), "CZYX", {"ome": True}):

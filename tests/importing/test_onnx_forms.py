@@ -281,3 +281,9 @@ def test_a_file_of_labels_may_repeat_a_name(write, tmp_path):
     (tmp_path / "names.txt").write_text("crane\nstork\ncrane\n")
     predictor = imported(write(), "--labels-file", tmp_path / "names.txt")
     assert predictor.info.labels == ["crane (0)", "stork", "crane (2)"]
+
+
+def test_faulty_names_are_not_passed_over_for_placeholders(write):
+    file = write(metadata={"labels": '["LABEL_0", "LABEL_1", "LABEL_2"]', "id2label": '{"0": "a", "2": "b", "3": "c"}'})
+    done = run_cli("import", file, "--out", file.parent / "model")
+    assert done.code == 1 and "own list of labels" in done.err

@@ -13,7 +13,7 @@ from demur.certify import clustered
 from demur.certify.clustered import Counts
 from demur.certify.promises import Outcomes
 from demur.reports.bands import subgroups_of
-from demur.reports.subgroups import _examine, _for_one_of
+from demur.reports.subgroups import _examine, _for_one_of, _holds_ids
 from support import make_model, run_cli, write_shapes
 
 
@@ -87,6 +87,11 @@ def test_numbers_are_banded_and_texts_are_not():
     assert sizes([f"{age} years" for age in range(80)]) == ages
     assert sizes(["0"] * 60 + [str(packs) for packs in range(5, 19)]) == {"under 5": 60, "5 and over": 14}
     assert list(subgroups_of(["1.10", "1.1", "10", "2"], may_band=False)) == ["1.1", "1.10", "2", "10"]
+
+
+def test_a_columns_name_tells_ids_from_measures():
+    assert all(map(_holds_ids, ["Site", "scanner_id", "Ward number"]))
+    assert not any(map(_holds_ids, ["Days in ward", "distance_to_centre", "parasite count"]))
 
 
 @pytest.fixture(scope="module")

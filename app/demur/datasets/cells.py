@@ -14,10 +14,12 @@ BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(\s*['\"].*\)", re.DOTALL)
 # A quoted text, and the colon that would make it a key.
 QUOTED = re.compile(r"""("(?:[^"\\\n]|\\["\\/]|\\u[0-9a-f]{4})*"|'(?:[^'\\\n]|\\['\\])*')\s*(:?)""", re.IGNORECASE)
 BYTES = re.compile(r"b'([^']*)'")
-BOXED = re.compile(r"\b(?:tensor|np\.(?:u?int\d+|float\d+|str_))\(([^()]*)\)")  # as torch and NumPy print one value
+# As torch and NumPy print one value, perhaps with its device or type.
+BOXED = re.compile(r"\b(?:tensor|np\.(?:u?int\d+|float\d+|str_))\(([^()]*?)(?:, \w+=[^()]*)?\)")
 # Label Studio's rating, and the last step of a single path through its taxonomy.
 CHOSEN = re.compile(r'\[\{"rating":\s*(\d+)\}\]|\[\{"taxonomy":\s*\[\[(?:[^][]*,)?\s*"([^"\\]*)"\]\]\}\]')
 NUMBERS = re.compile(r"\[[-\d.,\s]*\]|\{[-\d.,\s]*\}|\([-\d.\s]+,[-\d.,\s]*\)|set\(\)")
+MARKS = "[,;|]"
 JOINED_LOOSELY = r"\s+and\s+|[\s+&/]+"
 JOINED_ANYHOW = r"[\s,;]+"
 
@@ -33,9 +35,9 @@ def classes_in(cells: Iterable[str], *, known: Collection[str], is_plural: bool)
     for cell in distinct - set(known):
         if items[cell] == [cell]:
             items[cell] = _separated(cell, alone, is_plural=is_plural)
-    shared = _shared_items(distinct) if is_plural else set()
+    of_shared_items = _made_of_shared_items(distinct, JOINED_ANYHOW if is_plural else MARKS)
     for cell in sorted(distinct - set(known)):
-        if items[cell] == [cell] and _may_be_a_list(cell, alone, shared):
+        if items[cell] == [cell] and (cell in of_shared_items or _may_be_a_list(cell, alone)):
             log.warning("The label %r may name several classes. It is taken as one of its own.", cell)
             break
     return items
@@ -71,17 +73,17 @@ def _separated(cell: str, alone: Collection[str], *, is_plural: bool) -> list[st
     return [cell]
 
 
-def _shared_items(cells: Iterable[str]) -> set[str]:
-    """Those that several cells would list, if they are lists."""
-    cells_with = Counter(item for cell in cells for item in set(_items(cell, JOINED_ANYHOW)))
-    return {item for item, count in cells_with.items() if count > 1}
+def _made_of_shared_items(cells: Iterable[str], separator: str) -> set[str]:
+    """The cells whose every item is in another cell too, as in `a,b`, `b,c` and `a,c`."""
+    items = {cell: set(_items(cell, separator)) for cell in cells if not _is_number(cell)}
+    cells_with = Counter(item for own in items.values() for item in own)
+    return {cell for cell, own in items.items() if len(own) > 1 and all(cells_with[item] > 1 for item in own)}
 
 
-def _may_be_a_list(cell: str, alone: Collection[str], shared: Collection[str]) -> bool:
-    by_mark, loosely, anyhow = _items(cell, "[,;|]"), _items(cell, JOINED_LOOSELY), _items(cell, JOINED_ANYHOW)
+def _may_be_a_list(cell: str, alone: Collection[str]) -> bool:
+    by_mark, loosely = _items(cell, MARKS), _items(cell, JOINED_LOOSELY)
     joins_a_label = len(by_mark) > 1 and any(item in alone for item in by_mark) and not _is_number(cell)
-    joins_only_labels = len(loosely) > 1 and all(item in alone for item in loosely)
-    return joins_a_label or joins_only_labels or (len(anyhow) > 1 and all(item in shared for item in anyhow))
+    return joins_a_label or (len(loosely) > 1 and all(item in alone for item in loosely))
 
 
 def _items(cell: str, separator: str) -> list[str]:

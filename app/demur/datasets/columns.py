@@ -35,6 +35,7 @@ GROUP_NAMES = (
 )
 MAY_BE_GROUPS = r"mrn|(study|series)instanceuid|accession(no|number)?|(specimen|donor)(id)?"
 IMAGE_FILE = re.compile(r".+\.(png|jpe?g|tiff?|bmp|gif|webp|dcm)(\?.*)?", re.IGNORECASE)
+LABEL_STUDIOS = {"annotation_id", "choice"}
 SYNONYMS = {"sex": "gender", "gender": "sex"}
 BINARY = {"0": False, "0.0": False, "0,0": False, "false": False, "1": True, "1.0": True, "1,0": True, "true": True}
 NO_COLUMN = "none"
@@ -93,11 +94,11 @@ def choose_columns(header: Sequence[str], rows: Sequence[Row], options: TableOpt
 
     path = choose("--path-column", options.path_column, PATH_NAMES)
     assert path is not None, "the header was found by it"
-    may_number_the_rows = not options.path_column and bare(path) == "id" and all(row[path].isdecimal() for row in rows)
-    if may_number_the_rows and (of_files := [name for name in header if _names_files(name, rows)]):
-        path = _the_only(of_files, "--path-column", file)
-    is_label_studios = "annotation_id" in header  # the other columns are then what its annotators were given
-    label_names = (LABEL_NAMES[-1], *LABEL_NAMES) if is_label_studios else LABEL_NAMES
+    label_names: Sequence[str] = LABEL_NAMES
+    if not LABEL_STUDIOS.isdisjoint(header):  # its id numbers the tasks, and other columns came with the images
+        label_names = (LABEL_NAMES[0], LABEL_NAMES[-1], *LABEL_NAMES[1:-1])
+        if not options.path_column and (of_files := _files_beside_an_id(path, header, rows)):
+            path = _the_only(of_files, "--path-column", file)
     label = choose("--label-column", options.label_column, label_names)
     group_names = GROUP_NAMES if options.guess_group else GROUP_NAMES[:1]
     group = None if options.group_column == NO_COLUMN else choose("--group-column", options.group_column, group_names)
@@ -132,6 +133,12 @@ def _the_only(candidates: Sequence[str], flag: str, file: Path) -> str:
 
 def _no_such_column(given: str, flag: str, header: Sequence[str], file: Path) -> DataError:
     return DataError(f"{file} has no column {given!r} for {flag}. It has {listed(header, 20)}.")
+
+
+def _files_beside_an_id(path: str, header: Sequence[str], rows: Sequence[Row]) -> list[str]:
+    """The columns that name image files, where `path` may only number the rows."""
+    may_number_the_rows = bare(path) == "id" and all(row[path].isdecimal() for row in rows)
+    return [name for name in header if _names_files(name, rows)] if may_number_the_rows else []
 
 
 def _names_files(name: str, rows: Sequence[Row]) -> bool:
@@ -169,6 +176,8 @@ def _warn_of_what_is_misread(columns: Columns, header: Sequence[str], rows: Sequ
         log.warning(
             "The column %s is not used. To keep its split, name it split, with train, val or test in it.", split
         )
+    if of_files := _files_beside_an_id(columns.path, header, rows):
+        log.warning("The images are found by their id. If %s names them, pass --path-column.", of_files[0])
     if columns.group and any(ROUNDED_ID.fullmatch(row[columns.group]) for row in rows):
         log.warning(
             "A spreadsheet has rounded ids in %s, as in 1.2E+11. Several patients may count as one.", columns.group

@@ -21,7 +21,8 @@ from demur.wording import counted
 log = logging.getLogger(__name__)
 
 # Under these names, labelling tools and people keep the images that are still to be labelled.
-NO_LABEL = re.compile(r"\b((un|not ?)(labell?ed|tagged|annotated|sorted)|(no|to) ?(label|tag|annotate)s?\b)")
+SAYS_NO_LABEL = re.compile(r"\b((un|not ?)(labell?ed|tagged|annotated|sorted)|(no|to) ?(label|tag|annotate)s?\b)")
+NO_LABEL = re.compile(rf"[\d ]*{SAYS_NO_LABEL.pattern} ?(images?|pictures?|photos?|files?|data|set)?[\d ]*")
 MAY_BE_NO_LABEL = re.compile(
     r"none|null|unknown| ?undefined ?|unclassified|missing|skip(ped)?|default|todo|tbd|\?+|--+|new folder.*"
 )
@@ -85,7 +86,7 @@ def _read(data: Path, labels: Sequence[str] | None, table: TableOptions) -> list
 
 
 def _without_the_unlabelled(images: list[LabelledImage], known: Collection[str]) -> list[LabelledImage]:
-    not_classes = [name for name in labels_of(images) if NO_LABEL.search(bare_label(name)) and name not in known]
+    not_classes = [name for name in labels_of(images) if NO_LABEL.fullmatch(bare_label(name)) and name not in known]
     for name in not_classes:
         count = counted(sum(image.label == name for image in images), "image")
         log.warning("Leaving out %s under %r, which is no class. If it is one, name it in --labels.", count, name)
@@ -99,6 +100,7 @@ def _warn_of_doubtful_classes(labels: Sequence[str]) -> None:
         for bare, label in spelling.items()
         if any(pattern.fullmatch(bare) for pattern in (MAY_BE_NO_LABEL, MAY_BE_NO_CLASS, PATIENT))
         or (bare == "-" and "+" not in spelling)
+        or SAYS_NO_LABEL.search(bare)
         or not bare
     ]
     if doubtful:

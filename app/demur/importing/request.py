@@ -43,14 +43,17 @@ class Request:
 
     def labels_stated_in(self, places: Sequence[object]) -> tuple[str, ...]:
         """The first real names that the model gives its classes. With --labels, it need not give them soundly."""
-        lists = []
+        real: list[tuple[str, ...]] = []
+        placeholders: list[tuple[str, ...]] = []
         for place in filter(None, places):
             try:
-                lists.append(in_class_order(place, "The model's own list of labels"))
+                names = in_class_order(place, "The model's own list of labels")
             except DataError as error:
-                if not (lists or self.labels):
-                    raise ModelError(f"{error} Pass --labels or --labels-file.") from None
-        first, *others = [names for names in lists if not all(map(PLACEHOLDER.fullmatch, names))] or lists or [()]
+                if real or self.labels:
+                    continue
+                raise ModelError(f"{error} Pass --labels or --labels-file.") from None
+            (placeholders if all(map(PLACEHOLDER.fullmatch, names)) else real).append(names)
+        first, *others = real or placeholders or [()]
         if not self.labels and any(names != first and sorted(names) == sorted(first) for names in others):
             raise ModelError(f"The model lists {listed(first)} in two orders. Give the right one with --labels.")
         return first

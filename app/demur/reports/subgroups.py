@@ -55,7 +55,8 @@ def examine_subgroups(
 
 def _holds_ids(column: str) -> bool:
     words = [word.lower() for word in WORD.findall(column) if word.lower() != "number"]
-    return bool(words and ENDS_AN_ID.fullmatch(words[-1]))
+    is_a_measure = not {"in", "on", "at", "to", "from", "per"}.isdisjoint(words)  # such as days in ward
+    return bool(words and ENDS_AN_ID.fullmatch(words[-1]) and not is_a_measure)
 
 
 def _for_one_of(subgroups: int, guarantee: Guarantee) -> Guarantee:
