@@ -1,11 +1,14 @@
 import gc
 import os
+import random
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from playwright.sync_api import expect, sync_playwright
 
+from demur.runtime.engine import onnxruntime
 from demur.storage import cache_dir
 from support import SHARED, make_model, require_program, run_cli, write_shapes
 from support.databases import running_postgres
@@ -13,6 +16,28 @@ from support.servers import serve_in_thread
 from support.slides import write_slides
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=0, help="for new weights, and whatever else a test does not seed")
+
+
+def seed_everything(seed):
+    """Left alone, each of these starts from the clock or the system, so that no two runs are alike."""
+    for set_seed in (random.seed, np.random.seed, torch.manual_seed, onnxruntime.set_seed):
+        set_seed(seed)
+
+
+def pytest_collectstart(collector):
+    seed_everything(collector.config.getoption("seed"))
+
+
+def pytest_fixture_setup(request):
+    seed_everything(request.config.getoption("seed"))
+
+
+def pytest_runtest_call(item):
+    seed_everything(item.config.getoption("seed"))
 
 
 def pytest_collection_finish():
