@@ -4,7 +4,9 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+import torch
 from onnx import numpy_helper
+from torch import nn
 
 from demur import Predictor
 from demur.bundle import load_bundle
@@ -99,6 +101,8 @@ DROPOUTS = {
     "in a branch": {"head": f"d = If(training) <{BRANCHES}>", "inputs": ", bool training"},
     "by hand, with Where": {"head": f"{COINS} d = Where(keep, s, zero)"},
     "by hand, with Mul": {"head": f"{COINS} m = Cast<to = 1>(keep) d = Mul(m, s)"},
+    "by hand, scaled last": {"head": f"{COINS} m = Cast<to = 1>(keep) e = Mul(f, m) d = Mul(e, gain)"},
+    "by hand, with scaled coins": {"head": f"{COINS} m = Cast<to = 1>(keep) e = Mul(gain, m) d = Mul(f, e)"},
 }
 
 
@@ -107,6 +111,20 @@ def test_dropout_however_it_is_written(write, name):
     form = DROPOUTS[name]
     predictor = imported(write(**form | {"head": f"{form['head']} y = MatMul(d, w)"}))
     np.testing.assert_allclose(draws_of(predictor), plain_draws(0.4), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")  # the exporter's, of training mode
+@pytest.mark.parametrize("any_batch", [False, True])
+def test_a_dropout_of_whole_channels_as_torch_exports_it(tmp_path, any_batch):
+    trunk = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU())
+    head = nn.Sequential(nn.Flatten(), nn.Linear(8 * 6 * 6, 3), nn.Softmax(1))
+    network, example = nn.Sequential(trunk, nn.Dropout2d(0.3), head), torch.zeros(1 + any_batch, 3, 8, 8)
+    sizes = [{0: "batch"}] if any_batch else None
+    torch.onnx.export(network, (example,), tmp_path / "net.onnx", dynamic_shapes=sizes, verbose=False)
+
+    [masks] = draw_masks([Site(0.3, (8, 1, 1), 0)], 0, 0, 50)
+    expected = head(trunk(torch.from_numpy(PIXELS)) * torch.from_numpy(masks)).detach()
+    np.testing.assert_allclose(draws_of(imported(tmp_path / "net.onnx")), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -137,6 +155,7 @@ def test_sigmoid_scores_are_told_from_small_logits(write):
     assert imported(write("z = MatMul(f, w) y = Clip(z, zero, rate)")).manifest.activation == "softmax"
 
 
+ONE_COIN = "u = RandomUniform<shape = [1, 1]>() keep = Less(u, rate)"
 BY_PRODUCT_AND_MEAN = """a = Constant<value_ints = [1]>() u = Unsqueeze(f, a) m = Mul(u, wt)
     y = ReduceMean<axes = [2], keepdims = 0>(m)"""
 
@@ -146,6 +165,7 @@ BY_PRODUCT_AND_MEAN = """a = Constant<value_ints = [1]>() u = Unsqueeze(f, a) m 
     [
         (BY_PRODUCT_AND_MEAN, "a Mul node"),
         ("u = RandomNormalLike(f) d = Mul(f, u) y = MatMul(d, w)", "random numbers in a RandomNormalLike"),
+        (f"{ONE_COIN} d = Where(keep, f, zero) y = MatMul(d, w)", "random numbers in a RandomUniform"),
         ("z = MatMul(f, w) p = Softmax(z) h = Constant<value_float = 100.0>() y = Mul(p, h)", "percentages"),
     ],
 )

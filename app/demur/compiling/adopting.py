@@ -16,7 +16,7 @@ from onnx.helper import make_graph, make_node, make_tensor_value_info, np_dtype_
 
 from demur.arrays import Array
 from demur.compiling.foreign import ForeignGraph
-from demur.compiling.nodes import LAYERS, downstream
+from demur.compiling.nodes import LAYERS, downstream, mask_shape
 from demur.errors import ModelError, first_line
 from demur.runtime.anatomy import LIVE_TENSORS, MAX_TAP_WIDTH, Anatomy, Site, spread_taps
 from demur.runtime.engine import ANATOMY_KEY, IDENTITY_KEY, OnnxEngine
@@ -40,12 +40,12 @@ def adopt(content: bytes, input_shape: Sequence[int], rate: float | None, identi
     seen = foreign.run(images[:1], [*candidates, *(node.input[0] for node in dropout_nodes)])
     usable = [name for name in candidates if _width(seen[name].shape) <= MAX_TAP_WIDTH]
     taps = {name: seen[name].ndim for name in spread_taps(usable)} or {IMAGES: 4}
-    sites = tuple(Site(rate, seen[node.input[0]].shape, batch_axis=0) for node, rate in dropouts)
+    sites = tuple(Site(rate, mask_shape(node, seen[node.input[0]].shape), batch_axis=0) for node, rate in dropouts)
     anatomy = Anatomy(
         sites,
         taps=(),
         trunk_bytes=LIVE_TENSORS * max(value.nbytes for value in seen.values()),
-        sampled_bytes=FLOAT_BYTES * max(math.prod(site.shape) for site in sites),
+        sampled_bytes=FLOAT_BYTES * max(seen[node.input[0]].size for node in dropout_nodes),
     )
 
     mask_types = [np_dtype_to_tensor_dtype(seen[node.input[0]].dtype) for node in dropout_nodes]

@@ -1,6 +1,7 @@
 """Follow values through the nodes of an ONNX graph, which are in the order that they run."""
 
 import copy
+import json
 import re
 from collections.abc import Iterable, Sequence
 from graphlib import TopologicalSorter
@@ -8,6 +9,7 @@ from graphlib import TopologicalSorter
 from onnx import GraphProto, NodeProto, TensorProto
 
 LAYERS = ("Conv", "Gemm", "MatMul")
+MASK_SHAPE = "demur.mask_shape"
 QUANTISING = re.compile(r".*[qQ]uantize.*|QLinear.*|QGemm|.*Integer.*|.*NBits")
 
 
@@ -57,3 +59,13 @@ def is_rounded(graph: GraphProto) -> bool:
     """Whether it is quantised, or of half precision."""
     is_half = any(tensor.data_type == TensorProto.FLOAT16 for tensor in graph.initializer)
     return is_half or any(QUANTISING.fullmatch(node.op_type) for node in graph.node)
+
+
+def set_mask_shape(dropout: NodeProto, shape: Sequence[int]) -> None:
+    """ONNX's Dropout has no way to say that it drops whole channels."""
+    dropout.metadata_props.add(key=MASK_SHAPE, value=json.dumps(list(shape)))
+
+
+def mask_shape(dropout: NodeProto, values_shape: tuple[int, ...]) -> tuple[int, ...]:
+    stated = (tuple(json.loads(entry.value)) for entry in dropout.metadata_props if entry.key == MASK_SHAPE)
+    return next(stated, values_shape)

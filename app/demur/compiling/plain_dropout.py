@@ -7,15 +7,13 @@ import onnx
 from onnx import GraphProto, NodeProto, inliner, numpy_helper, version_converter
 from onnx.helper import make_node
 
+from demur.compiling.dropout_by_hand import UNIFORM, rewrite_dropout_by_hand
 from demur.compiling.foreign import ForeignGraph
 from demur.compiling.nodes import feeding, in_running_order, replace_nodes
 from demur.errors import ModelError, first_line
-from demur.runtime.masks import fixed_noise
 
 OLDEST_OPSET = 13
-UNIFORM = ("RandomUniform", "RandomUniformLike")
 RANDOM = (*UNIFORM, "Bernoulli", "RandomNormal", "RandomNormalLike", "Multinomial")
-KEEPS_ABOVE, KEEPS_BELOW = ("Greater", "GreaterOrEqual"), ("Less", "LessOrEqual")
 
 
 def with_plain_dropout(foreign: ForeignGraph, input_shape: Sequence[int]) -> ForeignGraph:
@@ -26,7 +24,7 @@ def with_plain_dropout(foreign: ForeignGraph, input_shape: Sequence[int]) -> For
     graph = model.graph
     _turn_switches_off(graph, foreign.switches)
     _take_branches_with_dropout(graph)
-    _rewrite_dropout_by_hand(ForeignGraph(model), input_shape)
+    rewrite_dropout_by_hand(ForeignGraph(model), input_shape)
     for node in graph.node:
         if node.op_type == "Dropout":
             del node.input[2:]  # training mode
@@ -95,55 +93,3 @@ def _take_branches_with_dropout(graph: GraphProto) -> None:
             make_node("Identity", [own.name], [name]) for own, name in zip(branch.output, node.output, strict=True)
         ]
     replace_nodes(graph, nodes)
-
-
-def _rewrite_dropout_by_hand(foreign: ForeignGraph, input_shape: Sequence[int]) -> None:
-    """Keeping each unit with chance k is the same as multiplying by k, then a Dropout of rate 1 - k."""
-    makers = {name: node for node in foreign.graph.node for name in node.output}
-    nodes = []
-    for node in foreign.graph.node:
-        found = _as_a_product_with_coins(node, makers, foreign, input_shape)
-        if found is None:
-            nodes.append(node)
-            continue
-        values, keep = found
-        [output], rate = node.output, np.array(1 - keep, np.float32)
-        for name, constant in {f"{output}/keep": keep, f"{output}/rate": rate}.items():
-            foreign.graph.initializer.append(numpy_helper.from_array(constant, name))
-        nodes.append(make_node("Mul", [values, f"{output}/keep"], [f"{output}/scaled"]))
-        nodes.append(make_node("Dropout", [f"{output}/scaled", f"{output}/rate"], [output]))
-    replace_nodes(foreign.graph, nodes)
-
-
-def _as_a_product_with_coins(
-    node: NodeProto, makers: dict[str, NodeProto], foreign: ForeignGraph, input_shape: Sequence[int]
-) -> tuple[str, np.ndarray] | None:
-    """The values that it drops from, and the chance that each is kept."""
-    if node.op_type not in ("Mul", "Where"):
-        return None
-    first, second, *zero = node.input
-    for coins, values in [(first, second), (second, first)][: 1 if zero else 2]:
-        toss = _toss(coins, makers)
-        if toss is None:
-            continue
-        threshold = toss.input[-1]
-        seen = foreign.run(fixed_noise(1, *input_shape), [coins, values, threshold, *zero])
-        is_per_unit = seen[coins].shape == seen[values].shape and np.ptp(seen[threshold]) == 0
-        if is_per_unit and not any(seen[name].any() for name in zero):
-            chance = seen[threshold].flat[0]
-            return values, np.array(1 - chance if toss.op_type in KEEPS_ABOVE else chance, seen[values].dtype)
-    return None
-
-
-def _toss(coins: str, makers: dict[str, NodeProto]) -> NodeProto | None:
-    """The Bernoulli node, or the comparison of a number from 0 to 1, that gives those coins."""
-    node = makers.get(coins)
-    while node and node.op_type in ("Cast", "Identity"):
-        node = makers.get(node.input[0])
-    if node is None or node.op_type not in (*KEEPS_ABOVE, *KEEPS_BELOW):
-        return node if node and node.op_type == "Bernoulli" else None
-    draw = makers.get(node.input[0])
-    if draw is None or draw.op_type not in UNIFORM:
-        return None
-    ends = {"low": 0.0, "high": 1.0}
-    return node if all(ends.get(each.name, each.f) == each.f for each in draw.attribute) else None
