@@ -48,6 +48,22 @@ def save_vit(folder, kind=transformers.ViTForImageClassification):
     return network
 
 
+def test_a_network_that_reshapes_its_attention_compiles(tmp_path):
+    sizes = {"image_size": 32, "embed_dim": 16, "depths": [1], "num_heads": [2], "window_size": 4}
+    network = transformers.SwinForImageClassification(transformers.SwinConfig(**sizes, id2label={0: "a", 1: "b"}))
+    processor = transformers.ViTImageProcessor(size=32)
+    network.eval().save_pretrained(tmp_path / "hub")
+    processor.save_pretrained(tmp_path / "hub")
+    assert_like_the_original(
+        tmp_path / "hub",
+        tmp_path / "model",
+        lambda inputs: network(inputs).logits,
+        lambda picture: processor(picture, return_tensors="pt").pixel_values,
+        engine="auto",
+    )
+    assert "graph" in load_bundle(tmp_path / "model").files
+
+
 @pytest.mark.parametrize(
     ("kind", "settings", "engine"),
     [

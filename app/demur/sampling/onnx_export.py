@@ -7,6 +7,7 @@ import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnxscript import ir
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from demur.runtime.anatomy import Anatomy
 from demur.runtime.engine import ANATOMY_KEY, IDENTITY_KEY
@@ -36,9 +37,11 @@ def split_to_onnx(split: Split, anatomy: Anatomy, example: Tensor, identity: str
 def to_onnx(
     module: nn.Module, args: tuple[Any, ...], dynamic_shapes: Sequence[Any], metadata: dict[str, str] | None = None
 ) -> bytes:
-    with torch.no_grad():
-        program = torch.export.export(module.eval(), args, dynamic_shapes=tuple(dynamic_shapes))
-    translated = torch.onnx.export(program, verbose=False)
+    # The fused attention kernels lay out their result otherwise than the exporter does, which breaks a later view.
+    with sdpa_kernel(SDPBackend.MATH):
+        with torch.no_grad():
+            program = torch.export.export(module.eval(), args, dynamic_shapes=tuple(dynamic_shapes))
+        translated = torch.onnx.export(program, verbose=False)
     assert translated is not None
     _pool_instead_of_reducing(translated.model.graph)
     RemoveUnusedNodesPass()(translated.model)
