@@ -118,8 +118,11 @@ def test_a_key_for_predicting_changes_nothing(certified):
             client.reload("shapes")
 
 
-@pytest.mark.parametrize("body", [b"", b"{}", b"now", b"[1]", b"\xff"])
-def test_a_reload_takes_a_body_that_is_not_sent_as_json(certified, body):
-    as_curl_sends_it = {"Content-Type": "application/x-www-form-urlencoded"}
+@pytest.mark.parametrize("content_type", ["application/x-www-form-urlencoded", "application/json"])
+def test_a_reload_takes_any_body_as_it_did_when_released(certified, content_type):
+    unusable = [b"now", b"[1]", b"\xff\xfe\xfd", b"{reason: x}", b'{"reason": 5}', b'{"reason": "two\\nlines"}']
     with serve_in_thread([certified]) as server:
-        assert server.http.post("/models/shapes/reload", content=body, headers=as_curl_sends_it).status_code == 200
+        for body in [b"", b"{}", *unusable]:
+            response = server.http.post("/models/shapes/reload", content=body, headers={"Content-Type": content_type})
+            assert response.status_code == 200, body
+            assert ("body was ignored" in response.headers.get("warning", "")) == (body in unusable)

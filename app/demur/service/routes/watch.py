@@ -1,13 +1,14 @@
 """The routes that show a model's standing, and those by which an operator changes it."""
 
-from fastapi import APIRouter, Request
-from pydantic import model_validator
+from fastapi import APIRouter, Request, Response
+from pydantic import ValidationError
+from starlette.types import Message
 
 from demur.decision import DEFAULT_SOURCE
 from demur.errors import ConflictError
 from demur.schema import ModelInfo
 from demur.schema.watch import Explanation, Ruling, WatchReport
-from demur.service.http.access import ModelRoute, OperatorRoute, core_of
+from demur.service.http.access import Handler, ModelRoute, OperatorRoute, core_of
 from demur.service.http.openapi import problems
 from demur.service.http.options import SourceName, warn
 from demur.serving.watch_report import watch_report
@@ -23,11 +24,32 @@ operator_router = APIRouter(
 class ReloadRuling(Ruling):
     reason: Explanation = ""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _only_from_an_object(cls, body: object) -> object:
-        """Released programs may send any body, since it was once ignored."""
-        return body if isinstance(body, dict) else {}
+
+class ReloadRoute(OperatorRoute):
+    """Released programs may send any body, since it was once ignored. So one that is no ruling is left out."""
+
+    async def run(self, handler: Handler, request: Request) -> Response:
+        async def with_a_ruling_or_none(request: Request) -> Response:
+            body = await request.body()
+            if _is_a_ruling(body, request.headers.get("content-type", "")):
+                return await handler(request)
+            if len(body) > len(b"{}"):
+                warn(request, "The body was ignored, since it is not application/json with a valid reason.")
+            return await handler(Request(request.scope, _no_body))
+
+        return await super().run(with_a_ruling_or_none, request)
+
+
+def _is_a_ruling(body: bytes, content_type: str) -> bool:
+    try:
+        ReloadRuling.model_validate_json(body)
+    except ValidationError:
+        return False
+    return content_type.lower().startswith("application/json")
+
+
+async def _no_body() -> Message:
+    return {"type": "http.request"}
 
 
 class SourceRuling(Ruling):
@@ -42,15 +64,12 @@ def watch(request: Request, name: str) -> WatchReport:
     return watch_report(core.registry.get(name), core.oversight, core.auditor, core.registry.shadows.get(name))
 
 
-@operator_router.post("/models/{name}/reload")
 def reload(request: Request, name: str, reinstate: bool = False, ruling: ReloadRuling | None = None) -> ModelInfo:
     """Load the model's folder again, and its shadow's. If the folder is bad, the old model serves on.
 
     On a replica whose folder lags, that would take all replicas back to a replaced version, which needs `reinstate`.
     """
     core = core_of(request)
-    if ruling and not ruling.reason and int(request.headers.get("content-length", 0)) > len(b"{}"):
-        warn(request, "The body was ignored, since it gives no reason as application/json.")
     with core.registry.one_change:
         core.oversight.refresh()
         was_behind = core.oversight.is_behind(core.registry.get(name).info)
@@ -66,6 +85,9 @@ def reload(request: Request, name: str, reinstate: bool = False, ruling: ReloadR
             )
         core.oversight.note_reload(model, request.state.caller.name, ruling.reason if ruling else "")
     return core.oversight.as_served(model)
+
+
+operator_router.add_api_route("/models/{name}/reload", reload, methods=["POST"], route_class_override=ReloadRoute)
 
 
 @operator_router.post("/models/{name}/reset")
