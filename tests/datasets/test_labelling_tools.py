@@ -268,6 +268,24 @@ def test_what_may_be_a_patient_in_the_path_is_warned_of(table, caplog, form):
     assert "one patient" in warnings_in(caplog)
 
 
+def test_names_of_patients_are_told_from_kinds_of_a_class(table, caplog):
+    def read(*words):
+        table([("path", "label"), *((f"{word}_{number}.png", "a") for word in words for number in range(3))])
+
+    read("BNE", "SNE", "NEUTROPHIL")
+    assert not warnings_in(caplog)
+    read("kowalska", "Müller", "sato", "okafor")
+    assert "one patient" in warnings_in(caplog)
+
+
+def test_labels_are_not_taken_from_dummy_columns_in_silence(table, caplog):
+    rows = [(f"{number}.png", number % 2, 1 - number % 2, f"seen at {number}") for number in range(6)]
+    table([("path", "male", "female", "note"), *rows])
+    assert not warnings_in(caplog)
+    table([("path", "male", "female", "note", "Befund"), *((*row, "xy"[row[1]]) for row in rows)])
+    assert "If Befund holds them, pass --label-column" in warnings_in(caplog)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -86,6 +86,8 @@ def test_numbers_are_banded_and_texts_are_not():
     assert sizes(["m", "F", "M", "10", "2", "2.0"]) == {"2": 2, "10": 1, "F": 1, "m": 2}
     assert sizes([f"{age} years" for age in range(80)]) == ages
     assert sizes(["0"] * 60 + [str(packs) for packs in range(5, 19)]) == {"under 5": 60, "5 and over": 14}
+    assert list(sizes(["1,200", "950", "3,400.5", "1,000,000"])) == ["950", "1,200", "3,400.5", "1,000,000"]
+    assert list(sizes(["1,200", "950", "0,950", "3,4"])) == ["0,950", "1,200", "3,4", "950"]
     assert list(subgroups_of(["1.10", "1.1", "10", "2"], may_band=False)) == ["1.1", "1.10", "2", "10"]
 
 

@@ -150,6 +150,12 @@ def _is_binary(name: str, rows: Sequence[Row]) -> bool:
     return bool(name) and all(row[name].lower() in BINARY for row in rows)
 
 
+def _may_hold_labels(name: str, columns: Columns, rows: Sequence[Row]) -> bool:
+    """It has no other use, and a few values that repeat."""
+    is_used = name in (columns.path, columns.group, *columns.one_hot, *columns.subgroups, SPLIT, SOURCE)
+    return not is_used and 1 < len({row[name] for row in rows}) <= len(rows) / 2
+
+
 def _report(columns: Columns, header: Sequence[str], file: Path) -> None:
     taken = {"images": columns.path, "labels": columns.label or listed(columns.one_hot), "groups": columns.group}
     if not {bare(name) for name in taken.values() if name} <= {"path", "label", "group"}:
@@ -175,6 +181,12 @@ def _warn_of_what_is_misread(columns: Columns, header: Sequence[str], rows: Sequ
     if rows and SPLIT not in header and (split := next(filter(holds_parts, header), None)):
         log.warning(
             "The column %s is not used. To keep its split, name it split, with train, val or test in it.", split
+        )
+    if columns.one_hot and (of_words := [name for name in header if _may_hold_labels(name, columns, rows)]):
+        log.warning(
+            "The labels are taken from the columns %s. If %s holds them, pass --label-column.",
+            listed(columns.one_hot),
+            of_words[0],
         )
     if of_files := _files_beside_an_id(columns.path, header, rows):
         log.warning("The images are found by their id. If %s names them, pass --path-column.", of_files[0])

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 PATIENT = re.compile(r"(?<![a-z])(?:patient|subject|participant|person|sub(?=-))[-_ ]?(?:id[-_ ]?)?\d+", re.IGNORECASE)
 ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-z]{20,}\.\w+$", re.IGNORECASE)
 NUMBERED_WORD = re.compile(r"\d+[a-z]*(?=[\W_])|\d+(?=\D)", re.IGNORECASE)  # its end, where more of the name follows
+LEADING_WORD = re.compile(r"[^\W\d_]+(?=[-_ .])")
 DATE = re.compile(r"\D*20\d\d([01]\d[0-3]\d|[-_.][01]\d([-_.][0-3]\d)?)")  # as cameras begin their names
 NOT_INDEPENDENT = "Images of one patient are not independent, and a certificate that takes them so is untrue."
 FEW_FOLDERS = 3  # so few are batches or parts, rather than patients
@@ -68,6 +69,14 @@ def _hint_of_patients(images: Sequence[LabelledImage], patients: Sequence[str | 
         beginnings = [each for each in same_length if each and not DATE.fullmatch(each)]
         if _are_many_small_groups(beginnings, len(images)):
             return f"The files' names have {len(set(beginnings)):,} beginnings, which may each stand for one patient."
+    return _hint_of_names(paths, classes=len({image.label for image in images}))
+
+
+def _hint_of_names(paths: Sequence[PurePosixPath], classes: int) -> str | None:
+    """As in `kowalska_1.png`. A few such words for each class are its kinds or its cameras."""
+    words = [found[0].casefold() for path in paths if (found := LEADING_WORD.match(path.stem))]
+    if len(set(words)) > FEW_FOLDERS * classes and _are_many_small_groups(words, len(paths)):
+        return f"The files' names begin with {len(set(words)):,} words, which may each stand for one patient."
     return None
 
 

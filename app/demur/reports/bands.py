@@ -12,18 +12,19 @@ from demur.arrays import Indices
 BLANK = "(blank)"
 BANDS, MOST_UNBANDED = 4, 12
 NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?(e[-+]?\d+)?", re.IGNORECASE)
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 AGE = re.compile(r"(\d{1,3}) ?([YMWD]|(?i:years?|yrs?|months?|weeks?|days?))")  # as DICOM or a person writes it
 YEARS = {"Y": 1, "M": 1 / 12, "W": 7 / 365.25, "D": 1 / 365.25}
 
 
 def subgroups_of(cells: Sequence[str], *, may_band: bool = True) -> dict[str, Indices]:
     """Each subgroup's name and rows: numbers in rising order, then texts, such as `90+`, then blanks."""
-    numbers = np.array([_number(cell) for cell in cells])
+    numbers = _numbers(cells)
     is_number = np.isfinite(numbers)
     distinct = np.unique(numbers[is_number])
     if not may_band:  # ids, of which 1.1 and 1.10 are two
-        as_written = np.array(cells)
-        ids = sorted(set(as_written[is_number].tolist()), key=lambda cell: (_number(cell), cell))
+        as_written, number_in = np.array(cells), dict(zip(cells, numbers, strict=True))
+        ids = sorted(set(as_written[is_number].tolist()), key=lambda cell: (number_in[cell], cell))
         groups = {name: np.flatnonzero(as_written == name) for name in ids}
     elif len(distinct) > MOST_UNBANDED:
         groups = _banded(numbers)
@@ -37,6 +38,14 @@ def subgroups_of(cells: Sequence[str], *, may_band: bool = True) -> dict[str, In
     for text in sorted(by_text, key=lambda text: (not text, text)):
         groups[cells[by_text[text][0]] or BLANK] = np.array(by_text[text])
     return groups
+
+
+def _numbers(cells: Sequence[str]) -> np.ndarray:
+    """`1,200` is 1.2 only where another cell shows that the comma is the decimal sign."""
+    has_decimal_commas = any("," in cell and NUMBER.fullmatch(cell) and not THOUSANDS.fullmatch(cell) for cell in cells)
+    if not has_decimal_commas:
+        cells = [cell.replace(",", "") if THOUSANDS.fullmatch(cell) else cell for cell in cells]
+    return np.array([_number(cell) for cell in cells])
 
 
 def _number(cell: str) -> float:
