@@ -30,6 +30,12 @@ def read(data, frame=None):
     return np.rint(255 * read_image(data, Preprocessing(size=64), frame=frame))
 
 
+def qptiff_page(plane, colour):
+    about = f"<PerkinElmer-QPI-ImageDescription><Color>{colour}</Color></PerkinElmer-QPI-ImageDescription>"
+    return plane, {"software": "PerkinElmer-QPI", "description": about}
+
+
+DYES = {"Name": ["DAPI", "Alexa 488", "AF594"]}
 TILED = {"tile": (16, 16)}
 ONE_PICTURE = {
     "svs": written(
@@ -47,6 +53,9 @@ ONE_PICTURE = {
     "ome with names": channels(PLANES[::-1], "CYX", {"ome": True}, Channel={"Name": ["DAPI", "Green", "R"]}),
     "ome with some names": channels(PLANES[::-1], "CYX", {"ome": True}, Channel={"Name": ["DAPI", "FITC", "Cy3"]}),
     "ome with a label": written((RGB, {"metadata": {}}), (RGB[:9], {"metadata": {"Name": "label"}}), ome=True),
+    "ome with dyes": channels(PLANES[::-1], "CYX", {"ome": True}, Channel=DYES),
+    "ome with levels as series": written(*((RGB[::step, ::step], {"metadata": {}}) for step in (1, 2, 4)), ome=True),
+    "qptiff": written(*map(qptiff_page, PLANES[::-1], ["0,0,255", "0,255,0", "255,0,0"]), (RGB[::4, ::4], {})),
     "square thumbnail": written((RGB, {}), (RGB[::2, ::4], {})),
     "imagej": channels(PLANES, "CYX", {"imagej": True}, mode="color"),
     "tifffile": channels(PLANES, "CYX", {}),
@@ -61,6 +70,12 @@ def test_it_is_one_picture(name):
 def test_one_channel_with_a_table_of_colours_is_read_as_grey():
     green = np.outer([0, 1, 0], np.arange(256)).astype(np.uint8)
     assert np.array_equal(read(channels(PLANES[0], "YX", {"imagej": True}, LUTs=green))[0], PLANES[0])
+
+
+def test_a_composite_of_grey_channels_is_grey_as_in_imagej():
+    grey = np.tile(np.arange(256, dtype=np.uint8), (3, 1))
+    found = read(channels(PLANES[:2] // 2, "CYX", {"imagej": True}, mode="composite", LUTs=[grey, grey]))
+    assert (found == (PLANES[:2] // 2).sum(0)).all()
 
 
 def test_slices_are_frames_in_whichever_order_their_channels_come():

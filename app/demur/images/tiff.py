@@ -22,7 +22,7 @@ MAX_BYTES_PER_PIXEL = 8
 def decode_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int) -> Layers:
     file = TiffFile(BytesIO(data), _multifile=False)  # or it would open any other file that this one names
     frames = frames_of(file, max_pixels)
-    colours = channel_colours(file, len(frames[0])) if len(frames[0]) > 1 else None
+    colours = channel_colours(file, frames[0]) if len(frames[0]) > 1 else None
     if colours is None and len(frames[0]) > 1:
         frames = _each_channel_alone(frames, frame)
     planes = frames[choose_frame(len(frames), frame)]

@@ -17,10 +17,11 @@ SLIDE_FORMATS = {"svs", "ndpi", "qpi", "bif", "philips", "avs"}  # their first s
 BESIDE_A_SLIDE = re.compile(r"(label|macro|thumbnail|overview)( image)?", re.IGNORECASE)
 USUAL_COLOURS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, 1, 1], [0, 1, 1], [1, 0, 1], [1, 1, 0]], float)
 NAMED_COLOURS = {
-    "r|red|.*tritc.*|.*rfp.*|.*cherry.*|texas.*": [255, 0, 0],
-    "g|green|.*fitc.*|.*gfp.*": [0, 255, 0],
-    "b|blue|.*dapi.*|.*hoechst.*": [0, 0, 255],
+    r"r|red|.*tritc.*|.*rfp.*|.*cherry.*|texas.*|cy ?3|(alexa|af|atto)\D*5[4-9]\d": [255, 0, 0],
+    r"g|green|.*fitc.*|.*gfp.*|(alexa|af|atto)\D*488": [0, 255, 0],
+    r"b|blue|.*dapi.*|.*hoechst.*|(alexa|af)\D*(350|405)": [0, 0, 255],
 }
+QPTIFF_COLOUR = re.compile(r"<Color>(\d{1,3}), ?(\d{1,3}), ?(\d{1,3})</Color>")
 COMPARED_SIDE, ALIKE = 16, 0.9  # a thumbnail correlates so well with its picture, at that size
 MAX_THUMBNAILS, MAX_SAMPLES_PER_PIXEL = 8, 4
 
@@ -38,19 +39,21 @@ def frames_of(file: TiffFile, max_pixels: int) -> list[Frame]:
         return _frames_in(file.series[0])
     pictures = [each for each in file.series if not (each.keyframe.is_reduced or BESIDE_A_SLIDE.fullmatch(each.name))]
     if any("C" in each.axes for each in pictures) or (file.is_ome and pictures):
-        return [frame for each in pictures for frame in _frames_in(each)]
-    largest = max(pages, key=lambda page: page.imagewidth)
-    others = [page for page in pages if page is not largest]
-    if _are_smaller_copies(others, largest, max_pixels):
-        return [[largest]]
-    return [[page] for page in pages]
+        frames = [frame for each in pictures for frame in _frames_in(each)]
+    else:
+        frames = [[page] for page in pages]
+    largest = max(frames, key=lambda frame: frame[0].imagewidth)
+    others = [frame[0] for frame in frames if frame is not largest]
+    return [largest] if others and _are_smaller_copies(others, largest[0], max_pixels) else frames
 
 
-def channel_colours(file: TiffFile, channels: int) -> Samples | None:
+def channel_colours(file: TiffFile, planes: Frame) -> Samples | None:
     """[channels, 3], as the file gives or names them, or else red, green and blue. None where that would be a guess."""
-    imagej = file.imagej_metadata or {}
+    imagej, channels = file.imagej_metadata or {}, len(planes)
     of_imagej = [table[:, -1] for table in imagej.get("LUTs", [])]
-    for stated in (of_imagej, *_ome_colours(file)):
+    if len(of_imagej) == channels and imagej.get("mode") == "composite":
+        return np.asarray(np.divide(of_imagej, 255))
+    for stated in (of_imagej, _qptiff_colours(planes), *_ome_colours(file)):
         if len(stated) == channels and len(np.unique(stated, axis=0)) > 1:  # all in one colour would be all mixed up
             return np.asarray(np.divide(stated, 255))
     if imagej and imagej.get("mode", "grayscale") == "grayscale":  # as a plain stack of slices is often saved
@@ -69,6 +72,11 @@ def _frames_in(series: TiffPageSeries) -> list[Frame]:
     places = np.arange(len(pages)).reshape(across_pages)
     by_frame = np.moveaxis(places, channel_axis, -1).reshape(-1, across_pages[channel_axis])
     return [[pages[place] for place in frame] for frame in by_frame]
+
+
+def _qptiff_colours(planes: Frame) -> list[list[int]]:
+    stated = (QPTIFF_COLOUR.search(plane.description) for plane in planes)
+    return [[int(level) for level in found.groups()] for found in stated if found]
 
 
 def _ome_colours(file: TiffFile) -> tuple[list[list[int]], list[list[int]]]:
