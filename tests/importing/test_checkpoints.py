@@ -76,7 +76,7 @@ def test_checkpoints_as_people_save_them(name, do_import, tmp_path, monkeypatch)
         (nn.Linear(2, 2).state_dict(), (), "a,b", "Check --arch"),
         (STATE | {"conv5.weight": torch.ones(1)}, (), "a,b", "unexpected ['conv5.weight']"),
         (prefixed("model.") | prefixed("ema."), (), "a,b", "--prefix"),
-        (STATE, (), "a,b,c", "2 classes, but --labels names 3"),
+        (STATE, (), "a,b,c", "2 classes, but its list of labels names 3"),
         (STATE, (), "a,a", "only once"),
         (STATE, ("--arch", "four-block-cnn"), "a,b", "--size"),
         (STATE, ("--arch", "torchvision:googlenet"), "a,b", "transform_input"),

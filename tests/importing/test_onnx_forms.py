@@ -36,10 +36,10 @@ PIXELS = (IMAGE.transpose(2, 0, 1)[None] / 255).astype(np.float32)
 
 @pytest.fixture
 def write(tmp_path):
-    def write(head=PLAIN, *, kind="float", inputs="", before="", functions="", metadata=None, classes=3):
+    def write(head=PLAIN, *, kind="float", inputs="", before="", functions="", metadata=None, shape="[N, 3]"):
         source = "x" if not before else "raw"
         model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17, "own": 1]>
-            net ({"uint8" if before else kind}[N, 3, 8, 8] {source}{inputs}) => ({kind}[N, {classes}] y)
+            net ({"uint8" if before else kind}[N, 3, 8, 8] {source}{inputs}) => ({kind}{shape} y)
             {{ {before} {TRUNK} {head} }} {functions}""")
         dtype = {"float": np.float32, "float16": np.float16, "double": np.float64}[kind]
         model.graph.initializer.extend(numpy_helper.from_array(v.astype(dtype), name) for name, v in WEIGHTS.items())
@@ -265,6 +265,10 @@ def test_half_precision_and_bytes(write):
         {"label2id": '{"bee": 1, "ant": 0, "fly": 2}'},
         {"classes": "3", "Labels": "ant, bee, fly"},
         {"class_names": '["ant", "bee", "fly"]'},
+        {"classes": "[np.str_('ant'), np.str_('bee'), np.str_('fly')]"},
+        {"classes": "dict_keys(['ant', 'bee', 'fly'])"},
+        {"classes": "[ant, bee, fly]"},
+        {"labels": '["LABEL_0", "LABEL_1", "LABEL_2"]', "label2id": '{"old": 0, "head": 1}', "names": "ant;bee;fly"},
     ],
     ids=str,
 )
@@ -283,14 +287,38 @@ def test_its_metadata_names_its_classes(write, metadata):
             {"channel_order": "BGR", "mean": "[100, 110, 120]", "std": "[50, 50, 50]"},
             (255 * PIXELS[:, ::-1] - np.float32([100, 110, 120])[:, None, None]) / 50,
         ),
+        ({"mean": "tensor([0.5000, 0.5000, 0.5000])", "std": "array([0.5], dtype=float32)"}, 2 * PIXELS - 1),
+        ({"Image.NominalPixelRange": "NominalRange_0_255", "mean": "0", "std": "1"}, 255 * PIXELS),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_its_metadata_says_how_to_feed_it(write, metadata, as_fed):
     file = write(metadata=metadata)
     predictor = imported(file)
     found = predictor.sampler.without_dropout(predictor.manifest.preprocessing.normalise(predictor.read(IMAGE)[None]))
     np.testing.assert_allclose(found, untouched(file, as_fed.copy()), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("metadata", [{"mean": "as ImageNet's"}, {"Image.NominalPixelRange": "0-255"}], ids=str)
+def test_flags_stand_in_for_metadata_that_cannot_be_read(write, metadata):
+    assert "Pass --mean and --std" in refusal(write(metadata=metadata))
+    predictor = imported(write(metadata=metadata), "--labels", "a,b,c", "--mean", 0, "--std", 1)
+    np.testing.assert_allclose(draws_of(predictor), plain_draws(0.2), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "s = Squeeze(f) y = MatMul(s, w)",
+        "z = MatMul(f, w) y = Squeeze(z)",
+        "z = MatMul(f, w) first = Constant<value_int = 0>() row = Gather(z, first) y = Softmax(row)",
+    ],
+)
+def test_a_graph_that_loses_its_batch_answers_one_image_and_several(write, head):
+    predictor = imported(write(head, shape="[3]"))
+    np.testing.assert_allclose(draws_of(predictor), plain_draws(0.2), atol=1e-5)
+    several = predictor.assess([predictor.read(image) for image in (255 - IMAGE, IMAGE, IMAGE // 2)]).draws
+    np.testing.assert_allclose(several[1], plain_draws(0.2), atol=1e-5)
 
 
 def test_a_branch_that_does_more_than_drop_is_caught_by_the_check(write):

@@ -129,7 +129,14 @@ def _loop_over(masks: list[str], body: list[NodeProto], output: str) -> list[Nod
         make_node("Shape", [f"{masks[0]}s"], ["demur/sizes"]),
         make_node("Constant", [], ["demur/first"], value_int=0),
         make_node("Gather", ["demur/sizes", "demur/first"], ["demur/samples"]),
-        make_node("Loop", ["demur/samples", ""], [OUTPUTS], body=sample),
+        make_node("Loop", ["demur/samples", ""], ["demur/stacked"], body=sample),
+        # To [samples, batch, scores], since a graph that squeezes loses a batch of one.
+        make_node("Shape", [IMAGES], ["demur/image sizes"]),
+        make_node("Constant", [], ["demur/zero"], value_ints=[0]),
+        make_node("Constant", [], ["demur/the rest"], value_ints=[-1]),
+        make_node("Gather", ["demur/image sizes", "demur/zero"], ["demur/batch"]),
+        make_node("Concat", ["demur/zero", "demur/batch", "demur/the rest"], ["demur/rows"], axis=0),
+        make_node("Reshape", ["demur/stacked", "demur/rows"], [OUTPUTS]),
     ]
 
 
@@ -171,5 +178,5 @@ def _fault(graph: bytes, images: Array, expected: Array, tolerance: float) -> st
     except Exception as error:  # ONNX Runtime's errors have no common base
         return first_line(error)
     allowed = tolerance * max(1, np.abs(expected).max())
-    is_same = len(found) == len(images) and np.allclose(found.reshape(len(images), -1), expected, rtol=0, atol=allowed)
+    is_same = found.shape == expected.shape and np.allclose(found, expected, rtol=0, atol=allowed)
     return "" if is_same else "its outputs differ from the original's"

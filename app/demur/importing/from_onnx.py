@@ -34,7 +34,8 @@ def import_onnx(file: Path, request: Request) -> Imported:
             "Its batch normalisation was exported in training mode, and is now set to use its stored statistics. "
             "The export may have moved those: it is safer to export with only the dropouts in training mode."
         )
-    published = stated_preprocessing(original.metadata, takes_bytes=original.takes_bytes) | original.input_settings()
+    stated = stated_preprocessing(original.metadata, request.preprocessing, takes_bytes=original.takes_bytes)
+    published = stated | original.input_settings()
     labels = request.labels_stated_in(lists_of_labels(original.metadata))
     manifest = request.manifest(Architecture(name=ONNX), published, labels)
     if not {"mean", "std"} & {*published, *request.preprocessing}:

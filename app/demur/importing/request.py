@@ -53,6 +53,8 @@ class Request:
                     continue
                 raise ModelError(f"{error} Pass --labels or --labels-file.") from None
             (placeholders if all(map(PLACEHOLDER.fullmatch, names)) else real).append(names)
+        if placeholders:  # they count the classes, so a list of another length is left from an earlier head
+            real = [names for names in real if len(names) == len(placeholders[0])]
         first, *others = real or placeholders or [()]
         if not self.labels and any(names != first and sorted(names) == sorted(first) for names in others):
             raise ModelError(f"The model lists {listed(first)} in two orders. Give the right one with --labels.")
@@ -81,8 +83,8 @@ class Request:
 def require_label_count(manifest: Manifest, classes: int) -> None:
     if classes != manifest.outputs:
         raise ModelError(
-            f"The checkpoint has {classes} classes, but --labels names {manifest.outputs}. "
-            "Give one label for each class, in the order used in training."
+            f"The checkpoint has {classes} classes, but its list of labels names {manifest.outputs}. "
+            "Give --labels with one label for each class, in the order used in training."
         )
 
 
