@@ -61,6 +61,7 @@ def warnings_in(caplog):
     [
         *('{"choices": ["a", "b"]}', '["a","b"]', "['a', 'b']", "['a' 'b']", "('a', 'b')", "[a, b]", "[0 1]"),
         *("(0, 1)", "{0, 1}", "[np.int64(0), np.int64(1)]", "a,b", "a; b"),
+        *('c("a", "b")', "{a,b}", "array(['a', 'b'], dtype=object)", "a\N{IDEOGRAPHIC COMMA}b"),
     ],
 )
 def test_a_list_is_no_class(labels_read, cell):
@@ -74,6 +75,16 @@ def test_a_list_of_one_is_its_item(labels_read):
     cells = ['[{"taxonomy":[["Animal","Cat"]]}]', '[{"rating":3}]', "b'a'", "tensor(1)"]
     assert labels_read(*cells) == ["Cat", "3", "a", "1"]
     assert labels_read("[np.int64(1)]", "np.str_('a')", "(2,)", "(0, 10]") == ["1", "a", "2", "(0, 10]"]
+
+
+def test_a_taxonomy_in_another_script(labels_read):
+    assert labels_read(json.dumps([{"taxonomy": [["опухоль", "злая"]]}])) == ["злая"]
+
+
+@pytest.mark.parametrize("cells", [["1", "1,5", "2", "4,5", "5"], ["[0,10]", "(10,20]"], ["#1", "#FF0000", "c(1)"]])
+def test_what_only_looks_like_a_list_or_an_error_is_a_class(labels_read, caplog, cells):
+    assert labels_read(*cells) == cells
+    assert not warnings_in(caplog)
 
 
 @pytest.mark.parametrize("column", ["label", "labels"])
@@ -95,8 +106,17 @@ def test_an_id_still_finds_the_images_beside_a_column_of_masks(files, table, cap
     assert "If mask names them" in warnings_in(caplog)
 
 
-def test_a_column_named_label_comes_before_label_studios_choice(table):
-    assert table([("annotation_id", "image", "label", "choice"), (1, "0.png", "a", "blurred")])[0].label == "a"
+@pytest.mark.parametrize(
+    ("header", "taken", "other"),
+    [
+        (("image", "label", "choice", "annotation_id"), "label", "choice"),
+        (("image", "diagnosis", "choice", "annotation_id"), "choice", "diagnosis"),
+        (("image", "diagnosis", "choice", "not_from_label_studio"), "diagnosis", "choice"),
+    ],
+)
+def test_label_studios_choice_beside_other_labels_is_never_passed_over_in_silence(table, caplog, header, taken, other):
+    assert table([header, ("0.png", f"of {header[1]}", "of choice", 1)])[0].label == f"of {taken}"
+    assert f"If {other} holds them" in warnings_in(caplog)
 
 
 def test_a_tensors_device_and_type_are_no_class(labels_read):
@@ -128,7 +148,11 @@ def test_what_may_be_a_list_is_warned_of_unless_it_is_a_known_label(labels_read,
 
 
 @pytest.mark.parametrize(
-    "cell", ["", "nan", "NaN", "<NA>", "NA", "N/A", "NULL", "#N/A", "#NV", "[]", '{"choices": []}']
+    "cell",
+    [
+        *("", "nan", "NaN", "<NA>", "NA", "N/A", "NULL", "[]", '{"choices": []}', "(blank)"),
+        *("#N/A", "#NV", "#Н/Д", "#¡VALOR!", "#DIV/0!", "#HIÁNYZIK"),  # noqa: RUF001
+    ],
 )
 def test_a_blank_is_no_class(labels_read, caplog, cell):
     with pytest.raises(DataError, match=r"line 3 has no label .*--blank"):
@@ -147,7 +171,13 @@ def test_a_class_that_may_mean_no_label_is_announced(labels_read, caplog, labels
     assert f"{labels[-1]!r} is taken as a class" in warnings_in(caplog)
 
 
-@pytest.mark.parametrize("name", ["no_label", "unlabelled", "Unlabeled", "_unlabeled", "to-label", "UnlabeledImages"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("no_label", "unlabelled", "Unlabeled", "_unlabeled", "to-label", "UnlabeledImages"),
+        *("to_be_labelled", "not_yet_labelled", "non-labeled", "without_label"),
+    ],
+)
 def test_a_folder_of_unlabelled_images_is_no_class(files, caplog, name):
     folder = files("a/1.png", "b/2.png", f"{name}/3.png")
     for known in (None, ["a", "b"]):
@@ -258,6 +288,9 @@ def test_a_patient_in_the_path_is_a_group(table, form):
         "p10/p{}/s{}/view.jpg",
         "2024_P{}_{}.png",
         "TCGA-A2-A{}M_{}.png",
+        "img{1}_P00{0}.png",
+        "/data/upload/1/{1:07}a-P00{0}_{1}.png",
+        "P00{0}_{1}_png.rf.{1:032}.jpg",
     ],
 )
 def test_what_may_be_a_patient_in_the_path_is_warned_of(table, caplog, form):
@@ -266,6 +299,31 @@ def test_what_may_be_a_patient_in_the_path_is_warned_of(table, caplog, form):
     assert not warnings_in(caplog)
     table([("path", "label"), *((form.format(number // 4, number), "a") for number in range(20))])
     assert "one patient" in warnings_in(caplog)
+
+
+def test_a_patients_folder_counts_though_the_table_leaves_it_out(files, table):
+    files(*(f"patient 9/scans/patient{number // 2}/{number}.png" for number in range(4)))
+    images = table([("path", "label"), *((f"{number}.png", "a") for number in range(4))])
+    assert [image.group for image in images] == ["patient0", "patient0", "patient1", "patient1"]
+
+
+@pytest.mark.parametrize("name", ["target", "lesion", "image"])
+def test_each_of_roboflows_columns_is_a_class_whatever_its_name(files, name):
+    folder = files("train/0.png", "train/1.png", "train/2.png")
+    lines = [f"filename, normal, sickle, {name}", "0.png, 1, 0, 0", "1.png, 0, 1, 0", "2.png, 0, 0, 1"]
+    (folder / "train/_classes.csv").write_text("\n".join(lines))
+    assert [image.label for image in read_labelled_images(folder)] == ["normal", "sickle", name]
+
+
+def test_a_heading_may_hold_a_line_break_and_a_title_a_name(table):
+    [image] = table(
+        [("Name:", "Dr X"), ("Age\n(years)", "path", "label"), (40, "0.png", "a")], subgroup_columns=["age"]
+    )
+    assert (image.label, image.attributes) == ("a", {"Age (years)": "40"})
+
+
+def test_japanese_as_excel_writes_it(labels_read):
+    assert labels_read("悪性①", "良性", saved_as="cp932", encoding="shift_jis") == ["悪性①", "良性"]
 
 
 def test_names_of_patients_are_told_from_kinds_of_a_class(table, caplog):
@@ -294,8 +352,10 @@ def test_labels_are_not_taken_from_dummy_columns_in_silence(table, caplog):
         ('path,label\n1,"a\n2,b"\n3,a\n', "line 2 begins a cell that spans"),
         ("path,label,split\n1,a,train\n\n2,b,\n", "line 4: 2 has no split"),
         ('path,label\n1,a\n2,"b\n' + "3,a\n" * 50_000, "line 3 is not valid CSV"),
+        ('path,label,note\n1,a,\n2,a,"5 cm\n3,b,\n4,b,"fine"\n', "line 3 is not valid CSV"),
+        ('path,label,"note\n(optional)"\n1,a,\n2,,\n', "line 4 has no label"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_an_error_names_the_line_on_which_its_row_begins(tmp_path, text, cause):
     (tmp_path / "t.csv").write_text(text, newline="")

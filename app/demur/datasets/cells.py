@@ -9,19 +9,28 @@ from collections.abc import Collection, Iterable
 log = logging.getLogger(__name__)
 
 # As pandas, R, Excel and databases write a cell with nothing in it.
-BLANK = re.compile(r"|nan|nat|<na>|n/?a|null|\\n|#(n/[abd]|nv|\w+[!?]).*", re.IGNORECASE)
+BLANK = re.compile(r"|nan|nat|<na>|n/?a|n\.a\.?|null|\\n|\(blank\)|#(n/[abd]|nv|\S+[!?]).*", re.IGNORECASE)
 BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(\s*['\"].*\)", re.DOTALL)
 # A quoted text, and the colon that would make it a key.
 QUOTED = re.compile(r"""("(?:[^"\\\n]|\\["\\/]|\\u[0-9a-f]{4})*"|'(?:[^'\\\n]|\\['\\])*')\s*(:?)""", re.IGNORECASE)
+CALL_ON_A_LIST = re.compile(r"array\((\[.*\])(?:, dtype=[^()]*)?\)|c\((.*,.*)\)", re.DOTALL)  # NumPy's, and R's
 BYTES = re.compile(r"b'([^']*)'")
 # As torch and NumPy print one value, perhaps with its device or type.
 BOXED = re.compile(r"\b(?:tensor|np\.(?:u?int\d+|float\d+|str_))\(([^()]*?)(?:, \w+=[^()]*)?\)")
 # Label Studio's rating, and the last step of a single path through its taxonomy.
-CHOSEN = re.compile(r'\[\{"rating":\s*(\d+)\}\]|\[\{"taxonomy":\s*\[\[(?:[^][]*,)?\s*"([^"\\]*)"\]\]\}\]')
+CHOSEN = re.compile(r'\[\{"rating":\s*(\d+)\}\]|\[\{"taxonomy":\s*\[\[(?:[^][]*,)?\s*("[^"]*")\]\]\}\]')
 NUMBERS = re.compile(r"\[[-\d.,\s]*\]|\{[-\d.,\s]*\}|\([-\d.\s]+,[-\d.,\s]*\)|set\(\)")
-MARKS = "[,;|]"
+INTERVAL = re.compile(r"[(\[][-\d.e+]+, ?[-\d.e+]+[])]")
+COMMAS = "[,;\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{IDEOGRAPHIC COMMA}]"
+MARKS = rf"{COMMAS}|\|"
 JOINED_LOOSELY = r"\s+and\s+|[\s+&/]+"
 JOINED_ANYHOW = r"[\s,;]+"
+
+
+def is_blank(cell: str) -> bool:
+    """Excel's errors are in capitals after a #, in each language. So is a colour, which is none."""
+    is_excels_error = cell.startswith("#") and cell.isupper() and not re.fullmatch(r"#[\dA-F]+|#.", cell)
+    return is_excels_error or bool(BLANK.fullmatch(cell))
 
 
 def classes_in(cells: Iterable[str], *, known: Collection[str], is_plural: bool) -> dict[str, list[str]]:
@@ -30,42 +39,58 @@ def classes_in(cells: Iterable[str], *, known: Collection[str], is_plural: bool)
     `is_plural` says that the column's name promises lists.
     """
     distinct = set(cells)
+    known = {*known, *_numbers_with_a_comma(distinct)}
     items = {cell: [cell] if cell in known else _unpacked(cell) for cell in distinct}
-    alone = {named[0] for named in items.values() if len(named) == 1} | set(known)
-    for cell in distinct - set(known):
+    alone = {named[0] for named in items.values() if len(named) == 1} | known
+    for cell in distinct - known:
         if items[cell] == [cell]:
             items[cell] = _separated(cell, alone, is_plural=is_plural)
     of_shared_items = _made_of_shared_items(distinct, JOINED_ANYHOW if is_plural else MARKS)
-    for cell in sorted(distinct - set(known)):
+    for cell in sorted(distinct - known):
         if items[cell] == [cell] and (cell in of_shared_items or _may_be_a_list(cell, alone)):
             log.warning("The label %r may name several classes. It is taken as one of its own.", cell)
             break
     return items
 
 
+def _numbers_with_a_comma(cells: Collection[str]) -> list[str]:
+    """What the other cells show to be no lists: grades in halves, such as `1,5`, and R's intervals, as `[0,10]`."""
+    with_comma = [cell for cell in cells if "," in cell]
+    are_halves = len(with_comma) > 1 and all(re.fullmatch(r"-?\d+,[05]0*", cell) for cell in with_comma)
+    if are_halves:
+        return with_comma
+    intervals = [cell for cell in with_comma if INTERVAL.fullmatch(cell)]
+    has_a_half_open_one = any(cell[0] + cell[-1] in ("(]", "[)") for cell in intervals)
+    return intervals if has_a_half_open_one else []
+
+
 def _unpacked(cell: str) -> list[str]:
     """From JSON, as Label Studio writes several choices, or from a list as Python and NumPy print it."""
-    if BLANK.fullmatch(cell):
+    if is_blank(cell):
         return []
+    if call := CALL_ON_A_LIST.fullmatch(cell):
+        return _unpacked(call[1] or f"[{call[2]}]")
     if boxed := BOXED.fullmatch(cell):
         return _unpacked(f"[{boxed[1].strip('[]')}]")
     if BRACKETED.fullmatch(cell) or cell.startswith("(np."):
         cell = BOXED.sub(r"\1", cell)
-    if single := BYTES.fullmatch(cell) or CHOSEN.fullmatch(cell):
-        return list(filter(None, single.groups()))
+    if chosen := CHOSEN.fullmatch(cell):
+        return _unpacked(f"[{chosen[1] or chosen[2]}]")
+    if single := BYTES.fullmatch(cell):
+        return [single[1]] if single[1] else []
     if NUMBERS.fullmatch(cell):
         return re.findall(r"[-\d.]+", cell)
     if BRACKETED.fullmatch(cell) and (quoted := QUOTED.findall(cell)):
         texts = [ast.literal_eval(text.replace("\\/", "/")) for text, colon in quoted if not colon]
         return list(dict.fromkeys(filter(None, texts)))
-    if cell.startswith("[") and BRACKETED.fullmatch(cell):
-        return [item.strip() for item in cell[1:-1].split(",") if not BLANK.fullmatch(item.strip())]
+    if BRACKETED.fullmatch(cell) and not cell.startswith("("):
+        return [item.strip() for item in cell[1:-1].split(",") if not is_blank(item.strip())]
     return [] if cell == "()" else [cell]
 
 
 def _separated(cell: str, alone: Collection[str], *, is_plural: bool) -> list[str]:
     """A bar is rare in a name, so little makes it a list. A comma is not, so each item must be a label itself."""
-    by_bar, by_comma = _items(cell, r"\|"), _items(cell, "[,;]")
+    by_bar, by_comma = _items(cell, r"\|"), _items(cell, COMMAS)
     if len(by_bar) > 1 and (is_plural or any(item in alone for item in by_bar)):
         return by_bar
     if len(by_comma) > 1 and not _is_number(cell) and all(item in alone for item in by_comma):

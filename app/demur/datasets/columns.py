@@ -35,7 +35,8 @@ GROUP_NAMES = (
 )
 MAY_BE_GROUPS = r"mrn|(study|series)instanceuid|accession(no|number)?|(specimen|donor)(id)?"
 IMAGE_FILE = re.compile(r".+\.(png|jpe?g|tiff?|bmp|gif|webp|dcm)(\?.*)?", re.IGNORECASE)
-LABEL_STUDIOS = {"annotation_id", "choice"}
+LABEL_STUDIOS = {"annotation_id", "annotator", "lead_time", "choice"}  # any one of these may be chance
+ROBOFLOW_TABLE = "_classes.csv"
 SYNONYMS = {"sex": "gender", "gender": "sex"}
 BINARY = {"0": False, "0.0": False, "0,0": False, "false": False, "1": True, "1.0": True, "1,0": True, "true": True}
 NO_COLUMN = "none"
@@ -78,6 +79,8 @@ def could_be_header(cells: Sequence[str], options: TableOptions) -> bool:
     names = [bare(cell) for cell in cells if cell]
     if options.path_column:
         return bare(options.path_column) in names
+    if len(names) == 2 and cells[0].endswith(":") and not any(cell.endswith(":") for cell in cells[1:]):
+        return False  # a line of a title, such as `Name:` and the author's
     return len(names) > 1 and any(re.fullmatch(pattern, name) for pattern in PATH_NAMES for name in names)
 
 
@@ -92,10 +95,14 @@ def choose_columns(header: Sequence[str], rows: Sequence[Row], options: TableOpt
             raise _no_such_column(given, flag, header, file)
         return None
 
+    subgroups = tuple(dict.fromkeys(_subgroup_column(given, header, file) for given in options.subgroup_columns))
+    if file.name == ROBOFLOW_TABLE and not options.is_stated and _has_only_classes(header, rows):
+        return Columns(path=header[0], label=None, one_hot=tuple(header[1:]), group=None, subgroups=subgroups)
+
     path = choose("--path-column", options.path_column, PATH_NAMES)
     assert path is not None, "the header was found by it"
     label_names: Sequence[str] = LABEL_NAMES
-    if not LABEL_STUDIOS.isdisjoint(header):  # its id numbers the tasks, and other columns came with the images
+    if len(LABEL_STUDIOS.intersection(header)) > 1:  # its id numbers the tasks, and other columns came with the images
         label_names = (LABEL_NAMES[0], LABEL_NAMES[-1], *LABEL_NAMES[1:-1])
         if not options.path_column and (of_files := _files_beside_an_id(path, header, rows)):
             path = _the_only(of_files, "--path-column", file)
@@ -106,9 +113,10 @@ def choose_columns(header: Sequence[str], rows: Sequence[Row], options: TableOpt
     if label is None and len(one_hot) < 2:
         raise DataError(f"{file} has no column of labels among {listed(header, 20)}. Name it with --label-column.")
 
-    subgroups = dict.fromkeys(_subgroup_column(given, header, file) for given in options.subgroup_columns)
-    columns = Columns(path, label, one_hot, group, tuple(subgroups))
+    columns = Columns(path, label, one_hot, group, subgroups)
     _report(columns, header, file)
+    if not options.label_column:
+        _warn_of_other_labels(columns, header, rows)
     _warn_of_what_is_misread(columns, header, rows)
     return columns
 
@@ -150,6 +158,11 @@ def _is_binary(name: str, rows: Sequence[Row]) -> bool:
     return bool(name) and all(row[name].lower() in BINARY for row in rows)
 
 
+def _has_only_classes(header: Sequence[str], rows: Sequence[Row]) -> bool:
+    """After the files. They may be called anything, such as `target` or `lesion`."""
+    return len(header) > 2 and all(_is_binary(name, rows) for name in header[1:])
+
+
 def _may_hold_labels(name: str, columns: Columns, rows: Sequence[Row]) -> bool:
     """It has no other use, and a few values that repeat."""
     is_used = name in (columns.path, columns.group, *columns.one_hot, *columns.subgroups, SPLIT, SOURCE)
@@ -174,6 +187,19 @@ def _report(columns: Columns, header: Sequence[str], file: Path) -> None:
         )
 
 
+def _warn_of_other_labels(columns: Columns, header: Sequence[str], rows: Sequence[Row]) -> None:
+    """Columns of 0 and 1 may be pandas' dummies. Label Studio puts its `choice` beside the labels that it was given."""
+    if columns.one_hot:
+        others = [name for name in header if _may_hold_labels(name, columns, rows)]
+    elif "choice" in header:
+        others = [name for name in header if name != columns.label and re.fullmatch("|".join(LABEL_NAMES), bare(name))]
+    else:
+        others = []
+    if others:
+        taken = columns.label or listed(columns.one_hot)
+        log.warning("The labels are taken from %s. If %s holds them, pass --label-column.", taken, others[0])
+
+
 def _warn_of_what_is_misread(columns: Columns, header: Sequence[str], rows: Sequence[Row]) -> None:
     def holds_parts(name: str) -> bool:
         return bare(name) == "isvalid" or {row[name].lower() for row in rows} <= PART_NAMES.keys()
@@ -181,12 +207,6 @@ def _warn_of_what_is_misread(columns: Columns, header: Sequence[str], rows: Sequ
     if rows and SPLIT not in header and (split := next(filter(holds_parts, header), None)):
         log.warning(
             "The column %s is not used. To keep its split, name it split, with train, val or test in it.", split
-        )
-    if columns.one_hot and (of_words := [name for name in header if _may_hold_labels(name, columns, rows)]):
-        log.warning(
-            "The labels are taken from the columns %s. If %s holds them, pass --label-column.",
-            listed(columns.one_hot),
-            of_words[0],
         )
     if of_files := _files_beside_an_id(columns.path, header, rows):
         log.warning("The images are found by their id. If %s names them, pass --path-column.", of_files[0])

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from demur.datasets.columns import TableOptions
+from demur.datasets.columns import ROBOFLOW_TABLE, TableOptions
 from demur.datasets.labels import PART_NAMES, LabelledImage, Part, clean_label
 from demur.datasets.table import read_table
 from demur.errors import DataError
@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 LABEL_IN_NAME = re.compile(r"([^.]+)\..+\.[^.]+")
 PLAIN_NAME = re.compile(r"[^.\d]+\.\d+\.[^.]+")  # cat.0.jpg
 NO_LABEL_IN_NAME = re.compile(r"\d+(\.\d+){2,}.*|.+\.(rf\..+|ome\.tiff?)")  # a DICOM UID or a date; Roboflow's; OME's
-ROBOFLOW_TABLE = "_classes.csv"
 
 
 def read_folder(root: Path, table: TableOptions, known: Collection[str]) -> list[LabelledImage]:

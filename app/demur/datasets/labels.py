@@ -36,6 +36,7 @@ PART_NAMES: dict[str, Part] = {
 }
 
 USUAL_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+AS_WINDOWS_WRITES = {"shift_jis": "cp932", "gb2312": "gbk", "euc_kr": "cp949"}  # each with further characters
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -80,9 +81,10 @@ def read_text(file: Path, encoding: str | None = None) -> str:
 
 def _codec(encoding: str) -> str:
     try:
-        return codecs.lookup(encoding).name.removesuffix("-sig")
+        name = codecs.lookup(encoding).name.removesuffix("-sig")
     except LookupError:
         raise DataError(f"There is no encoding {encoding!r}. Use a name such as cp1250, cp1251 or shift_jis.") from None
+    return AS_WINDOWS_WRITES.get(name, name)
 
 
 def read_labels(file: Path, encoding: str | None = None) -> tuple[str, ...]:

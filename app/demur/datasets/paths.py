@@ -1,12 +1,13 @@
 """What images' paths say about whose they are, where no column does."""
 
 import logging
+import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import zip_longest
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from demur.datasets.labels import PART_NAMES, LabelledImage
 from demur.wording import counted
@@ -16,7 +17,9 @@ log = logging.getLogger(__name__)
 PATIENT = re.compile(r"(?<![a-z])(?:patient|subject|participant|person|sub(?=-))[-_ ]?(?:id[-_ ]?)?\d+", re.IGNORECASE)
 ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-z]{20,}\.\w+$", re.IGNORECASE)
 NUMBERED_WORD = re.compile(r"\d+[a-z]*(?=[\W_])|\d+(?=\D)", re.IGNORECASE)  # its end, where more of the name follows
-LEADING_WORD = re.compile(r"[^\W\d_]+(?=[-_ .])")
+UPLOAD_PREFIX = re.compile(r"^(?!\d{8})[0-9a-f]{8}-")
+LEADING_WORD = re.compile(r"^[^\W\d_]+(?=[-_ .])")  # kowalska_1
+CLOSING_ID = re.compile(r"(?<=[-_ ])[^\W\d_]+\d+$")  # left_P003
 DATE = re.compile(r"\D*20\d\d([01]\d[0-3]\d|[-_.][01]\d([-_.][0-3]\d)?)")  # as cameras begin their names
 NOT_INDEPENDENT = "Images of one patient are not independent, and a certificate that takes them so is untrue."
 FEW_FOLDERS = 3  # so few are batches or parts, rather than patients
@@ -27,18 +30,29 @@ def grouped_by_path(images: Sequence[LabelledImage]) -> list[LabelledImage]:
     images = [_with_its_original(image) for image in images]
     if any(image.group or image.group_missing for image in images):
         return images
-    patients = [_patient_in(_path(image)) for image in images]
-    distinct = set(filter(None, patients))
-    if all(patients) and 1 < len(distinct) < len(images):
-        log.info("Taking %s from the paths. --group-column none takes none.", counted(len(distinct), "patient"))
+    as_written, as_found = [PurePosixPath(image.name.replace("\\", "/")) for image in images], _paths_found(images)
+    patients = [_patient_in(found) or _patient_in(written) for found, written in zip(as_found, as_written, strict=True)]
+    named = list(filter(None, patients))
+    if all(patients) and 1 < len(set(named)) < len(images):
+        log.info("Taking %s from the paths. --group-column none takes none.", counted(len(set(named)), "patient"))
         return [replace(image, group=patient) for image, patient in zip(images, patients, strict=True)]
-    if hint := _hint_of_patients(images, patients):
+
+    labels = {image.label for image in images}
+    if len(set(named)) < len(named) < len(images):
+        hint: str | None = "Some of the paths seem to name a patient, though not all."
+    else:
+        hint = _hint_of_patients(as_written, labels) or _hint_of_patients(as_found, labels)
+    if hint:
         log.warning("%s %s If so, give a table with a group column.", hint, NOT_INDEPENDENT)
     return images
 
 
-def _path(image: LabelledImage) -> PurePosixPath:
-    return PurePosixPath(image.name.replace("\\", "/"))
+def _paths_found(images: Sequence[LabelledImage]) -> list[PurePosixPath]:
+    """A table may leave out a file's folders. Those that all files share are left out here: they are the user's."""
+    files = {image: image.source.absolute() for image in images if isinstance(image.source, Path)}
+    found = {image: file for image, file in files.items() if file.exists()}
+    shared = os.path.commonpath([file.parent for file in found.values()]) if found else ""
+    return [PurePosixPath(found[image].relative_to(shared) if image in found else image.name) for image in images]
 
 
 def _patient_in(path: PurePosixPath) -> str | None:
@@ -52,31 +66,36 @@ def _with_its_original(image: LabelledImage) -> LabelledImage:
     return replace(image, original=f"{image.label}/{copy[1]}") if copy else image
 
 
-def _hint_of_patients(images: Sequence[LabelledImage], patients: Sequence[str | None]) -> str | None:
-    named = list(filter(None, patients))
-    if len(set(named)) < len(named) < len(images):
-        return "Some of the paths seem to name a patient, though not all."
-    paths = [_path(image) for image in images]
-    not_patients = {image.label for image in images} | set(PART_NAMES)
+def _hint_of_patients(paths: Sequence[PurePosixPath], labels: Collection[str]) -> str | None:
+    originals = list(dict.fromkeys(map(_as_first_named, paths)))
+    return _hint_in_folders(originals, {*labels, *PART_NAMES}) or _hint_in_names(originals, classes=len(labels))
+
+
+def _as_first_named(path: PurePosixPath) -> PurePosixPath:
+    """Without what Label Studio puts before a name, and Roboflow after it."""
+    copy = ROBOFLOW_COPY.fullmatch(path.name)
+    return path.parent / (".".join(copy[1].rsplit("_", 1)) if copy else UPLOAD_PREFIX.sub("", path.name))
+
+
+def _hint_in_folders(paths: Sequence[PurePosixPath], not_patients: Collection[str]) -> str | None:
     for level in range(max(len(path.parents) for path in paths)):
         above = [path.parents[level] for path in paths if level < len(path.parents)]
         folders = [str(folder) for folder in above if folder.name not in not_patients]
-        if _are_many_small_groups(folders, len(images)):
+        if _are_many_small_groups(folders, len(paths)):
             return f"The images lie in {len(set(folders)):,} folders, which may each hold one patient's."
-    if any(image.original for image in images):
-        return None
+    return None
+
+
+def _hint_in_names(paths: Sequence[PurePosixPath], classes: int) -> str | None:
     for same_length in zip_longest(*map(_beginnings, paths)):
         beginnings = [each for each in same_length if each and not DATE.fullmatch(each)]
-        if _are_many_small_groups(beginnings, len(images)):
+        if _are_many_small_groups(beginnings, len(paths)):
             return f"The files' names have {len(set(beginnings)):,} beginnings, which may each stand for one patient."
-    return _hint_of_names(paths, classes=len({image.label for image in images}))
-
-
-def _hint_of_names(paths: Sequence[PurePosixPath], classes: int) -> str | None:
-    """As in `kowalska_1.png`. A few such words for each class are its kinds or its cameras."""
-    words = [found[0].casefold() for path in paths if (found := LEADING_WORD.match(path.stem))]
-    if len(set(words)) > FEW_FOLDERS * classes and _are_many_small_groups(words, len(paths)):
-        return f"The files' names begin with {len(set(words)):,} words, which may each stand for one patient."
+    for end, pattern in {"begin": LEADING_WORD, "end": CLOSING_ID}.items():
+        words = [found[0].casefold() for path in paths if (found := pattern.search(path.stem))]
+        # A few such words for each class are its kinds or its cameras.
+        if len(set(words)) > FEW_FOLDERS * classes and _are_many_small_groups(words, len(paths)):
+            return f"The files' names {end} with {len(set(words)):,} words, which may each stand for one patient."
     return None
 
 
