@@ -40,6 +40,12 @@ def lay_out(cells, folder):
     return labels
 
 
+def once_it_has_seen(images, client):
+    """On a busy machine, a shadow gets almost no time."""
+    wait_until(lambda: client.shadow("blood-cells").images == images, seconds=600, pause=0.5)
+    return client.shadow("blood-cells")
+
+
 def label_what_waits(server, client, labels):
     logged = {
         line["decision_id"]: line["image_sha256"] for line in map(json.loads, server.out.read_text().splitlines())
@@ -69,9 +75,7 @@ def test_the_manual_takes_blood_cells_to_another_laboratory(shared, tmp_path):
             if "/predict" in block:
                 label_what_waits(server, client, labels)
             if "week4" in block:
-                shadows.append(
-                    wait_until(lambda client=client: (each := client.shadow("blood-cells")).images == 100 and each)
-                )
+                shadows.append(once_it_has_seen(100, client))
             if re.search("week1|week4|/promote", block):
                 answer = client.predict(next((tmp_path / "week1").iterdir()), source="north")
                 standings.append((answer.model.version, answer.watch.status, answer.guarantee is not None))

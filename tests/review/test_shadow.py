@@ -4,6 +4,8 @@ import io
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
 from threading import Event
 
 import numpy as np
@@ -12,11 +14,13 @@ import pytest
 from playwright.sync_api import expect
 
 from demur import Predictor
+from demur.bundle import load_bundle
 from demur.client import ClientError
 from demur.serving import shadowing
 from support import draw_shape, edit, encode, run_cli, write_shapes
-from support.laboratory import an_answer, laboratory
+from support.laboratory import an_answer, laboratory, waiting_for
 from support.servers import metric, serve_in_thread, wait_until
+from support.slides import SIZE
 from support.traffic import OTHER, foreign, shape
 
 
@@ -36,10 +40,14 @@ def contrary(model):
     return model
 
 
-def seen(client, images):
-    return wait_until(
-        lambda: (report := client.shadow("shapes")).images + report.skipped >= images and report, pause=0.1
-    )
+def seen(client, images, model="shapes"):
+    """On a busy machine, a shadow gets almost no time."""
+
+    def report_on_all():
+        report = client.shadow(model)
+        return report.images + report.skipped >= images and report
+
+    return wait_until(report_on_all, seconds=600, pause=0.1)
 
 
 def test_only_the_random_sample_judges_them_and_the_shadow_reaches_no_one(certified, contrary, database):
@@ -97,6 +105,18 @@ def test_a_shadow_that_hangs_or_dies_is_skipped_whatever_the_images_show(certifi
         assert (report.images, report.skipped, report.failed) == (7, 15, 1)
 
 
+def test_a_stop_counts_what_a_stuck_shadow_leaves(certified, contrary, tmp_path, monkeypatch):
+    monkeypatch.setattr(shadowing, "CLOSING_SECONDS", 3)
+    settings = {"database": tmp_path / "r.db", "shadow": f"shapes={contrary}"}
+    with serve_in_thread([certified], **settings) as server:
+        psutil.Process(shadows_process(server)).send_signal(signal.SIGSTOP)
+        server.client.predict_many([shape()[0] for _ in range(10)])
+        wait_until(lambda: len(server.app.state.core.shadowings["shapes"]._waiting) < 10)
+    with serve_in_thread([certified], **settings) as server:
+        report = server.client.shadow("shapes")
+        assert report.images + report.skipped == 10
+
+
 def shadows_process(server):
     return server.app.state.core.shadowings["shapes"]._process._child.process.pid
 
@@ -125,7 +145,7 @@ def test_a_promotion_drops_no_request_and_holds_on_replicas_and_after_a_restart(
             assert second.client.promote("shapes", new).version == new  # sent twice
         finally:
             stop.set()
-        assert all(each.result() for each in traffic)
+        assert all(set() < each.result() <= {None, ("shapes", old), ("shapes", new)} for each in traffic)
         [event] = second.client.watch("shapes").events
         assert (event.kind, event.cause, event.version, event.reason) == ("reloaded", "promoted", new, "It is better")
         assert metric(second.http, "demur_model_info", version=new) == metric(second.http, "demur_model_info") == 1
@@ -154,6 +174,119 @@ def test_going_back_restores_a_suspension(certified, successor, tmp_path):
         assert server.client.promote("shapes", certified.info.version).guarantee is None
         answer = server.client.predict(shape()[0])
         assert (answer.abstain, answer.watch.status) == (True, "suspended")
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_late_verdicts_take_the_guarantee_from_the_old_versions_open_case(caller, successor, tmp_path, restart):
+    def serve():
+        return serve_in_thread([caller], database=tmp_path / "r.db", audit_rate=1, shadow=f"slides={successor}")
+
+    with ExitStack() as stack:
+        client = stack.enter_context(serve()).client
+        for _ in range(SIZE):
+            an_answer(caller, client, "square", case="open")
+        answers = [an_answer(caller, client, case=f"case {number}") for number in range(30)]
+        client.promote("slides", Predictor(successor).info.version)
+        if restart:
+            stack.close()
+            client = stack.enter_context(serve()).client
+        for answer in answers:
+            client.give_verdict(answer.decision_id, OTHER[answer.label])
+        assert (client.shadow("slides").shadow.status, client.watch("slides").status) == ("suspended", "ok")
+        closed = client.close_case("open")
+        assert (closed.guarantee, "suspended" in closed.reasons) == (None, True)
+
+
+def test_the_intervals_allow_for_looks_and_for_cannot_tell(caller, successor, tmp_path):
+    with serve_in_thread([caller], database=tmp_path / "r.db", audit_rate=1, shadow=f"slides={successor}") as server:
+        client = server.client
+        for _ in range(100):
+            answer = an_answer(caller, client)
+            client.give_verdict(answer.decision_id, answer.label)
+        before = seen(client, 100, "slides")
+        for label in ["disc"] * 3 + ["square"] * (SIZE - 3):
+            an_answer(caller, client, label, case="slide")
+        client.close_case("slide")
+        for look in waiting_for(client, case="slide")[:3]:
+            client.give_verdict(look, "square")  # so the model's three discs were none
+        with_looks = seen(client, 100 + SIZE, "slides")
+        assert (with_looks.unsettled, with_looks.live.errors) == (3, 0)
+        assert with_looks.live.error.high > 1.5 * before.live.error.high
+
+        for _ in range(20):
+            client.give_verdict(an_answer(caller, client).decision_id, None)
+        report = seen(client, 120 + SIZE, "slides")
+        assert report.unsettled == 23
+        assert min(report.live.forced_error.high, report.shadow.forced_error.high) > 23 / 123
+
+
+def test_promoting_a_shadow_that_the_sample_speaks_against_is_warned_of(page, certified, successor, tmp_path):
+    with serve_in_thread([certified], database=tmp_path / "r.db", audit_rate=1, shadow=f"shapes={successor}") as server:
+        answers = [an_answer(certified, server.client) for _ in range(20)]
+        assert not seen(server.client, 20).shadow.exceeds_its_promise
+        for answer in answers:
+            server.client.give_verdict(answer.decision_id, OTHER[answer.label])
+        page.goto(f"{server.url}/status")
+        page.get_by_role("button", name="Promote the shadow").click()
+        expect(page.locator("#ruling")).to_contain_text("wrong more often than it promises")
+        assert "wrong more often than it promises" in server.http.post("/models/shapes/promote").headers["warning"]
+
+
+def test_a_version_that_is_misplaced_or_misspelt_does_not_swap_them(certified, successor, tmp_path):
+    live = certified.info.version
+    with serve_in_thread([certified], database=tmp_path / "r.db", shadow=f"shapes={successor}") as server:
+        assert server.http.post("/models/shapes/promote", params={"version": live}).json()["version"] == live
+        assert server.http.post("/models/shapes/promote", json={"verison": live}).status_code == 422
+        assert server.client.models()[0].version == live
+
+
+def test_an_image_that_was_labelled_only_under_other_classes_keeps_its_verdict(certified, model, tmp_path):
+    edit(model, lambda fields: fields.update(labels=["disc", "box"]))
+    uncertified = Predictor(replace(load_bundle(model), name="shapes"))
+    images = [shape("disc")[0] for _ in range(5)]
+    shadow = f"shapes={certified.folder}"
+    with serve_in_thread([uncertified], database=tmp_path / "r.db", audit_rate=1, shadow=shadow) as server:
+        client = server.client
+        client.predict_many(images)
+        seen(client, 5)
+        client.promote("shapes", certified.info.version)
+        for image in images:
+            client.give_verdict(client.predict(image).decision_id, "disc")
+        assert seen(client, 10).verdicts == 5
+    assert run_cli("verdicts", tmp_path / "r.db", "--model", "shapes", "--out", tmp_path / "out").code == 0
+    assert len(list((tmp_path / "out/images").iterdir())) == 5
+
+
+def test_once_the_promoted_folder_is_the_live_one_restarts_follow_the_flags(certified, successor, tmp_path):
+    def history(live, **settings):
+        with serve_in_thread([Predictor(live)], database=tmp_path / "r.db", **settings) as server:
+            assert server.client.models()[0].version == Predictor(live).info.version
+            return [event.cause for event in server.client.watch("shapes").events]
+
+    with serve_in_thread([certified], database=tmp_path / "r.db", shadow=f"shapes={successor}") as server:
+        server.http.post("/models/shapes/promote")
+    live = shutil.copytree(successor, tmp_path / "shapes")
+    assert history(live) == history(live) == ["promoted", "promoted"]
+    data = write_shapes(tmp_path / "data", per_class=100, seed=43)
+    assert run_cli("calibrate", live, data, "--max-error", 0.1).code == 0
+    assert history(live) == history(live, shadow=f"shapes={successor}") == ["promoted", "promoted"]
+
+
+def test_a_new_candidate_in_the_old_folder_is_promoted_and_not_gone_back_to(certified_model, successor, tmp_path):
+    first = shutil.copytree(certified_model, tmp_path / "shapes")
+
+    def serve():
+        return serve_in_thread([Predictor(first)], database=tmp_path / "r.db", shadow=f"shapes={successor}")
+
+    with serve() as server:
+        server.http.post("/models/shapes/promote")
+        data = write_shapes(tmp_path / "data", per_class=100, seed=44)
+        assert run_cli("calibrate", first, data, "--max-error", 0.1).code == 0
+        server.client.reload("shapes")
+        server.client.promote("shapes", Predictor(first).info.version)
+    with serve() as server:
+        assert server.client.models()[0].version == Predictor(first).info.version
+        assert [event.cause for event in server.client.watch("shapes").events] == ["promoted", None, "promoted"]
 
 
 def test_a_shadow_is_certified_while_it_runs_and_stays_promoted_when_it_is_certified_again(certified, model, tmp_path):
@@ -227,9 +360,9 @@ def test_an_operator_promotes_and_goes_back_from_the_page(page, certified, succe
         expect(page.locator("#shadow")).to_contain_text("it has seen 12 images")
         expect(page.locator("#shadow")).to_contain_text("do not yet show which")
         expect(page.locator("#shadow-table tr", has_text="Version")).to_contain_text(f"{old}{new}")
-        for button, live in (("Promote the shadow", new), (f"Go back to version {old}", old)):
+        for button, live, rate in (("Promote the shadow", new, "5%"), (f"Go back to version {old}", old, "2%")):
             page.get_by_role("button", name=button).click()
-            expect(page.locator("#ruling")).to_contain_text("at most 5% wrong")
+            expect(page.locator("#ruling")).to_contain_text(f"to at most {rate} wrong")
             page.fill("#reason", "As agreed")
             page.get_by_role("button", name="Confirm").click()
             expect(page.locator("#heading")).to_contain_text(live)

@@ -114,6 +114,7 @@ class Subgroup:
     error: Rate
     outcome: SubgroupOutcome
     broken: list[str]  # the promises
+    obstacles: list[str]  # why no number of such images could show it kept
 
 
 @dataclass(frozen=True)

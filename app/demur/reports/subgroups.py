@@ -33,12 +33,12 @@ def examine_subgroups(
     }
     guarantee = model.guarantee and _for_one_of(len(rows_of), model.guarantee)
 
-    subgroups = []
+    subgroups, has_groups = [], images.has_groups(indices)
     for (column, name), rows in rows_of.items():
         own = outcomes.among(rows)
         answered = own.answered(np.array([model.threshold]))[0]
         evidence = rows[evidence_among(images, indices[rows])]
-        outcome, broken = _examine(outcomes.among(evidence), model, guarantee, has_groups=images.has_groups(indices))
+        outcome, examination = _examine(outcomes.among(evidence), model, guarantee, has_groups=has_groups)
         subgroups.append(
             Subgroup(
                 column=column,
@@ -47,7 +47,8 @@ def examine_subgroups(
                 coverage=Rate.by_unit(answered, own.units),
                 error=Rate.by_unit(own.wrong[answered], own.units[answered]),
                 outcome="inconclusive" if outcome == "kept" and not may_be_kept else outcome,
-                broken=broken,
+                broken=examination.promises if outcome == "broken" else [],
+                obstacles=examination.obstacles if outcome == "inconclusive" else [],
             )
         )
     return subgroups
@@ -67,18 +68,18 @@ def _for_one_of(subgroups: int, guarantee: Guarantee) -> Guarantee:
 
 def _examine(
     outcomes: Outcomes, model: ModelInfo, guarantee: Guarantee | None, *, has_groups: bool
-) -> tuple[SubgroupOutcome, list[str]]:
-    """With the promises that it breaks."""
+) -> tuple[SubgroupOutcome, Examination]:
+    examination = Examination("inconclusive")
     if guarantee is None:
-        return "too few" if outcomes.unit_count < FEW_UNITS else "uncertified", []
-    every_image, examination = has_groups and has_large_groups(outcomes), Examination("inconclusive")
+        return "too few" if outcomes.unit_count < FEW_UNITS else "uncertified", examination
+    every_image = has_groups and has_large_groups(outcomes)
     if len(outcomes):
         examination = examine_guarantee(outcomes, model.threshold, guarantee, model.labels, every_image=every_image)
     if examination.outcome == "broken":
-        return "broken", examination.promises
-    if examination.outcome == "kept" and excess_as_counted(outcomes, model.threshold, guarantee, model.labels):
-        return "inconclusive", []
-    could_show_it = outcomes.unit_count >= least_units(
-        guarantee.max_error, guarantee.confidence, every_image=every_image
-    )
-    return examination.outcome if could_show_it else "too few", []
+        return "broken", examination
+    if examination.outcome == "kept":
+        excess = excess_as_counted(outcomes, model.threshold, guarantee, model.labels)
+        return ("inconclusive", Examination("inconclusive", obstacles=excess)) if excess else ("kept", examination)
+    answered = outcomes.answered(np.array([model.threshold]))[0]
+    needed = least_units(guarantee.max_error, guarantee.confidence, every_image=every_image)
+    return "too few" if len(np.unique(outcomes.units[answered])) < needed else "inconclusive", examination

@@ -81,7 +81,10 @@ def export(connection: Connection, selection: Selection, folder: Path) -> Export
 
 
 def _candidates(connection: Connection, selection: Selection) -> Sequence[AnyRow]:
-    """One decision for each image: the first that was drawn, or else the first."""
+    """One decision for each image: the first that was drawn, or else the first.
+
+    Versions with other labels each ask for a verdict of their own, so among those, one with a verdict is taken.
+    """
     known = sorted(set(connection.scalars(select(models.c.name))))
     if selection.model not in known:
         raise DataError(f"The database has no model {selection.model!r}. It has {known}.")
@@ -94,9 +97,13 @@ def _candidates(connection: Connection, selection: Selection) -> Sequence[AnyRow
     by_image: dict[int, AnyRow] = {}
     for row in connection.execute(query.order_by(decisions.c.number)):
         earlier = by_image.get(row.image)
-        if earlier is None or (row.in_the_sample and not earlier.in_the_sample):
+        if earlier is None or _worth(row) > _worth(earlier):
             by_image[row.image] = row
     return sorted(by_image.values(), key=lambda row: row.number)
+
+
+def _worth(row: AnyRow) -> tuple[bool, bool]:
+    return bool(row.in_the_sample), row.verdict is not None
 
 
 def _in_the_sample(connection: Connection, selection: Selection) -> ColumnElement[bool]:

@@ -33,6 +33,10 @@ def note(connection: Connection, name: str, manifest: Manifest) -> int:
     return question
 
 
+def has_served(connection: Connection, model: ModelId) -> bool:
+    return connection.scalar(select(models.c.name).filter_by(name=model.name, version=model.version)) is not None
+
+
 def lineages(connection: Connection) -> dict[tuple[str, str], Lineage]:
     """Of the certified ones, by name and version."""
     rows = connection.execute(select(models).where(models.c.network.is_not(None)))

@@ -8,8 +8,10 @@ from sqlalchemy import Connection, func, select
 
 from demur.review import panels
 from demur.review.tables import decisions, images, readings, shadow_answers, shadow_runs
+from demur.watch.readers import Panel
 
 LATEST_DRAWN = 5000  # the most that a report reads of a run
+NEITHER_LABEL = ""
 
 
 class Run(NamedTuple):
@@ -45,7 +47,7 @@ class Sampled(NamedTuple):
     live: Said
     shadow: Said
     verdict: str | None
-    in_dispute: tuple[str, ...] = ()  # what it may yet turn out to be, once it is read but not settled
+    may_be: tuple[str, ...] = ()  # once it is read but has no verdict that counts: the live label first
 
     @property
     def reversed(self) -> "Sampled":
@@ -93,13 +95,15 @@ def both_ways(connection: Connection, run: Run) -> tuple[float | None, Totals, l
     own, other = (
         connection.execute(select(shadow_runs).filter_by(**each._asdict())).first() for each in (run, run.reversed)
     )
-    counts, sample = [Totals()], {}
+    counts = [Totals()]
+    sample: dict[int, Sampled] = {}
     if other:
         counts.append(Totals(other.images, other.skipped, 0, other.agreed, other.shadow_answered, other.live_answered))
         sample = {original: image.reversed for original, image in _sample(connection, other.number).items()}
     if own:
         counts.append(Totals(*(getattr(own, name) for name in Totals._fields)))
-        sample = _sample(connection, own.number) | sample
+        for original, image in _sample(connection, own.number).items():
+            _keep_one_copy(sample, original, image)
     since = min((each.time for each in (own, other) if each), default=None)
     return since, Totals(*map(sum, zip(*counts, strict=True))), list(sample.values())
 
@@ -122,14 +126,30 @@ def _sample(connection: Connection, run_number: int) -> dict[int, Sampled]:
     for row in reversed(connection.execute(drawn).all()):
         panel = found[row.image, row.question]
         reading = panel.evidence_on(row.label)
-        said = [entry.value for entry in (*panel.blind, panel.verdict) if entry and entry.value]
-        if row.original not in by_original or (reading and by_original[row.original].verdict is None):
-            by_original[row.original] = Sampled(
-                unit=-row.original if row.case is None else row.case,
-                chance=row.chance,
-                live=Said(row.label, row.confident),
-                shadow=Said(row.shadow_label, row.shadow_confident),
-                verdict=reading.value if reading else None,
-                in_dispute=tuple(dict.fromkeys([row.label, *said])) if panel.blind and not reading else (),
-            )
+        verdict = reading.value if reading else None
+        image = Sampled(
+            unit=-row.original if row.case is None else row.case,
+            chance=row.chance,
+            live=Said(row.label, row.confident),
+            shadow=Said(row.shadow_label, row.shadow_confident),
+            verdict=verdict,
+            may_be=_possible_truths(panel, row.label, row.shadow_label) if panel.entries and verdict is None else (),
+        )
+        _keep_one_copy(by_original, row.original, image)
     return by_original
+
+
+def _possible_truths(panel: Panel, live_label: str, shadow_label: str | None) -> tuple[str, ...]:
+    """Its readings are in dispute, or were not blind, as a case's looks are not. Or they give no label at all."""
+    said = [entry.value for entry in (*panel.blind, panel.verdict) if entry and entry.value]
+    return tuple(dict.fromkeys([live_label, *(said or [shadow_label or live_label, NEITHER_LABEL])]))
+
+
+def _keep_one_copy(sample: dict[int, Sampled], original: int, image: Sampled) -> None:
+    """The first of those that people have got furthest with."""
+
+    def progress(copy: Sampled) -> tuple[bool, bool]:
+        return copy.verdict is not None, bool(copy.may_be)
+
+    if original not in sample or progress(image) > progress(sample[original]):
+        sample[original] = image

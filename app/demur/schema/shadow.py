@@ -25,6 +25,8 @@ class Contender(Message):
     judged: int
     """Its answers that have a verdict."""
     errors: int
+    exceeds_its_promise: bool
+    """All of the interval of its `error` lies above the rate that it guarantees."""
     share_answered: Estimate
     error: Estimate
     forced_error: Estimate
@@ -49,7 +51,7 @@ class ShadowReport(Message):
     verdicts: int
     """Those of the sample that blind readings have settled on a label."""
     unsettled: int
-    """Those that are read, but in dispute. Every interval allows for their going either way."""
+    """Those that are read, but in dispute, not blindly, or as "cannot tell". Every interval allows for them."""
     error_difference: Estimate
     """The shadow's rate less the live model's, as are the next two."""
     share_answered_difference: Estimate

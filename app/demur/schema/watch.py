@@ -30,7 +30,7 @@ class Event(Message):
     `promoted` or `went_back` where it was `reloaded` by changing places with its shadow.
     """
     folder: str | None = Field(default=None, exclude_if=lambda value: value is None)
-    """The name of the folder that was promoted."""
+    """The name of the `--shadow` folder, if that is the one that became live."""
     since: datetime | None = Field(default=None, exclude_if=lambda value: value is None)
     """About when the change began that raised this alarm."""
     at_once: bool = Field(default=False, exclude_if=lambda is_so: not is_so)

@@ -6,7 +6,7 @@ from copy import copy
 from sqlalchemy import Connection
 
 from demur.predictor import Predictor
-from demur.review import draws, queue, watches
+from demur.review import draws, models, queue, watches
 from demur.schema import BROKEN_PROMISE, ModelInfo
 from demur.schema.watch import CLEARED, Backlog
 from demur.serving.ledger import Ledger
@@ -23,11 +23,16 @@ ANSWERS_OF_OTHERS = 10  # a stray request under another name is no source in ser
 class Auditor:
     def __init__(self, reviewed: Reviewed) -> None:
         self._reviewed = reviewed
-        self._ledgers: dict[str, Ledger] = {}  # of the version last audited, by model
+        self._ledgers: dict[tuple[str, str], Ledger] = {}  # by model and version, also once that is replaced
 
     def welcome(self, predictor: Predictor) -> None:
         """At a start, a migrated audit may have to be added up, however long that takes."""
-        self.audit(predictor, unhurried=predictor.name not in self._ledgers)
+        is_starting = all(name != predictor.name for name, _ in list(self._ledgers))
+        self.audit(predictor, unhurried=is_starting)
+
+    def welcome_shadow(self, model: ModelInfo) -> None:
+        """It may have been live before this start."""
+        self._audit(model, is_live=False, unhurried=True)
 
     def backlog(self, model: ModelInfo) -> Backlog:
         with self._reviewed.database.reading() as connection:
@@ -38,34 +43,50 @@ class Auditor:
 
     def latest(self, model: ModelInfo) -> Ledger | None:
         """As it last stood, without asking the database."""
-        ledger = self._ledgers.get(model.name)
-        return ledger if ledger and ledger.model.version == model.version else None
+        return self._ledgers.get((model.name, model.version))
 
-    def audit(self, predictor: Predictor, *, with_course: bool = False, unhurried: bool = False) -> Ledger | None:
+    def audit(self, predictor: Predictor, *, with_course: bool = False, unhurried: bool = False) -> None:
         """Test the model's promises, and act on what they show. With nothing new, that is one short read."""
-        model = predictor.info
+        self._audit(predictor.info, is_live=True, with_course=with_course, unhurried=unhurried)
+
+    def audit_every_version(self, live: Predictor) -> None:
+        """Verdicts on a replaced one still come in, and its open cases would close with its guarantee."""
+        for (name, version), ledger in list(self._ledgers.items()):
+            if name == live.name and version != live.info.version:
+                self._audit(ledger.model, is_live=False)
+        self.audit(live)
+
+    def after_a_verdict(self, predictor: Predictor, *, agrees: bool) -> None:
+        """Agreeing with a model cannot break its promise, though it can clear a source."""
+        if not agrees:
+            self.audit_every_version(predictor)
+        elif self._reviewed.standing.withdrawn(predictor.info):
+            self.audit(predictor)
+
+    def _audit(self, model: ModelInfo, *, is_live: bool, with_course: bool = False, unhurried: bool = False) -> None:
+        """A version that is not live can lose its standing, but regains none."""
         if model.guarantee is None:
-            return None
-        ledger = self.latest(model) or Ledger(model, model.guarantee)
+            return
+        key = model.name, model.version
+        ledger = self._ledgers.get(key) or Ledger(model, model.guarantee)
         with self._reviewed.database.reading() as connection:
+            if not (is_live or models.has_served(connection, model)):
+                return
             is_current = ledger.is_current(connection)
-        if is_current and not self._vouched_for(ledger) and not (with_course and ledger.pooled.course is None):
-            return ledger
+        can_clear_a_source = is_live and self._vouched_for(ledger)
+        lacks_its_course = is_current and with_course and ledger.pooled.course is None
+        if is_current and not can_clear_a_source and not lacks_its_course:
+            return
 
         draft = copy(ledger)  # or a transaction that fails would leave a broken promise looking dealt with
         with self._reviewed.writing(unhurried=unhurried) as connection:
             draft.update(connection)
             self._withdraw_what_is_broken(connection, draft)
-            self._clear_drift(connection, draft)
+            if is_live:
+                self._clear_drift(connection, draft)
             if with_course:
                 draft.add_course(connection)
-        self._ledgers[model.name] = draft
-        return draft
-
-    def after_a_verdict(self, predictor: Predictor, *, agrees: bool) -> None:
-        """Agreeing with a model cannot break its promise, though it can clear a source."""
-        if not agrees or self._reviewed.standing.withdrawn(predictor.info):
-            self.audit(predictor)
+        self._ledgers[key] = draft
 
     def _withdraw_what_is_broken(self, connection: Connection, ledger: Ledger) -> None:
         model, reviewed = ledger.model, self._reviewed
@@ -82,7 +103,7 @@ class Auditor:
             ledger.update(connection)
         of_the_model = [line.audit for line in (ledger.pooled, ledger.calls) if line]
         if broken := [audit for audit in of_the_model if audit.conclusion == "broken"]:
-            log.error("%s is suspended. %s", model.name, broken[0].finding)
+            log.error("%s is suspended in version %s. %s", model.name, model.version, broken[0].finding)
             reviewed.add(connection, event_for(model, "suspended", reason=broken[0].finding))
 
     def _to_take_out(self, connection: Connection, ledger: Ledger) -> str | None:

@@ -199,7 +199,9 @@ class Core:
             promoted = promotion.resume_promotions(self.oversight, predictors, shadows)
             self.registry = Registry(predictors, self.settings, self._welcome, self.metrics.announce, shadows, promoted)
             if not database.is_for_replicas:  # among replicas, one that lacks the promoted version only lags
-                promotion.record_lapsed_promotions(self.oversight, self.registry)
+                promotion.record_changed_flags(self.oversight, self.registry)
+            for shadow in self.registry.shadows.values():
+                self.auditor.welcome_shadow(shadow.info)
             stack.callback(keeper.Keeper(self.oversight, self.auditor, self.registry, self.metrics, self.health).close)
             for name in shadows:
                 self.shadowings[name] = shadowing.Shadowing(name, self.registry, database, self.metrics, self.admission)

@@ -82,7 +82,7 @@ class Keeper:
             self._audited_at = time.monotonic()
             self._let_first_readings_stand()
             for predictor in self.registry:
-                self._auditor.audit(predictor)
+                self._auditor.audit_every_version(predictor)
 
     def _let_first_readings_stand(self) -> None:
         with self.reviewed.database.reading() as connection:

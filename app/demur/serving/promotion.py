@@ -33,10 +33,9 @@ def promote(
             raise ConflictError(f"The shadow of {name} is version {shadow.version}, not the one that was asked for.")
         if obstacle := obstacle_to_promoting(name, registry, oversight):
             raise ConflictError(obstacle)
-        # By the flags: whether the `--shadow` folder becomes live, or ceases to be. A restart goes by that.
-        details = {"cause": PROMOTED, "folder": _folder_name(registry.shadow_of(name))}
-        if name in registry.promoted:
-            details = {"cause": WENT_BACK}
+        details = {"cause": WENT_BACK if would_go_back(name, registry, oversight) else PROMOTED}
+        if name not in registry.promoted:  # so the `--shadow` folder becomes live, which a restart must know
+            details["folder"] = _folder_name(registry.shadow_of(name))
         return registry.swap(name, partial(oversight.note_reload, shadow, operator, reason, **details)).info
 
 
@@ -61,7 +60,7 @@ def resume_promotions(reviewed: Reviewed, live: list[Predictor], shadows: Mappin
     promoted = set()
     for flagged_live in live:
         name, promotion = flagged_live.name, standing.latest_promotion.get(flagged_live.name)
-        if promotion is None or promotion.cause != PROMOTED:
+        if promotion is None or promotion.folder is None:
             continue
         in_force = standing.latest_reload[name].version
         weights_in_force = lineages[name, in_force].network if (name, in_force) in lineages else None
@@ -76,15 +75,17 @@ def resume_promotions(reviewed: Reviewed, live: list[Predictor], shadows: Mappin
     return promoted
 
 
-def record_lapsed_promotions(reviewed: Reviewed, registry: Registry) -> None:
-    """A lone server serves what its flags name. If that undoes a promotion, the record says so."""
+def record_changed_flags(reviewed: Reviewed, registry: Registry) -> None:
+    """A lone server serves what its flags name. Where they no longer make the `--shadow` folder live, that is noted."""
     for predictor in registry:
         name, promotion = predictor.name, reviewed.standing.latest_promotion.get(predictor.name)
-        is_lapsed = promotion and promotion.cause == PROMOTED and name not in registry.promoted
-        if is_lapsed and reviewed.standing.latest_reload[name].version != predictor.info.version:
-            reviewed.note_reload(
-                predictor.info, "A restart", "Its flags named no folder with the promoted version.", cause=WENT_BACK
-            )
+        if promotion is None or promotion.folder is None or name in registry.promoted:
+            continue
+        if reviewed.standing.latest_reload[name].version == predictor.info.version:
+            cause, reason = PROMOTED, "Its flags now name the promoted version as the live one."
+        else:
+            cause, reason = WENT_BACK, "Its flags named no folder with the promoted version."
+        reviewed.note_reload(predictor.info, "A restart", reason, cause=cause)
 
 
 def _is_recertified(shadow: Predictor, promotion: Event, weights: str | None) -> bool:

@@ -41,6 +41,7 @@ def shadow_report(name: str, registry: Registry, reviewed: Reviewed, fault: str 
             answered=answered,
             judged=int(judged.sum()),
             errors=int((judged & wrong).sum()),
+            exceeds_its_promise=model.guarantee is not None and rates["error"].low > model.guarantee.max_error,
             **rates,
         )
 
@@ -57,7 +58,7 @@ def shadow_report(name: str, registry: Registry, reviewed: Reviewed, fault: str 
         agreed=totals.agreed,
         drawn=len(sample),
         verdicts=sum(image.verdict is not None for image in sample),
-        unsettled=sum(bool(image.in_dispute) for image in sample),
+        unsettled=sum(bool(image.may_be) for image in sample),
         error_difference=differences["error"],
         share_answered_difference=differences["share_answered"],
         forced_error_difference=differences["forced_error"],
@@ -76,18 +77,20 @@ def _only_of(model: ModelInfo, other: ModelInfo) -> list[str]:
 
 @lru_cache(maxsize=4)  # a page asks every few seconds
 def _allowing_for_disputes(sample: tuple[Sampled, ...]) -> list[Estimates]:
-    """A reading that differs from the live model waits for a second, so leaving those out would flatter that model."""
-    settled = _estimates(sample, [image.verdict for image in sample])
-    if not any(image.in_dispute for image in sample):
-        return settled
-    for_the_model = _estimates(sample, [image.in_dispute[0] if image.in_dispute else image.verdict for image in sample])
-    for_the_reader = _estimates(
-        sample, [image.in_dispute[-1] if image.in_dispute else image.verdict for image in sample]
-    )
+    """Leaving those out would flatter the live model: second readers and looks are called for just where it errs."""
+    as_settled = [image.verdict for image in sample]
+    outcomes = [as_settled]
+    for place in range(max((len(image.may_be) for image in sample), default=0)):
+        outcomes.append([_as_it_may_be(image, place) for image in sample])
+    by_outcome = [_estimates(sample, verdicts) for verdicts in outcomes]
     return [
-        {rate: _widest(own[rate], first[rate], second[rate]) for rate in own}
-        for own, first, second in zip(settled, for_the_model, for_the_reader, strict=True)
+        {rate: _widest(*(each[rate] for each in estimates)) for rate in estimates[0]}
+        for estimates in zip(*by_outcome, strict=True)
     ]
+
+
+def _as_it_may_be(image: Sampled, place: int) -> str | None:
+    return image.may_be[min(place, len(image.may_be) - 1)] if image.may_be else image.verdict
 
 
 def _widest(*estimates: Estimate) -> Estimate:

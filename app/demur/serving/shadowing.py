@@ -65,6 +65,7 @@ class Shadowing:
         self._closing.set()
         self._thread.join(CLOSING_SECONDS)
         self._process.interrupt()
+        self._thread.join(CLOSING_SECONDS)  # if it was waiting for that process, it can now store its counts
 
     def _work(self) -> None:
         """It begins things only while no live image is in hand. Idle priority alone still shares caches and quotas."""

@@ -24,7 +24,8 @@ const WORDS = {
     `Make version ${shadow.model.version} of ${model} the live one`,
     "It answers at once, on every server. The present version becomes its shadow, so that you can go back." +
       ` The guarantee goes from ${promised(live)} to ${promised(shadow)}.` +
-      (lacking.length ? ` It never answers ${lacking.join(", ")}, and readers can no longer choose those.` : "") +
+      (lacking.length ? ` It never answers ${lacking.join(", ")}, and readers can no longer choose those, so the audit cannot show it wrong on them.` : "") +
+      (shadow.exceeds_its_promise ? " Beware: the random sample shows it wrong more often than it promises." : "") +
       (shadow.status === "suspended" ? " It is suspended, so every image will go to a person." : "") +
       (shadow.status === "drifted" ? " A source that had lost its guarantee under it is without one again." : ""),
   ],

@@ -41,13 +41,14 @@ function describeFinding({ drawn, verdicts, unsettled, error_difference: error, 
   if (error.high < 0) finding = "They show that the shadow's answers are wrong less often.";
   if (error.low > 0) finding = "They show that the shadow's answers are wrong more often.";
   const caveat = unknown.length ? ` Readers cannot choose ${unknown.join(", ")}, so the shadow never counts as right with those.` : "";
-  const disputes = unsettled ? ` The ranges allow for ${number(unsettled)} in dispute.` : "";
+  const disputes = unsettled ? ` The ranges allow for ${number(unsettled)} that no blind reading has settled on a label.` : "";
   const lacks = lacking.length ? ` The shadow never answers ${lacking.join(", ")}.` : "";
   return `${sample}${disputes} ${finding}${caveat}${lacks}`;
 }
 
-function guaranteeOf({ guarantee, status }) {
-  return [guarantee ? `At most ${stated(guarantee.max_error)} wrong` : "None", element("small", STANDINGS[status])];
+function guaranteeOf({ guarantee, status, exceeds_its_promise: exceeds }) {
+  const standing = `${STANDINGS[status]} ${exceeds ? "The sample shows it wrong more often." : ""}`.trim();
+  return [guarantee ? `At most ${stated(guarantee.max_error)} wrong` : "None", element("small", standing)];
 }
 
 function rate({ value, low, high }) {
