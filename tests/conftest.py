@@ -2,6 +2,7 @@ import gc
 import os
 import random
 import shutil
+import zlib
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from demur.runtime.engine import onnxruntime
 from demur.storage import cache_dir
-from support import SHARED, make_model, require_program, run_cli, write_shapes
+from support import SHARED, make_model, require_program, run_cli, traffic, write_shapes
 from support.databases import running_postgres
 from support.servers import serve_in_thread
 from support.slides import write_slides
@@ -34,6 +35,12 @@ def pytest_collectstart(collector):
 
 def pytest_fixture_setup(request):
     seed_everything(request.config.getoption("seed"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Each test has images of its own, since a server that tests share would take the same ones for retries."""
+    traffic.start_at(zlib.crc32(item.nodeid.encode(), item.config.getoption("seed")))
 
 
 def pytest_runtest_call(item):

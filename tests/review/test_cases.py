@@ -15,6 +15,7 @@ from demur.review import calls
 from demur.serving.oversight import event_for
 from support import draw_shape, encode, run_cli
 from support.databases import query
+from support.laboratory import an_answer
 from support.servers import metric, serve_in_thread, wait_until
 from support.slides import SIZE, send_slide
 from support.traffic import foreign, shape
@@ -105,8 +106,11 @@ def test_a_quiet_case_is_negative_at_once_and_keeps_only_what_may_be_needed(clie
 
 
 def test_denials_to_the_depth_make_it_negative_and_a_doubtful_image_does_not_hold_it_up(client, caller):
+    def suspicion(image):
+        return caller.suspicions(caller.assess([caller.read(image)]))[0]
+
     send_slide(client, "a", discs=3)
-    doubtful = client.predict(foreign(), case="a")
+    doubtful = client.predict(min((foreign() for _ in range(10)), key=suspicion), case="a")  # some rank with the discs
     assert doubtful.abstain
     client.close_case("a")
     in_pages, after = [], 0
@@ -200,8 +204,9 @@ def test_a_frame_that_was_picked_after_all_is_not_unreadable(lab, client):
 
 
 @pytest.mark.parametrize(("size", "reason", "call"), [(3, "too_few_images", None), (25, "too_many_images", "negative")])
-def test_a_case_of_another_size_is_read_in_full_with_no_guarantee(client, size, reason, call):
-    send_slide(client, "a", size=size)
+def test_a_case_of_another_size_is_read_in_full_with_no_guarantee(caller, client, size, reason, call):
+    for _ in range(size):  # one unfamiliar image among three would be a further reason
+        an_answer(caller, client, "square", case="a")
     closed = client.close_case("a")
     assert (closed.call, closed.guarantee, closed.reasons, closed.looks_waiting) == (
         None,

@@ -139,8 +139,9 @@ def test_a_case_is_counted_with_its_verdicts_and_can_be_erased(serve, database, 
     assert ids[2] not in [review.decision_id for review in client.reviews().reviews]
     with pytest.raises(NotFoundError):
         client.case(CASE)
-    on_disk = b"".join(file.read_bytes() for file in tmp_path.glob("reviews.db*"))
-    assert not any(trace in on_disk for trace in (b"Nonymous", images[0][-200:]))
+    if not database.startswith("postgresql"):
+        on_disk = b"".join(file.read_bytes() for file in tmp_path.glob("reviews.db*"))
+        assert on_disk and not any(trace in on_disk for trace in (b"Nonymous", images[0][-200:]))
 
 
 def test_an_image_that_is_sent_again_waits_once_and_each_id_finds_its_verdict(serve, database):

@@ -11,6 +11,12 @@ OTHER = {"disc": "square", "square": "disc"}
 _seeds = count(1000)
 
 
+def start_at(seed):
+    """Some tests send as many images as time allows, which must not change those of the next."""
+    global _seeds
+    _seeds = count(seed)
+
+
 def shape(label=None, *, darker=False):
     """(a new image, its label)"""
     rng = np.random.default_rng(next(_seeds))
