@@ -16,7 +16,9 @@ from playwright.sync_api import expect
 from demur import Predictor
 from demur.bundle import load_bundle
 from demur.client import ClientError
+from demur.review.shadows import Said, Sampled
 from demur.serving import shadowing
+from demur.serving.shadow_report import _allowing_for_the_unsettled
 from support import draw_shape, edit, encode, run_cli, write_shapes
 from support.laboratory import an_answer, laboratory, waiting_for
 from support.servers import metric, serve_in_thread, wait_until
@@ -197,6 +199,26 @@ def test_late_verdicts_take_the_guarantee_from_the_old_versions_open_case(caller
         assert (closed.guarantee, "suspended" in closed.reasons) == (None, True)
 
 
+def test_late_verdicts_also_suspend_a_version_on_the_same_images(certified_model, tmp_path):
+    folder = shutil.copytree(certified_model, tmp_path / "shapes")
+    with serve_in_thread([first := Predictor(folder)], database=tmp_path / "r.db", audit_rate=1) as server:
+        answers = [an_answer(first, server.client) for _ in range(30)]
+        assert run_cli("calibrate", folder, certified_model.parent / "data", "--max-error", 0.1).code == 0
+        assert server.client.reload("shapes").version != first.info.version
+        for answer in answers:
+            server.client.give_verdict(answer.decision_id, OTHER[answer.label])
+        assert server.client.predict(shape()[0]).watch.status == "suspended"
+
+
+def test_the_unsettled_count_alike_whichever_version_was_live():
+    disc, square = Said("disc", True), Said("square", True)
+    agreed = [Sampled(unit, 1, disc, disc, "disc", False) for unit in range(200)]
+    unsettled = [Sampled(unit, 1, disc, square, None, True) for unit in range(200, 240)]
+    mixed = [*unsettled[:20], *(image.reversed for image in unsettled[20:])]
+    *_, differences = _allowing_for_the_unsettled((*agreed, *mixed))
+    assert differences["error"].low < -40 / 240 and differences["error"].high > 40 / 240
+
+
 def test_the_intervals_allow_for_looks_and_for_cannot_tell(caller, successor, tmp_path):
     with serve_in_thread([caller], database=tmp_path / "r.db", audit_rate=1, shadow=f"slides={successor}") as server:
         client = server.client
@@ -237,6 +259,7 @@ def test_a_version_that_is_misplaced_or_misspelt_does_not_swap_them(certified, s
     with serve_in_thread([certified], database=tmp_path / "r.db", shadow=f"shapes={successor}") as server:
         assert server.http.post("/models/shapes/promote", params={"version": live}).json()["version"] == live
         assert server.http.post("/models/shapes/promote", json={"verison": live}).status_code == 422
+        assert server.http.post(f"/models/shapes/promote?version={live}", json={"version": "other"}).status_code == 422
         assert server.client.models()[0].version == live
 
 

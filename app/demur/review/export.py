@@ -83,7 +83,7 @@ def export(connection: Connection, selection: Selection, folder: Path) -> Export
 def _candidates(connection: Connection, selection: Selection) -> Sequence[AnyRow]:
     """One decision for each image: the first that was drawn, or else the first.
 
-    Versions with other labels each ask for a verdict of their own, so among those, one with a verdict is taken.
+    A version with other labels has a verdict of its own. So a later decision is taken where only it has one.
     """
     known = sorted(set(connection.scalars(select(models.c.name))))
     if selection.model not in known:

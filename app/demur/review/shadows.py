@@ -8,10 +8,8 @@ from sqlalchemy import Connection, func, select
 
 from demur.review import panels
 from demur.review.tables import decisions, images, readings, shadow_answers, shadow_runs
-from demur.watch.readers import Panel
 
 LATEST_DRAWN = 5000  # the most that a report reads of a run
-NEITHER_LABEL = ""
 
 
 class Run(NamedTuple):
@@ -47,7 +45,7 @@ class Sampled(NamedTuple):
     live: Said
     shadow: Said
     verdict: str | None
-    may_be: tuple[str, ...] = ()  # once it is read but has no verdict that counts: the live label first
+    is_unsettled: bool  # it has been read, but is in dispute, was not read blindly, or got "cannot tell"
 
     @property
     def reversed(self) -> "Sampled":
@@ -133,23 +131,17 @@ def _sample(connection: Connection, run_number: int) -> dict[int, Sampled]:
             live=Said(row.label, row.confident),
             shadow=Said(row.shadow_label, row.shadow_confident),
             verdict=verdict,
-            may_be=_possible_truths(panel, row.label, row.shadow_label) if panel.entries and verdict is None else (),
+            is_unsettled=bool(panel.entries) and verdict is None,
         )
         _keep_one_copy(by_original, row.original, image)
     return by_original
-
-
-def _possible_truths(panel: Panel, live_label: str, shadow_label: str | None) -> tuple[str, ...]:
-    """Its readings are in dispute, or were not blind, as a case's looks are not. Or they give no label at all."""
-    said = [entry.value for entry in (*panel.blind, panel.verdict) if entry and entry.value]
-    return tuple(dict.fromkeys([live_label, *(said or [shadow_label or live_label, NEITHER_LABEL])]))
 
 
 def _keep_one_copy(sample: dict[int, Sampled], original: int, image: Sampled) -> None:
     """The first of those that people have got furthest with."""
 
     def progress(copy: Sampled) -> tuple[bool, bool]:
-        return copy.verdict is not None, bool(copy.may_be)
+        return copy.verdict is not None, copy.is_unsettled
 
     if original not in sample or progress(image) > progress(sample[original]):
         sample[original] = image

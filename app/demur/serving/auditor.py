@@ -1,6 +1,8 @@
 """Act on the audits: take a source out, suspend a model, or clear a source's drift."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 
 from sqlalchemy import Connection
@@ -30,9 +32,10 @@ class Auditor:
         is_starting = all(name != predictor.name for name, _ in list(self._ledgers))
         self.audit(predictor, unhurried=is_starting)
 
-    def welcome_shadow(self, model: ModelInfo) -> None:
+    def note_shadow(self, model: ModelInfo) -> None:
         """It may have been live before this start."""
-        self._audit(model, is_live=False, unhurried=True)
+        if model.guarantee:
+            self._ledgers.setdefault((model.name, model.version), Ledger(model, model.guarantee))
 
     def backlog(self, model: ModelInfo) -> Backlog:
         with self._reviewed.database.reading() as connection:
@@ -47,14 +50,26 @@ class Auditor:
 
     def audit(self, predictor: Predictor, *, with_course: bool = False, unhurried: bool = False) -> None:
         """Test the model's promises, and act on what they show. With nothing new, that is one short read."""
-        self._audit(predictor.info, is_live=True, with_course=with_course, unhurried=unhurried)
+        model = predictor.info
+        if model.guarantee is None:
+            return
+        ledger = self.latest(model) or Ledger(model, model.guarantee)
+        with self._reviewed.database.reading() as connection:
+            is_current = ledger.is_current(connection)
+        if is_current and not self._vouched_for(ledger) and not (with_course and ledger.pooled.course is None):
+            return
+        with self._updating(ledger, unhurried=unhurried) as (connection, draft):
+            self._withdraw_what_is_broken(connection, draft)
+            self._clear_drift(connection, draft)
+            if with_course:
+                draft.add_course(connection)
 
     def audit_every_version(self, live: Predictor) -> None:
         """Verdicts on a replaced one still come in, and its open cases would close with its guarantee."""
+        self.audit(live)
         for (name, version), ledger in list(self._ledgers.items()):
             if name == live.name and version != live.info.version:
-                self._audit(ledger.model, is_live=False)
-        self.audit(live)
+                self._audit_replaced(ledger, live)
 
     def after_a_verdict(self, predictor: Predictor, *, agrees: bool) -> None:
         """Agreeing with a model cannot break its promise, though it can clear a source."""
@@ -63,30 +78,24 @@ class Auditor:
         elif self._reviewed.standing.withdrawn(predictor.info):
             self.audit(predictor)
 
-    def _audit(self, model: ModelInfo, *, is_live: bool, with_course: bool = False, unhurried: bool = False) -> None:
-        """A version that is not live can lose its standing, but regains none."""
-        if model.guarantee is None:
-            return
-        key = model.name, model.version
-        ledger = self._ledgers.get(key) or Ledger(model, model.guarantee)
+    def _audit_replaced(self, ledger: Ledger, live: Predictor) -> None:
+        """It can lose its standing, but regains none. So does the live one, if that rests on the same images."""
         with self._reviewed.database.reading() as connection:
-            if not (is_live or models.has_served(connection, model)):
+            if not models.has_served(connection, ledger.model) or ledger.is_current(connection):
                 return
-            is_current = ledger.is_current(connection)
-        can_clear_a_source = is_live and self._vouched_for(ledger)
-        lacks_its_course = is_current and with_course and ledger.pooled.course is None
-        if is_current and not can_clear_a_source and not lacks_its_course:
-            return
+        with self._updating(ledger) as (connection, draft):
+            before = self._reviewed.standing.in_force(ledger.model)
+            self._withdraw_what_is_broken(connection, draft)
+            if live.certificate and self._reviewed.standing.in_force(ledger.model) != before:
+                self._reviewed.inherit(connection, live)
 
+    @contextmanager
+    def _updating(self, ledger: Ledger, *, unhurried: bool = False) -> Iterator[tuple[Connection, Ledger]]:
         draft = copy(ledger)  # or a transaction that fails would leave a broken promise looking dealt with
         with self._reviewed.writing(unhurried=unhurried) as connection:
             draft.update(connection)
-            self._withdraw_what_is_broken(connection, draft)
-            if is_live:
-                self._clear_drift(connection, draft)
-            if with_course:
-                draft.add_course(connection)
-        self._ledgers[key] = draft
+            yield connection, draft
+        self._ledgers[ledger.model.name, ledger.model.version] = draft
 
     def _withdraw_what_is_broken(self, connection: Connection, ledger: Ledger) -> None:
         model, reviewed = ledger.model, self._reviewed

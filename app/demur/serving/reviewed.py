@@ -55,7 +55,7 @@ class Reviewed(Oversight):
                 models.reinstate(connection, model)
             self._note(connection, predictor)
             if predictor.certificate:
-                self._inherit(connection, predictor)
+                self.inherit(connection, predictor)
             evidence, references = watches.evidence(connection, model), watches.references(connection, model)
             if watch := self._start_watching(predictor):
                 watch.sources |= evidence
@@ -163,6 +163,14 @@ class Reviewed(Oversight):
         if event.kind == "reset" and (watch := self.watch_of(model)):  # or a restart could bring the alarm back
             watches.store(connection, model, source, watch.sources.get(source) or Source())
 
+    def inherit(self, connection: Connection, predictor: Predictor) -> None:
+        """Record the withdrawals of other versions that its certificate does not end."""
+        served = models.lineages(connection)
+        for event in carried_over(predictor, served, self.standing):
+            self.add(connection, event)
+        if (predictor.name, predictor.info.version) not in served:
+            models.note_lineage(connection, predictor.info, lineage_of(predictor))
+
     def _note(self, connection: Connection, predictor: Predictor) -> None:
         model = predictor.info
         self._questions[model.name, model.version] = models.note(connection, model.name, predictor.manifest)
@@ -173,13 +181,6 @@ class Reviewed(Oversight):
         )
         self._drawings[model.name, model.version] = Drawing(model, rate, tiers_for(predictor), self.traffic[model.name])
         self._audit_key, self.replaced = draws.key(connection), models.replaced(connection)
-
-    def _inherit(self, connection: Connection, predictor: Predictor) -> None:
-        served = models.lineages(connection)
-        for event in carried_over(predictor, served, self.standing):
-            self.add(connection, event)
-        if (predictor.name, predictor.info.version) not in served:
-            models.note_lineage(connection, predictor.info, lineage_of(predictor))
 
     def _draw(self, draft: Draft, overseen: Overseen) -> Draw | None:
         own = draft.opinion.prediction

@@ -1,6 +1,6 @@
 """A shadow beside the live model. Only the random sample is evidence: other verdicts are on the live one's doubts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -21,6 +21,7 @@ from demur.serving.reviewed import Reviewed
 from demur.spelling import bare_label
 
 Estimates = dict[str, Estimate]  # by the name of the rate
+NEITHER_LABEL = ""
 
 
 def shadow_report(name: str, registry: Registry, reviewed: Reviewed, fault: str | None) -> ShadowReport:
@@ -29,7 +30,7 @@ def shadow_report(name: str, registry: Registry, reviewed: Reviewed, fault: str 
     with reviewed.database.reading() as connection:
         since, totals, sample = shadows.both_ways(connection, Run(name, live.info.version, shadow.info.version))
         inherited = to_inherit(shadow, models.lineages(connection), reviewed.standing) if shadow.certificate else []
-    of_the_live, of_the_shadow, differences = _allowing_for_disputes(tuple(sample))
+    of_the_live, of_the_shadow, differences = _allowing_for_the_unsettled(tuple(sample))
 
     def contender(model: ModelInfo, said: list[Said], answered: int, rates: Estimates, more: list[Event]) -> Contender:
         kinds = {event.kind for event in reviewed.standing.in_force(model) + more}
@@ -58,7 +59,7 @@ def shadow_report(name: str, registry: Registry, reviewed: Reviewed, fault: str 
         agreed=totals.agreed,
         drawn=len(sample),
         verdicts=sum(image.verdict is not None for image in sample),
-        unsettled=sum(bool(image.may_be) for image in sample),
+        unsettled=sum(image.is_unsettled for image in sample),
         error_difference=differences["error"],
         share_answered_difference=differences["share_answered"],
         forced_error_difference=differences["forced_error"],
@@ -76,12 +77,13 @@ def _only_of(model: ModelInfo, other: ModelInfo) -> list[str]:
 
 
 @lru_cache(maxsize=4)  # a page asks every few seconds
-def _allowing_for_disputes(sample: tuple[Sampled, ...]) -> list[Estimates]:
-    """Leaving those out would flatter the live model: second readers and looks are called for just where it errs."""
-    as_settled = [image.verdict for image in sample]
-    outcomes = [as_settled]
-    for place in range(max((len(image.may_be) for image in sample), default=0)):
-        outcomes.append([_as_it_may_be(image, place) for image in sample])
+def _allowing_for_the_unsettled(sample: tuple[Sampled, ...]) -> list[Estimates]:
+    """Leaving out the unsettled would flatter the live model: second readers and looks are called where it errs."""
+    outcomes = [[image.verdict for image in sample]]
+    if any(image.is_unsettled for image in sample):
+        outcomes.append(_settled_as(sample, lambda image: image.live.label))
+        outcomes.append(_settled_as(sample, lambda image: image.shadow.label))
+        outcomes.append(_settled_as(sample, lambda _: NEITHER_LABEL))
     by_outcome = [_estimates(sample, verdicts) for verdicts in outcomes]
     return [
         {rate: _widest(*(each[rate] for each in estimates)) for rate in estimates[0]}
@@ -89,8 +91,9 @@ def _allowing_for_disputes(sample: tuple[Sampled, ...]) -> list[Estimates]:
     ]
 
 
-def _as_it_may_be(image: Sampled, place: int) -> str | None:
-    return image.may_be[min(place, len(image.may_be) - 1)] if image.may_be else image.verdict
+def _settled_as(sample: Sequence[Sampled], truth: Callable[[Sampled], str | None]) -> list[str | None]:
+    """The verdicts, if each unsettled image turned out so."""
+    return [(truth(image) or NEITHER_LABEL) if image.is_unsettled else image.verdict for image in sample]
 
 
 def _widest(*estimates: Estimate) -> Estimate:

@@ -1,8 +1,11 @@
 """The routes that show a model's shadow, and make it the live one."""
 
-from fastapi import Request
+from contextlib import suppress
+
+from fastapi import HTTPException, Request
 from pydantic import ConfigDict
 
+from demur.errors import DatabaseError
 from demur.schema import ModelInfo
 from demur.schema.shadow import ShadowReport
 from demur.schema.watch import Explanation, Ruling
@@ -37,11 +40,13 @@ def promote(
 ) -> ModelInfo:
     """Make the shadow the live model, on all replicas. The other becomes the shadow, so promoting that goes back."""
     core, ruling = core_of(request), ruling or PromotionRuling()
+    if ruling.version and version and ruling.version != version:
+        raise HTTPException(422, "The query and the body name different versions.")
     operator, version = request.state.caller.name, ruling.version or version
-    before = shadow(request, name)
     model = promotion.promote(
         name, core.registry, core.oversight, operator=operator, reason=ruling.reason, version=version
     )
-    if any(each.exceeds_its_promise for each in (before.live, before.shadow) if each.model.version == model.version):
-        warn(request, "The random sample shows this version wrong more often than it promises.")
+    with suppress(DatabaseError):  # it is promoted by now, and the answer must say so
+        if shadow(request, name).live.exceeds_its_promise:
+            warn(request, "The random sample shows this version wrong more often than it promises.")
     return core.oversight.as_served(model)
