@@ -4,6 +4,7 @@ import csv
 import json
 import logging
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,10 +82,18 @@ def test_a_taxonomy_in_another_script(labels_read):
     assert labels_read(json.dumps([{"taxonomy": [["опухоль", "злая"]]}])) == ["злая"]
 
 
-@pytest.mark.parametrize("cells", [["1", "1,5", "2", "4,5", "5"], ["[0,10]", "(10,20]"], ["#1", "#FF0000", "c(1)"]])
+@pytest.mark.parametrize("cells", [["[0,10]", "(10,20]"], ["#1", "#1/2", "#FF0000", "#POS", "#2 TUMOUR", "c(1)"]])
 def test_what_only_looks_like_a_list_or_an_error_is_a_class(labels_read, caplog, cells):
     assert labels_read(*cells) == cells
     assert not warnings_in(caplog)
+
+
+def test_grades_in_halves_are_classes_unless_the_column_promises_lists(table, labels_read, caplog):
+    grades = ["1", "1,5", "4", "4,5", "5"]
+    assert labels_read(*grades) == grades
+    assert "'1,5' may name several" in warnings_in(caplog)
+    with pytest.raises(DataError, match="multi-label"):
+        table([("path", "labels"), *enumerate(grades)])
 
 
 @pytest.mark.parametrize("column", ["label", "labels"])
@@ -123,7 +132,9 @@ def test_a_tensors_device_and_type_are_no_class(labels_read):
     assert labels_read("tensor(1, device='cuda:0')", "tensor([0], dtype=torch.int32)") == ["1", "0"]
 
 
-@pytest.mark.parametrize("name", ["bottle no label", "unsorted cells", "untagged fish"])
+@pytest.mark.parametrize(
+    "name", ["without_label", "non-labelled", "bottle no label", "unsorted cells", "untagged fish"]
+)
 def test_a_class_whose_name_only_mentions_labels_is_kept(labels_read, caplog, name):
     assert labels_read("a", name) == ["a", name]
     assert f"{name!r} is taken as a class" in warnings_in(caplog)
@@ -175,7 +186,7 @@ def test_a_class_that_may_mean_no_label_is_announced(labels_read, caplog, labels
     "name",
     [
         *("no_label", "unlabelled", "Unlabeled", "_unlabeled", "to-label", "UnlabeledImages"),
-        *("to_be_labelled", "not_yet_labelled", "non-labeled", "without_label"),
+        *("to_be_labelled", "not_yet_labelled"),
     ],
 )
 def test_a_folder_of_unlabelled_images_is_no_class(files, caplog, name):
@@ -289,6 +300,7 @@ def test_a_patient_in_the_path_is_a_group(table, form):
         "2024_P{}_{}.png",
         "TCGA-A2-A{}M_{}.png",
         "img{1}_P00{0}.png",
+        "a1b2c3d{}-view{}.png",
         "/data/upload/1/{1:07}a-P00{0}_{1}.png",
         "P00{0}_{1}_png.rf.{1:032}.jpg",
     ],
@@ -305,6 +317,26 @@ def test_a_patients_folder_counts_though_the_table_leaves_it_out(files, table):
     files(*(f"patient 9/scans/patient{number // 2}/{number}.png" for number in range(4)))
     images = table([("path", "label"), *((f"{number}.png", "a") for number in range(4))])
     assert [image.group for image in images] == ["patient0", "patient0", "patient1", "patient1"]
+
+
+def test_the_patient_as_written_comes_before_the_folder_that_it_is_found_in(files, table):
+    names = [f"patient{number // 2}_{number}.png" for number in range(6)]
+    files(*(f"person{number % 2}/{name}" for number, name in enumerate(names)))
+    assert len({image.group for image in table([("path", "label"), *((name, "a") for name in names)])}) == 3
+
+
+def test_folders_of_classes_are_no_patients(files, table, caplog):
+    rows = [(f"{kind}_img{number}.png", label) for label, kind in enumerate("vwxyz") for number in range(20)]
+    folder = files(*(f"{name[0]}/{name}" for name, _ in rows))
+    table([("path", "label"), *rows])
+    read_labelled_images(Path(f"/{folder}"), list("vwxyz"))
+    assert "patient" not in warnings_in(caplog)
+
+
+@pytest.mark.parametrize("text", ["Filename:,Label\n0.png,a\n", 'path,note,label\n0.png,"two\nlines" ,a\n'])
+def test_a_colon_in_a_heading_and_a_space_after_a_quote_are_no_faults(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    assert [image.label for image in read_labelled_images(tmp_path / "t.csv")] == ["a"]
 
 
 @pytest.mark.parametrize("name", ["target", "lesion", "image"])

@@ -54,6 +54,7 @@ ONE_PICTURE = {
     "ome with some names": channels(PLANES[::-1], "CYX", {"ome": True}, Channel={"Name": ["DAPI", "FITC", "Cy3"]}),
     "ome with a label": written((RGB, {"metadata": {}}), (RGB[:9], {"metadata": {"Name": "label"}}), ome=True),
     "ome with dyes": channels(PLANES[::-1], "CYX", {"ome": True}, Channel=DYES),
+    "ome with two red dyes": channels(PLANES, "CYX", {"ome": True}, Channel={"Name": ["AF555", "AF594", "DAPI"]}),
     "ome with levels as series": written(*((RGB[::step, ::step], {"metadata": {}}) for step in (1, 2, 4)), ome=True),
     "qptiff": written(*map(qptiff_page, PLANES[::-1], ["0,0,255", "0,255,0", "255,0,0"]), (RGB[::4, ::4], {})),
     "square thumbnail": written((RGB, {}), (RGB[::2, ::4], {})),
@@ -92,6 +93,13 @@ def test_slices_are_frames_in_whichever_order_their_channels_come():
 def test_a_smaller_page_that_shows_something_else_is_a_frame(options, other):
     with pytest.raises(ImageError, match="2 frames"):
         read(written((RGB, options), (other, options)))
+
+
+def test_two_scenes_are_frames_though_one_is_half_the_size_or_too_large():
+    scenes = written((RGB, TILED | {"metadata": {}}), (RGB[::-2, ::-2], TILED | {"metadata": {}}), ome=True)
+    with pytest.raises(ImageError, match="2 frames"):
+        read(scenes)
+    assert read_image(scenes, Preprocessing(size=32), frame=1, max_pixels=2000).shape == (3, 32, 32)
 
 
 @pytest.mark.parametrize(("count", "kind"), [(4, "ome"), (3, "imagej")])

@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterable
 
 log = logging.getLogger(__name__)
 
+EXCEL_ERROR = r"#(n/[abd].*|[^\W\d]/[^\W\d]{1,2}|\S+[!?].*|nv|yok|hiányzik|není_k_dispozici)"  # in each language
 # As pandas, R, Excel and databases write a cell with nothing in it.
-BLANK = re.compile(r"|nan|nat|<na>|n/?a|n\.a\.?|null|\\n|\(blank\)|#(n/[abd]|nv|\S+[!?]).*", re.IGNORECASE)
+BLANK = re.compile(rf"|nan|nat|<na>|n/?a|n\.a\.?|null|\\n|\(blank\)|{EXCEL_ERROR}", re.IGNORECASE)
 BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(\s*['\"].*\)", re.DOTALL)
 # A quoted text, and the colon that would make it a key.
 QUOTED = re.compile(r"""("(?:[^"\\\n]|\\["\\/]|\\u[0-9a-f]{4})*"|'(?:[^'\\\n]|\\['\\])*')\s*(:?)""", re.IGNORECASE)
@@ -27,22 +28,17 @@ JOINED_LOOSELY = r"\s+and\s+|[\s+&/]+"
 JOINED_ANYHOW = r"[\s,;]+"
 
 
-def is_blank(cell: str) -> bool:
-    """Excel's errors are in capitals after a #, in each language. So is a colour, which is none."""
-    is_excels_error = cell.startswith("#") and cell.isupper() and not re.fullmatch(r"#[\dA-F]+|#.", cell)
-    return is_excels_error or bool(BLANK.fullmatch(cell))
-
-
 def classes_in(cells: Iterable[str], *, known: Collection[str], is_plural: bool) -> dict[str, list[str]]:
     """For each cell, the classes that it names. A `known` label is one, whatever it looks like.
 
     `is_plural` says that the column's name promises lists.
     """
     distinct = set(cells)
-    known = {*known, *_numbers_with_a_comma(distinct)}
+    known = {*known, *_intervals_among(distinct)}
     items = {cell: [cell] if cell in known else _unpacked(cell) for cell in distinct}
     alone = {named[0] for named in items.values() if len(named) == 1} | known
-    for cell in distinct - known:
+    halves = set() if is_plural else _halves_among(distinct)
+    for cell in distinct - known - halves:
         if items[cell] == [cell]:
             items[cell] = _separated(cell, alone, is_plural=is_plural)
     of_shared_items = _made_of_shared_items(distinct, JOINED_ANYHOW if is_plural else MARKS)
@@ -53,20 +49,23 @@ def classes_in(cells: Iterable[str], *, known: Collection[str], is_plural: bool)
     return items
 
 
-def _numbers_with_a_comma(cells: Collection[str]) -> list[str]:
-    """What the other cells show to be no lists: grades in halves, such as `1,5`, and R's intervals, as `[0,10]`."""
-    with_comma = [cell for cell in cells if "," in cell]
-    are_halves = len(with_comma) > 1 and all(re.fullmatch(r"-?\d+,[05]0*", cell) for cell in with_comma)
-    if are_halves:
-        return with_comma
-    intervals = [cell for cell in with_comma if INTERVAL.fullmatch(cell)]
+def _intervals_among(cells: Collection[str]) -> list[str]:
+    """R's `[0,10]` is no list where it stands beside `(10,20]`."""
+    intervals = [cell for cell in cells if INTERVAL.fullmatch(cell)]
     has_a_half_open_one = any(cell[0] + cell[-1] in ("(]", "[)") for cell in intervals)
     return intervals if has_a_half_open_one else []
 
 
+def _halves_among(cells: Collection[str]) -> set[str]:
+    """Grades such as `1,5` and `2,5`, where no cell has a comma in any other way."""
+    with_comma = {cell for cell in cells if "," in cell}
+    are_halves = len(with_comma) > 1 and all(re.fullmatch(r"-?\d+,[05]0*", cell) for cell in with_comma)
+    return with_comma if are_halves else set()
+
+
 def _unpacked(cell: str) -> list[str]:
     """From JSON, as Label Studio writes several choices, or from a list as Python and NumPy print it."""
-    if is_blank(cell):
+    if BLANK.fullmatch(cell):
         return []
     if call := CALL_ON_A_LIST.fullmatch(cell):
         return _unpacked(call[1] or f"[{call[2]}]")
@@ -84,7 +83,7 @@ def _unpacked(cell: str) -> list[str]:
         texts = [ast.literal_eval(text.replace("\\/", "/")) for text, colon in quoted if not colon]
         return list(dict.fromkeys(filter(None, texts)))
     if BRACKETED.fullmatch(cell) and not cell.startswith("("):
-        return [item.strip() for item in cell[1:-1].split(",") if not is_blank(item.strip())]
+        return [item.strip() for item in cell[1:-1].split(",") if not BLANK.fullmatch(item.strip())]
     return [] if cell == "()" else [cell]
 
 

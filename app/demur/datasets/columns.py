@@ -34,8 +34,9 @@ GROUP_NAMES = (
     r"(lesion|slide|case|study)(id|no|nr|number)?",
 )
 MAY_BE_GROUPS = r"mrn|(study|series)instanceuid|accession(no|number)?|(specimen|donor)(id)?"
+NOT_LABELS = r"(patient)?(sex|gender|age)|site|view(position)?|scanner"
 IMAGE_FILE = re.compile(r".+\.(png|jpe?g|tiff?|bmp|gif|webp|dcm)(\?.*)?", re.IGNORECASE)
-LABEL_STUDIOS = {"annotation_id", "annotator", "lead_time", "choice"}  # any one of these may be chance
+LABEL_STUDIO_COLUMNS = {"annotation_id", "annotator", "lead_time", "choice"}
 ROBOFLOW_TABLE = "_classes.csv"
 SYNONYMS = {"sex": "gender", "gender": "sex"}
 BINARY = {"0": False, "0.0": False, "0,0": False, "false": False, "1": True, "1.0": True, "1,0": True, "true": True}
@@ -79,7 +80,8 @@ def could_be_header(cells: Sequence[str], options: TableOptions) -> bool:
     names = [bare(cell) for cell in cells if cell]
     if options.path_column:
         return bare(options.path_column) in names
-    if len(names) == 2 and cells[0].endswith(":") and not any(cell.endswith(":") for cell in cells[1:]):
+    names_labels = any(re.fullmatch("|".join(LABEL_NAMES), name) for name in names) or options.label_column
+    if len(names) == 2 and cells[0].endswith(":") and not names_labels:
         return False  # a line of a title, such as `Name:` and the author's
     return len(names) > 1 and any(re.fullmatch(pattern, name) for pattern in PATH_NAMES for name in names)
 
@@ -102,7 +104,8 @@ def choose_columns(header: Sequence[str], rows: Sequence[Row], options: TableOpt
     path = choose("--path-column", options.path_column, PATH_NAMES)
     assert path is not None, "the header was found by it"
     label_names: Sequence[str] = LABEL_NAMES
-    if len(LABEL_STUDIOS.intersection(header)) > 1:  # its id numbers the tasks, and other columns came with the images
+    is_label_studios = len(LABEL_STUDIO_COLUMNS.intersection(header)) > 1  # one of them may be chance
+    if is_label_studios:  # its id numbers the tasks, and other columns came with the images
         label_names = (LABEL_NAMES[0], LABEL_NAMES[-1], *LABEL_NAMES[1:-1])
         if not options.path_column and (of_files := _files_beside_an_id(path, header, rows)):
             path = _the_only(of_files, "--path-column", file)
@@ -164,9 +167,9 @@ def _has_only_classes(header: Sequence[str], rows: Sequence[Row]) -> bool:
 
 
 def _may_hold_labels(name: str, columns: Columns, rows: Sequence[Row]) -> bool:
-    """It has no other use, and a few values that repeat."""
     is_used = name in (columns.path, columns.group, *columns.one_hot, *columns.subgroups, SPLIT, SOURCE)
-    return not is_used and 1 < len({row[name] for row in rows}) <= len(rows) / 2
+    has_few_values = 1 < len({row[name] for row in rows}) <= len(rows) / 2
+    return has_few_values and not is_used and not re.fullmatch(NOT_LABELS, bare(name))
 
 
 def _report(columns: Columns, header: Sequence[str], file: Path) -> None:

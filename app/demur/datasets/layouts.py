@@ -22,12 +22,12 @@ log = logging.getLogger(__name__)
 
 # Under these names, labelling tools and people keep the images that are still to be labelled.
 SAYS_NO_LABEL = re.compile(
-    r"\b((un|no[nt] ?(yet ?)?|to ?be ?)(labell?ed|tagged|annotated|sorted)|(no|to|without) ?(label|tag|annotate)s?\b)"
+    r"\b((un|not ?(yet ?)?|to ?be ?)(labell?ed|tagged|annotated|sorted)|(no|to) ?(label|tag|annotate)s?\b)"
 )
 NO_LABEL = re.compile(rf"[\d ]*{SAYS_NO_LABEL.pattern} ?(images?|pictures?|photos?|files?|data|set)?[\d ]*")
 MAY_BE_NO_LABEL = re.compile(
     r"none|null|unknown| ?undefined ?|unclassified|missing|skip(ped)?|default|todo|tbd|\?+|--+|new folder.*"
-    r"|[\N{EN DASH}\N{EM DASH}]"
+    r"|[\N{EN DASH}\N{EM DASH}]|non ?(labell?ed|annotated)|without ?labels?"
 )
 # Folders that hold images for another reason than their class.
 MAY_BE_NO_CLASS = re.compile(

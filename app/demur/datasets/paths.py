@@ -17,11 +17,13 @@ log = logging.getLogger(__name__)
 PATIENT = re.compile(r"(?<![a-z])(?:patient|subject|participant|person|sub(?=-))[-_ ]?(?:id[-_ ]?)?\d+", re.IGNORECASE)
 ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-z]{20,}\.\w+$", re.IGNORECASE)
 NUMBERED_WORD = re.compile(r"\d+[a-z]*(?=[\W_])|\d+(?=\D)", re.IGNORECASE)  # its end, where more of the name follows
-UPLOAD_PREFIX = re.compile(r"^(?!\d{8})[0-9a-f]{8}-")
+UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 LEADING_WORD = re.compile(r"^[^\W\d_]+(?=[-_ .])")  # kowalska_1
-CLOSING_ID = re.compile(r"(?<=[-_ ])[^\W\d_]+\d+$")  # left_P003
+COUNTER = r"(img|image|pic|photo|frame|tile|patch|cell|view|slice)\d"
+CLOSING_ID = re.compile(rf"(?<=[-_ ])(?!{COUNTER})[^\W\d_]+\d+$", re.IGNORECASE)  # left_P003
 DATE = re.compile(r"\D*20\d\d([01]\d[0-3]\d|[-_.][01]\d([-_.][0-3]\d)?)")  # as cameras begin their names
 NOT_INDEPENDENT = "Images of one patient are not independent, and a certificate that takes them so is untrue."
+FEW_WORDS = 3  # so few for each class are its kinds or its cameras
 FEW_FOLDERS = 3  # so few are batches or parts, rather than patients
 
 
@@ -31,7 +33,7 @@ def grouped_by_path(images: Sequence[LabelledImage]) -> list[LabelledImage]:
     if any(image.group or image.group_missing for image in images):
         return images
     as_written, as_found = [PurePosixPath(image.name.replace("\\", "/")) for image in images], _paths_found(images)
-    patients = [_patient_in(found) or _patient_in(written) for found, written in zip(as_found, as_written, strict=True)]
+    patients = [_patient_in(written) or _patient_in(found) for found, written in zip(as_found, as_written, strict=True)]
     named = list(filter(None, patients))
     if all(patients) and 1 < len(set(named)) < len(images):
         log.info("Taking %s from the paths. --group-column none takes none.", counted(len(set(named)), "patient"))
@@ -41,7 +43,9 @@ def grouped_by_path(images: Sequence[LabelledImage]) -> list[LabelledImage]:
     if len(set(named)) < len(named) < len(images):
         hint: str | None = "Some of the paths seem to name a patient, though not all."
     else:
-        hint = _hint_of_patients(as_written, labels) or _hint_of_patients(as_found, labels)
+        hint = _hint_of_patients(as_written, labels)
+        if not hint and as_found != as_written:
+            hint = _hint_of_patients(as_found, labels)
     if hint:
         log.warning("%s %s If so, give a table with a group column.", hint, NOT_INDEPENDENT)
     return images
@@ -49,10 +53,12 @@ def grouped_by_path(images: Sequence[LabelledImage]) -> list[LabelledImage]:
 
 def _paths_found(images: Sequence[LabelledImage]) -> list[PurePosixPath]:
     """A table may leave out a file's folders. Those that all files share are left out here: they are the user's."""
-    files = {image: image.source.absolute() for image in images if isinstance(image.source, Path)}
-    found = {image: file for image, file in files.items() if file.exists()}
-    shared = os.path.commonpath([file.parent for file in found.values()]) if found else ""
-    return [PurePosixPath(found[image].relative_to(shared) if image in found else image.name) for image in images]
+    files = {image: image.source for image in images if isinstance(image.source, Path) and image.source.exists()}
+    folders = {folder: folder.resolve() for folder in {file.parent for file in files.values()}}
+    shared = os.path.commonpath(list(folders.values())) if folders else ""
+    below = {folder: PurePosixPath(resolved.relative_to(shared)) for folder, resolved in folders.items()}
+    found = {image: below[file.parent] / file.name for image, file in files.items()}
+    return [found.get(image) or PurePosixPath(image.name) for image in images]
 
 
 def _patient_in(path: PurePosixPath) -> str | None:
@@ -67,21 +73,31 @@ def _with_its_original(image: LabelledImage) -> LabelledImage:
 
 
 def _hint_of_patients(paths: Sequence[PurePosixPath], labels: Collection[str]) -> str | None:
-    originals = list(dict.fromkeys(map(_as_first_named, paths)))
-    return _hint_in_folders(originals, {*labels, *PART_NAMES}) or _hint_in_names(originals, classes=len(labels))
+    originals = list(dict.fromkeys(map(_without_roboflows_suffix, _without_upload_prefixes(paths))))
+    return _hint_in_folders(originals, labels) or _hint_in_names(originals, classes=len(labels))
 
 
-def _as_first_named(path: PurePosixPath) -> PurePosixPath:
-    """Without what Label Studio puts before a name, and Roboflow after it."""
+def _without_upload_prefixes(paths: Sequence[PurePosixPath]) -> Sequence[PurePosixPath]:
+    """Label Studio gives each file one of its own. One that files share may be a patient's id."""
+    prefixes = [found[0] for path in paths if (found := UPLOAD_PREFIX.match(path.name))]
+    if not prefixes or len(set(prefixes)) < len(prefixes):
+        return paths
+    return [path.parent / UPLOAD_PREFIX.sub("", path.name) for path in paths]
+
+
+def _without_roboflows_suffix(path: PurePosixPath) -> PurePosixPath:
+    """`scan_png.rf.HASH.jpg` was `scan.png`."""
     copy = ROBOFLOW_COPY.fullmatch(path.name)
-    return path.parent / (".".join(copy[1].rsplit("_", 1)) if copy else UPLOAD_PREFIX.sub("", path.name))
+    return path.parent / ".".join(copy[1].rsplit("_", 1)) if copy else path
 
 
-def _hint_in_folders(paths: Sequence[PurePosixPath], not_patients: Collection[str]) -> str | None:
+def _hint_in_folders(paths: Sequence[PurePosixPath], labels: Collection[str]) -> str | None:
+    not_patients = {*labels, *PART_NAMES}
     for level in range(max(len(path.parents) for path in paths)):
         above = [path.parents[level] for path in paths if level < len(path.parents)]
         folders = [str(folder) for folder in above if folder.name not in not_patients]
-        if _are_many_small_groups(folders, len(paths)):
+        may_be_the_classes = len(set(folders)) == len(labels)
+        if not may_be_the_classes and _are_many_small_groups(folders, len(paths)):
             return f"The images lie in {len(set(folders)):,} folders, which may each hold one patient's."
     return None
 
@@ -93,8 +109,7 @@ def _hint_in_names(paths: Sequence[PurePosixPath], classes: int) -> str | None:
             return f"The files' names have {len(set(beginnings)):,} beginnings, which may each stand for one patient."
     for end, pattern in {"begin": LEADING_WORD, "end": CLOSING_ID}.items():
         words = [found[0].casefold() for path in paths if (found := pattern.search(path.stem))]
-        # A few such words for each class are its kinds or its cameras.
-        if len(set(words)) > FEW_FOLDERS * classes and _are_many_small_groups(words, len(paths)):
+        if len(set(words)) > FEW_WORDS * classes and _are_many_small_groups(words, len(paths)):
             return f"The files' names {end} with {len(set(words)):,} words, which may each stand for one patient."
     return None
 

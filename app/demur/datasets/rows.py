@@ -41,7 +41,8 @@ def _records(lines: Sequence[str], first_line: int, delimiter: str, file: Path) 
             if cells and reader.line_num > len(lines):  # it took in the empty line that was added
                 raise DataError(f"{file}, line {line} opens a quote that is never closed.")
             own_lines = lines[line - first_line : reader.line_num]
-            if len(own_lines) > 1:  # a stray quote may have been closed by the next one, rows further down
+            ends_in_a_whole_row = len(own_lines) > 1 and own_lines[-1].count(delimiter) >= len(cells) - 1
+            if ends_in_a_whole_row:  # whose own quote may have closed a stray one. A strict reader then fails.
                 next(csv.reader(own_lines, delimiter=delimiter, skipinitialspace=True, strict=True))
             yield line, [as_written(cell.strip()) for cell in cells]
             line = first_line + reader.line_num

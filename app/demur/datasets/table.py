@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from demur.datasets.cells import BLANK, classes_in, is_blank
+from demur.datasets.cells import BLANK, classes_in
 from demur.datasets.columns import (
     BINARY,
     RANDOM_SAMPLE,
@@ -109,7 +109,7 @@ def _labelled_image(row: Row, label: str, columns: Columns, finder: Finder, wher
         random_sample=drawn in YES,
         sample_gaps=int(row[SAMPLE_GAPS]) if row.get(SAMPLE_GAPS, "").isdecimal() else 0,
         device=row.get(SOURCE) or None,
-        attributes={name: "" if is_blank(row[name]) else row[name] for name in columns.subgroups},
+        attributes={name: "" if BLANK.fullmatch(row[name]) else row[name] for name in columns.subgroups},
     )
 
 

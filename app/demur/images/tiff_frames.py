@@ -1,5 +1,6 @@
 """Tell a TIFF's frames from its other pages: levels, thumbnails, a slide's label, and the channels of one picture."""
 
+import math
 import re
 from xml.etree import ElementTree
 
@@ -38,20 +39,19 @@ def frames_of(file: TiffFile, max_pixels: int) -> list[Frame]:
     if SLIDE_FORMATS & file.flags:
         return _frames_in(file.series[0])
     pictures = [each for each in file.series if not (each.keyframe.is_reduced or BESIDE_A_SLIDE.fullmatch(each.name))]
-    if any("C" in each.axes for each in pictures) or (file.is_ome and pictures):
-        frames = [frame for each in pictures for frame in _frames_in(each)]
-    else:
-        frames = [[page] for page in pages]
+    are_series = any("C" in each.axes for each in pictures) or (file.is_ome and bool(pictures))
+    frames = [frame for each in pictures for frame in _frames_in(each)] if are_series else [[page] for page in pages]
     largest = max(frames, key=lambda frame: frame[0].imagewidth)
     others = [frame[0] for frame in frames if frame is not largest]
-    return [largest] if others and _are_smaller_copies(others, largest[0], max_pixels) else frames
+    are_copies = _look_like_copies if are_series else _are_smaller_copies
+    return [largest] if others and are_copies(others, largest[0], max_pixels) else frames
 
 
 def channel_colours(file: TiffFile, planes: Frame) -> Samples | None:
     """[channels, 3], as the file gives or names them, or else red, green and blue. None where that would be a guess."""
     imagej, channels = file.imagej_metadata or {}, len(planes)
     of_imagej = [table[:, -1] for table in imagej.get("LUTs", [])]
-    if len(of_imagej) == channels and imagej.get("mode") == "composite":
+    if len(of_imagej) == channels and imagej.get("mode") == "composite" and np.any(of_imagej):
         return np.asarray(np.divide(of_imagej, 255))
     for stated in (of_imagej, _qptiff_colours(planes), *_ome_colours(file)):
         if len(stated) == channels and len(np.unique(stated, axis=0)) > 1:  # all in one colour would be all mixed up
@@ -88,8 +88,9 @@ def _ome_colours(file: TiffFile) -> tuple[list[list[int]], list[list[int]]]:
 
 
 def _colours_named(names: list[str]) -> list[list[int]]:
-    """Channels whose names mean none take those of red, green and blue that are left."""
+    """Channels whose names mean none, or one that is taken, get those of red, green and blue that are left."""
     meant = [next((rgb for each, rgb in NAMED_COLOURS.items() if re.fullmatch(each, name)), None) for name in names]
+    meant = [None if colour in meant[:place] else colour for place, colour in enumerate(meant)]
     left = [colour for colour in NAMED_COLOURS.values() if colour not in meant]
     if not any(meant) or meant.count(None) > len(left):
         return []
@@ -98,13 +99,28 @@ def _colours_named(names: list[str]) -> list[list[int]]:
 
 def _are_smaller_copies(others: list[TiffPage], largest: TiffPage, max_pixels: int) -> bool:
     """Many writers do not mark them. In a tiled file their size shows it, and in any other they must look alike."""
-    if not all(page.imagewidth < largest.imagewidth and page.imagelength <= largest.imagelength for page in others):
+    if not _are_smaller(others, largest):
         return False
     if largest.is_tiled and all(_is_a_level_of(largest, page) for page in others):
         return True
+    for page in largest, *others:
+        check_size(*_decoded_size(page), max_pixels)
+    return _look_like_copies(others, largest, max_pixels)
+
+
+def _are_smaller(others: list[TiffPage], largest: TiffPage) -> bool:
+    return all(page.imagewidth < largest.imagewidth and page.imagelength <= largest.imagelength for page in others)
+
+
+def _decoded_size(page: TiffPage) -> tuple[int, int]:
+    return max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength)
+
+
+def _look_like_copies(others: list[TiffPage], largest: TiffPage, max_pixels: int) -> bool:
+    """Series may be scenes of any size, so for them only this counts."""
     pages = [largest, *others]
-    for page in pages:
-        check_size(max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength), max_pixels)
+    if not _are_smaller(others, largest) or any(math.prod(_decoded_size(page)) > max_pixels for page in pages):
+        return False
     are_plain = all(page.imagedepth == 1 and page.samplesperpixel <= MAX_SAMPLES_PER_PIXEL for page in pages)
     if not are_plain or len(others) > MAX_THUMBNAILS:
         return False
