@@ -72,7 +72,7 @@ def test_a_database_that_takes_all_but_decisions_is_not_up(certified, postgres):
 
 def test_a_database_that_hangs_gives_503_and_is_no_reason_for_a_restart(certified, database, monkeypatch):
     monkeypatch.setattr(core, "STUCK_SECONDS", 0)
-    with serve_in_thread([certified], database=database, request_timeout_seconds=4) as server:
+    with serve_in_thread([certified], database=database, request_timeout_seconds=2) as server:
         with closing(connect(database, for_writing=True)) as other, other.writing(unhurried=True):
             assert [server.http.post("/predict", content=foreign()).status_code for _ in range(2)] == [503, 503]
             assert (is_ready(server.http), server.http.get("/healthz").status_code) == (False, 200)

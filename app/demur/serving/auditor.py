@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from demur.predictor import Predictor
 from demur.review import draws, models, queue, watches
 from demur.schema import BROKEN_PROMISE, ModelInfo
-from demur.schema.watch import CLEARED, Backlog
+from demur.schema.watch import CLEARED, Backlog, Event
 from demur.serving.ledger import Ledger
 from demur.serving.oversight import event_for
 from demur.serving.reviewed import Reviewed
@@ -26,16 +26,17 @@ class Auditor:
     def __init__(self, reviewed: Reviewed) -> None:
         self._reviewed = reviewed
         self._ledgers: dict[tuple[str, str], Ledger] = {}  # by model and version, also once that is replaced
+        self._passed_on: dict[str, list[Event]] = {}  # by model: its other versions' events, as last dealt with
 
     def welcome(self, predictor: Predictor) -> None:
         """At a start, a migrated audit may have to be added up, however long that takes."""
         is_starting = all(name != predictor.name for name, _ in list(self._ledgers))
         self.audit(predictor, unhurried=is_starting)
 
-    def note_shadow(self, model: ModelInfo) -> None:
-        """It may have been live before this start."""
+    def welcome_shadow(self, model: ModelInfo) -> None:
+        """If it was live before this start, its audit goes on."""
         if model.guarantee:
-            self._ledgers.setdefault((model.name, model.version), Ledger(model, model.guarantee))
+            self._audit_replaced(Ledger(model, model.guarantee), unhurried=True)
 
     def backlog(self, model: ModelInfo) -> Backlog:
         with self._reviewed.database.reading() as connection:
@@ -69,7 +70,8 @@ class Auditor:
         self.audit(live)
         for (name, version), ledger in list(self._ledgers.items()):
             if name == live.name and version != live.info.version:
-                self._audit_replaced(ledger, live)
+                self._audit_replaced(ledger)
+        self._pass_on_withdrawals(live)
 
     def after_a_verdict(self, predictor: Predictor, *, agrees: bool) -> None:
         """Agreeing with a model cannot break its promise, though it can clear a source."""
@@ -78,16 +80,22 @@ class Auditor:
         elif self._reviewed.standing.withdrawn(predictor.info):
             self.audit(predictor)
 
-    def _audit_replaced(self, ledger: Ledger, live: Predictor) -> None:
-        """It can lose its standing, but regains none. So does the live one, if that rests on the same images."""
+    def _audit_replaced(self, ledger: Ledger, *, unhurried: bool = False) -> None:
+        """It can lose its guarantee, but no source of it is cleared."""
         with self._reviewed.database.reading() as connection:
             if not models.has_served(connection, ledger.model) or ledger.is_current(connection):
                 return
-        with self._updating(ledger) as (connection, draft):
-            before = self._reviewed.standing.in_force(ledger.model)
+        with self._updating(ledger, unhurried=unhurried) as (connection, draft):
             self._withdraw_what_is_broken(connection, draft)
-            if live.certificate and self._reviewed.standing.in_force(ledger.model) != before:
+
+    def _pass_on_withdrawals(self, live: Predictor) -> None:
+        """What another version loses, on any replica, the live one loses too if both rest on the same images."""
+        of_the_model = [event for event in self._reviewed.standing.events if event.model == live.name]
+        of_others = [event for event in of_the_model if event.version != live.info.version and event.kind != "reloaded"]
+        if live.certificate and of_others != self._passed_on.get(live.name, []):
+            with self._reviewed.writing() as connection:
                 self._reviewed.inherit(connection, live)
+            self._passed_on[live.name] = of_others
 
     @contextmanager
     def _updating(self, ledger: Ledger, *, unhurried: bool = False) -> Iterator[tuple[Connection, Ledger]]:

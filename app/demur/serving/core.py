@@ -201,7 +201,7 @@ class Core:
             if not database.is_for_replicas:  # among replicas, one that lacks the promoted version only lags
                 promotion.record_changed_flags(self.oversight, self.registry)
             for shadow in self.registry.shadows.values():
-                self.auditor.note_shadow(shadow.info)
+                self.auditor.welcome_shadow(shadow.info)
             stack.callback(keeper.Keeper(self.oversight, self.auditor, self.registry, self.metrics, self.health).close)
             for name in shadows:
                 self.shadowings[name] = shadowing.Shadowing(name, self.registry, database, self.metrics, self.admission)

@@ -62,11 +62,14 @@ def inherited(model: ModelId, basis: Basis, served: Mapping[Key, Lineage], stand
 
 
 def _in_force_for_the_latest(versions: set[Key], standing: Standing) -> list[Event]:
-    """For the one whose standing last changed. So what an operator has lifted stays lifted."""
-    for event in reversed(standing.events):
+    """The suspension, and each source, as in the version where it last changed. So what was lifted stays lifted."""
+    last_change: dict[str | None, ModelId] = {}  # by source. A suspension has none.
+    for event in standing.events:
         if event.kind != "reloaded" and (event.model, event.version) in versions:
-            return standing.in_force(ModelId(name=event.model, version=event.version))
-    return []
+            last_change[event.source] = ModelId(name=event.model, version=event.version)
+    return [
+        event for source, model in last_change.items() for event in standing.in_force(model) if event.source == source
+    ]
 
 
 def has_spent(record: Arrays, sha256: str) -> bool:
