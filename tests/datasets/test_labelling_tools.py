@@ -88,12 +88,11 @@ def test_what_only_looks_like_a_list_or_an_error_is_a_class(labels_read, caplog,
     assert not warnings_in(caplog)
 
 
-def test_grades_in_halves_are_classes_unless_the_column_promises_lists(table, labels_read, caplog):
+@pytest.mark.parametrize("column", ["label", "labels"])
+def test_grades_in_halves_are_classes_with_a_warning(table, caplog, column):
     grades = ["1", "1,5", "4", "4,5", "5"]
-    assert labels_read(*grades) == grades
+    assert [image.label for image in table([("path", column), *enumerate(grades)])] == grades
     assert "'1,5' may name several" in warnings_in(caplog)
-    with pytest.raises(DataError, match="multi-label"):
-        table([("path", "labels"), *enumerate(grades)])
 
 
 @pytest.mark.parametrize("column", ["label", "labels"])
@@ -325,6 +324,14 @@ def test_the_patient_as_written_comes_before_the_folder_that_it_is_found_in(file
     assert len({image.group for image in table([("path", "label"), *((name, "a") for name in names)])}) == 3
 
 
+def test_where_a_link_points_names_no_patient(files):
+    folder = files("person1/0.png", "person1/1.png", "person2/2.png", "person2/3.png")
+    (folder / "data").mkdir()
+    for label, target in {"a": "person1", "b": "person2"}.items():
+        (folder / "data" / label).symlink_to(folder / target)
+    assert [image.group for image in read_labelled_images(folder / "data")] == [None] * 4
+
+
 def test_folders_of_classes_are_no_patients(files, table, caplog):
     rows = [(f"{kind}_img{number}.png", label) for label, kind in enumerate("vwxyz") for number in range(20)]
     folder = files(*(f"{name[0]}/{name}" for name, _ in rows))
@@ -386,8 +393,9 @@ def test_labels_are_not_taken_from_dummy_columns_in_silence(table, caplog):
         ('path,label\n1,a\n2,"b\n' + "3,a\n" * 50_000, "line 3 is not valid CSV"),
         ('path,label,note\n1,a,\n2,a,"5 cm\n3,b,\n4,b,"fine"\n', "line 3 is not valid CSV"),
         ('path,label,"note\n(optional)"\n1,a,\n2,,\n', "line 4 has no label"),
+        ('path,label,note,more\n1,a,,"see again\n2,b,,\n3,b,"small",\n', "line 2 is not valid CSV"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_an_error_names_the_line_on_which_its_row_begins(tmp_path, text, cause):
     (tmp_path / "t.csv").write_text(text, newline="")

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable
 
 log = logging.getLogger(__name__)
 
-EXCEL_ERROR = r"#(n/[abd].*|[^\W\d]/[^\W\d]{1,2}|\S+[!?].*|nv|yok|hiányzik|není_k_dispozici)"  # in each language
+# Such as #N/A, #I/T, #DIV/0! and #¿NOMBRE?. Those with no slash or mark are listed.
+EXCEL_ERROR = r"#(n/[abd].*|[^\W\d]/[^\W\d]{1,2}|\S+[!?].*|nv|yok|hiányzik|není_k_dispozici|nedostupný|getting_data)"
 # As pandas, R, Excel and databases write a cell with nothing in it.
 BLANK = re.compile(rf"|nan|nat|<na>|n/?a|n\.a\.?|null|\\n|\(blank\)|{EXCEL_ERROR}", re.IGNORECASE)
 BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(\s*['\"].*\)", re.DOTALL)
@@ -37,8 +38,7 @@ def classes_in(cells: Iterable[str], *, known: Collection[str], is_plural: bool)
     known = {*known, *_intervals_among(distinct)}
     items = {cell: [cell] if cell in known else _unpacked(cell) for cell in distinct}
     alone = {named[0] for named in items.values() if len(named) == 1} | known
-    halves = set() if is_plural else _halves_among(distinct)
-    for cell in distinct - known - halves:
+    for cell in distinct - known - _halves_among(distinct):
         if items[cell] == [cell]:
             items[cell] = _separated(cell, alone, is_plural=is_plural)
     of_shared_items = _made_of_shared_items(distinct, JOINED_ANYHOW if is_plural else MARKS)

@@ -80,8 +80,8 @@ def could_be_header(cells: Sequence[str], options: TableOptions) -> bool:
     names = [bare(cell) for cell in cells if cell]
     if options.path_column:
         return bare(options.path_column) in names
-    names_labels = any(re.fullmatch("|".join(LABEL_NAMES), name) for name in names) or options.label_column
-    if len(names) == 2 and cells[0].endswith(":") and not names_labels:
+    label_names = re.escape(bare(options.label_column)) if options.label_column else "|".join(LABEL_NAMES)
+    if len(names) == 2 and cells[0].endswith(":") and not re.fullmatch(label_names, names[1]):
         return False  # a line of a title, such as `Name:` and the author's
     return len(names) > 1 and any(re.fullmatch(pattern, name) for pattern in PATH_NAMES for name in names)
 

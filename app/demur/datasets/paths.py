@@ -54,9 +54,9 @@ def grouped_by_path(images: Sequence[LabelledImage]) -> list[LabelledImage]:
 def _paths_found(images: Sequence[LabelledImage]) -> list[PurePosixPath]:
     """A table may leave out a file's folders. Those that all files share are left out here: they are the user's."""
     files = {image: image.source for image in images if isinstance(image.source, Path) and image.source.exists()}
-    folders = {folder: folder.resolve() for folder in {file.parent for file in files.values()}}
-    shared = os.path.commonpath(list(folders.values())) if folders else ""
-    below = {folder: PurePosixPath(resolved.relative_to(shared)) for folder, resolved in folders.items()}
+    folders = {file.parent for file in files.values()}
+    shared = os.path.commonpath([folder.absolute() for folder in folders]) if folders else ""
+    below = {folder: PurePosixPath(os.path.relpath(folder, shared)) for folder in folders}
     found = {image: below[file.parent] / file.name for image, file in files.items()}
     return [found.get(image) or PurePosixPath(image.name) for image in images]
 
@@ -79,7 +79,7 @@ def _hint_of_patients(paths: Sequence[PurePosixPath], labels: Collection[str]) -
 
 def _without_upload_prefixes(paths: Sequence[PurePosixPath]) -> Sequence[PurePosixPath]:
     """Label Studio gives each file one of its own. One that files share may be a patient's id."""
-    prefixes = [found[0] for path in paths if (found := UPLOAD_PREFIX.match(path.name))]
+    prefixes = [found[0] for path in set(paths) if (found := UPLOAD_PREFIX.match(path.name))]
     if not prefixes or len(set(prefixes)) < len(prefixes):
         return paths
     return [path.parent / UPLOAD_PREFIX.sub("", path.name) for path in paths]

@@ -40,14 +40,20 @@ def _records(lines: Sequence[str], first_line: int, delimiter: str, file: Path) 
         for cells in reader:
             if cells and reader.line_num > len(lines):  # it took in the empty line that was added
                 raise DataError(f"{file}, line {line} opens a quote that is never closed.")
-            own_lines = lines[line - first_line : reader.line_num]
-            ends_in_a_whole_row = len(own_lines) > 1 and own_lines[-1].count(delimiter) >= len(cells) - 1
-            if ends_in_a_whole_row:  # whose own quote may have closed a stray one. A strict reader then fails.
-                next(csv.reader(own_lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+            if len(own_lines := lines[line - first_line : reader.line_num]) > 1:
+                _require_no_swallowed_rows(own_lines, cells, delimiter)
             yield line, [as_written(cell.strip()) for cell in cells]
             line = first_line + reader.line_num
     except csv.Error as error:
         raise DataError(f"{file}, line {line} is not valid CSV: {error}. {UNCLOSED}") from None
+
+
+def _require_no_swallowed_rows(lines: Sequence[str], cells: Sequence[str], delimiter: str) -> None:
+    """A stray quote may be closed by one in a later row. A strict reader sees that, and raises `csv.Error`."""
+    last_filled = max((place for place, cell in enumerate(cells) if cell), default=0)
+    ends_in_a_whole_row = lines[-1].count(delimiter) >= last_filled
+    if ends_in_a_whole_row:  # otherwise be lenient, as with a space after the quote
+        next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
 
 
 def _column_names(headings: Sequence[str], file: Path) -> list[str]:

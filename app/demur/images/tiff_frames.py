@@ -43,7 +43,7 @@ def frames_of(file: TiffFile, max_pixels: int) -> list[Frame]:
     frames = [frame for each in pictures for frame in _frames_in(each)] if are_series else [[page] for page in pages]
     largest = max(frames, key=lambda frame: frame[0].imagewidth)
     others = [frame[0] for frame in frames if frame is not largest]
-    are_copies = _look_like_copies if are_series else _are_smaller_copies
+    are_copies = _look_like_copies if are_series else _are_smaller_copies  # a scene may be half the size of another
     return [largest] if others and are_copies(others, largest[0], max_pixels) else frames
 
 
@@ -117,7 +117,6 @@ def _decoded_size(page: TiffPage) -> tuple[int, int]:
 
 
 def _look_like_copies(others: list[TiffPage], largest: TiffPage, max_pixels: int) -> bool:
-    """Series may be scenes of any size, so for them only this counts."""
     pages = [largest, *others]
     if not _are_smaller(others, largest) or any(math.prod(_decoded_size(page)) > max_pixels for page in pages):
         return False
