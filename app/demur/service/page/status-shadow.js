@@ -47,7 +47,7 @@ function describeFinding({ drawn, verdicts, unsettled, error_difference: error, 
 }
 
 function guaranteeOf({ guarantee, status, exceeds_its_promise: exceeds }) {
-  const standing = `${STANDINGS[status]} ${exceeds ? "The sample shows it wrong more often." : ""}`.trim();
+  const standing = `${STANDINGS[status]} ${exceeds ? "The sample shows more wrong than that." : ""}`.trim();
   return [guarantee ? `At most ${stated(guarantee.max_error)} wrong` : "None", element("small", standing)];
 }
 
