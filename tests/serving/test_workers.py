@@ -123,7 +123,7 @@ def test_a_worker_that_hangs_is_replaced(tiny, monkeypatch):
         hung = workers_of(server)[-1]  # the first to be given work
         hung.send_signal(signal.SIGSTOP)
         assert server.http.post("/predict", content=shape()[0]).status_code == 504
-        wait_until(lambda: metric(server.http, "demur_worker_restarts_total") >= 1)
+        wait_until(lambda: metric(server.http, "demur_worker_restarts_total") == 1)
         wait_until(lambda: server.http.post("/predict", content=shape()[0]).status_code == 200)  # once it has started
 
 

@@ -8,13 +8,13 @@ from onnx import NodeProto, numpy_helper
 from onnx.helper import make_node
 
 from demur.compiling.foreign import ForeignGraph
-from demur.compiling.nodes import downstream, replace_nodes, set_mask_shape
+from demur.compiling.nodes import downstream, makers_of, replace_nodes, set_mask_shape
 from demur.runtime.masks import fixed_noise
 
 UNIFORM = ("RandomUniform", "RandomUniformLike")
 KEEPS_ABOVE, KEEPS_BELOW = ("Greater", "GreaterOrEqual"), ("Less", "LessOrEqual")
 
-Makers = Mapping[str, NodeProto]  # the node that gives each value
+Makers = Mapping[str, NodeProto]
 
 
 class Coins(NamedTuple):
@@ -34,7 +34,7 @@ class DropoutByHand(NamedTuple):
 
 def rewrite_dropout_by_hand(foreign: ForeignGraph, input_shape: Sequence[int]) -> None:
     """Keeping each unit with chance k is the same as multiplying by k, then a Dropout of rate 1 - k."""
-    makers = {name: node for node in foreign.graph.node for name in node.output}
+    makers = makers_of(foreign.graph.node)
     nodes = []
     for node in foreign.graph.node:
         found = _as_a_dropout(node, makers, foreign, input_shape)

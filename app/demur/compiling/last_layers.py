@@ -9,7 +9,7 @@ from onnx import NodeProto, numpy_helper
 from onnx.helper import make_node
 
 from demur.compiling.foreign import ForeignGraph
-from demur.compiling.nodes import LAYERS, downstream, feeding, inputs_of, replace_nodes
+from demur.compiling.nodes import LAYERS, downstream, feeding, inputs_of, makers_of, replace_nodes
 from demur.errors import ModelError
 from demur.runtime.masks import fixed_noise
 
@@ -45,7 +45,7 @@ def add_dropout(foreign: ForeignGraph, input_shape: Sequence[int], rate: float) 
         raise ModelError(f"The graph has no dropout, and no layer that Demur knows, {UNCLEAR}")
     _require_no_later_weights(last, foreign, input_shape)
 
-    makers = {name: node for node in foreign.graph.node for name in node.output}
+    makers = makers_of(foreign.graph.node)
     before: dict[str, list[NodeProto]] = {}  # by the first output of the node that they go before
     for number, (node, features) in enumerate(last):
         if node.op_type in OF_BYTES_AS_IT_RUNS:

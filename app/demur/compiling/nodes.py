@@ -19,6 +19,11 @@ def inputs_of(node: NodeProto) -> set[str]:
     return set(node.input).union(*inner)
 
 
+def makers_of(nodes: Iterable[NodeProto]) -> dict[str, NodeProto]:
+    """The node that gives each value."""
+    return {name: node for node in nodes for name in node.output}
+
+
 def downstream(nodes: Iterable[NodeProto], starts: Iterable[str]) -> set[str]:
     """The starts, and every value that they feed."""
     reached = set(starts)

@@ -28,6 +28,7 @@ LABEL_NAMES = (
     r"labels|(class|finding)(name|labels?)?|dx|diagnosis|target|category|level|grade|benignmalignant",
     r"choices?",
 )
+ANY_LABEL_NAME = "|".join(LABEL_NAMES)
 GROUP_NAMES = (
     r"group",
     r"(patient|subject|participant)(id|no|nr|number)?|pid",
@@ -80,7 +81,7 @@ def could_be_header(cells: Sequence[str], options: TableOptions) -> bool:
     names = [bare(cell) for cell in cells if cell]
     if options.path_column:
         return bare(options.path_column) in names
-    label_names = re.escape(bare(options.label_column)) if options.label_column else "|".join(LABEL_NAMES)
+    label_names = re.escape(bare(options.label_column)) if options.label_column else ANY_LABEL_NAME
     if len(names) == 2 and cells[0].endswith(":") and not re.fullmatch(label_names, names[1]):
         return False  # a line of a title, such as `Name:` and the author's
     return len(names) > 1 and any(re.fullmatch(pattern, name) for pattern in PATH_NAMES for name in names)
@@ -195,7 +196,7 @@ def _warn_of_other_labels(columns: Columns, header: Sequence[str], rows: Sequenc
     if columns.one_hot:
         others = [name for name in header if _may_hold_labels(name, columns, rows)]
     elif "choice" in header:
-        others = [name for name in header if name != columns.label and re.fullmatch("|".join(LABEL_NAMES), bare(name))]
+        others = [name for name in header if name != columns.label and re.fullmatch(ANY_LABEL_NAME, bare(name))]
     else:
         others = []
     if others:

@@ -12,7 +12,8 @@ from demur.images.files import files_under
 
 # Label Studio serves files under these addresses, and puts eight digits before the name of each upload.
 LOCAL_FILE = re.compile(r".*/data/local-files/?\?d=(.+)")
-UPLOAD = re.compile(r".*/data/upload/(?:\d+/)?((?:[0-9a-f]{8}-)?([^/]+))")
+UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}-")
+UPLOAD = re.compile(rf".*/data/upload/(?:\d+/)?((?:{UPLOAD_PREFIX.pattern})?([^/]+))")
 WHOLE_NUMBER = re.compile(r"(\d+)\.0")  # as pandas writes ids once it has taken them for floats
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
+from demur.datasets.finding import UPLOAD_PREFIX
 from demur.datasets.labels import PART_NAMES, LabelledImage
 from demur.wording import counted
 
@@ -17,7 +18,6 @@ log = logging.getLogger(__name__)
 PATIENT = re.compile(r"(?<![a-z])(?:patient|subject|participant|person|sub(?=-))[-_ ]?(?:id[-_ ]?)?\d+", re.IGNORECASE)
 ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-z]{20,}\.\w+$", re.IGNORECASE)
 NUMBERED_WORD = re.compile(r"\d+[a-z]*(?=[\W_])|\d+(?=\D)", re.IGNORECASE)  # its end, where more of the name follows
-UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 LEADING_WORD = re.compile(r"^[^\W\d_]+(?=[-_ .])")  # kowalska_1
 COUNTER = r"(img|image|pic|photo|frame|tile|patch|cell|view|slice)\d"
 CLOSING_ID = re.compile(rf"(?<=[-_ ])(?!{COUNTER})[^\W\d_]+\d+$", re.IGNORECASE)  # left_P003
@@ -79,10 +79,10 @@ def _hint_of_patients(paths: Sequence[PurePosixPath], labels: Collection[str]) -
 
 def _without_upload_prefixes(paths: Sequence[PurePosixPath]) -> Sequence[PurePosixPath]:
     """Label Studio gives each file one of its own. One that files share may be a patient's id."""
-    prefixes = [found[0] for path in set(paths) if (found := UPLOAD_PREFIX.match(path.name))]
-    if not prefixes or len(set(prefixes)) < len(prefixes):
+    prefixes = {path: found[0] for path in paths if (found := UPLOAD_PREFIX.match(path.name))}
+    if not prefixes or len(set(prefixes.values())) < len(prefixes):
         return paths
-    return [path.parent / UPLOAD_PREFIX.sub("", path.name) for path in paths]
+    return [path.parent / path.name.removeprefix(prefixes.get(path, "")) for path in paths]
 
 
 def _without_roboflows_suffix(path: PurePosixPath) -> PurePosixPath:

@@ -12,7 +12,7 @@ from demur.images.intensity import Samples, black_and_white, ramp, to_picture
 from demur.images.limits import check_size, choose_frame
 from demur.images.preprocessing import Intensity
 from demur.images.raster import Layers, from_pillow, from_samples
-from demur.images.tiff_frames import Frame, channel_colours, frames_of
+from demur.images.tiff_frames import Frame, channel_colours, decoded_size, frames_of
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 COLOURS = {PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}
@@ -27,7 +27,7 @@ def decode_tiff(data: bytes, rule: Intensity, frame: int | None, max_pixels: int
         frames = _each_channel_alone(frames, frame)
     planes = frames[choose_frame(len(frames), frame)]
     page, channels = planes[0], len(planes)
-    width, height = max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength)
+    width, height = decoded_size(page)
     check_size(width, height, max_pixels)
     bits = channels * width * height * page.imagedepth * page.samplesperpixel * page.bitspersample
     if bits > 8 * MAX_BYTES_PER_PIXEL * max_pixels:

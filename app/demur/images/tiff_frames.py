@@ -43,8 +43,15 @@ def frames_of(file: TiffFile, max_pixels: int) -> list[Frame]:
     frames = [frame for each in pictures for frame in _frames_in(each)] if are_series else [[page] for page in pages]
     largest = max(frames, key=lambda frame: frame[0].imagewidth)
     others = [frame[0] for frame in frames if frame is not largest]
-    are_copies = _look_like_copies if are_series else _are_smaller_copies  # a scene may be half the size of another
-    return [largest] if others and are_copies(others, largest[0], max_pixels) else frames
+    if not others or not all(_is_smaller(page, largest[0]) for page in others):
+        return frames
+    are_copies = _look_like_copies if are_series else _are_copies  # a scene may be half the size of another
+    return [largest] if are_copies(others, largest[0], max_pixels) else frames
+
+
+def decoded_size(page: TiffPage) -> tuple[int, int]:
+    """A tile may be larger than its picture."""
+    return max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength)
 
 
 def channel_colours(file: TiffFile, planes: Frame) -> Samples | None:
@@ -97,28 +104,22 @@ def _colours_named(names: list[str]) -> list[list[int]]:
     return [colour or left.pop(0) for colour in meant]
 
 
-def _are_smaller_copies(others: list[TiffPage], largest: TiffPage, max_pixels: int) -> bool:
+def _are_copies(others: list[TiffPage], largest: TiffPage, max_pixels: int) -> bool:
     """Many writers do not mark them. In a tiled file their size shows it, and in any other they must look alike."""
-    if not _are_smaller(others, largest):
-        return False
     if largest.is_tiled and all(_is_a_level_of(largest, page) for page in others):
         return True
     for page in largest, *others:
-        check_size(*_decoded_size(page), max_pixels)
+        check_size(*decoded_size(page), max_pixels)
     return _look_like_copies(others, largest, max_pixels)
 
 
-def _are_smaller(others: list[TiffPage], largest: TiffPage) -> bool:
-    return all(page.imagewidth < largest.imagewidth and page.imagelength <= largest.imagelength for page in others)
-
-
-def _decoded_size(page: TiffPage) -> tuple[int, int]:
-    return max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength)
+def _is_smaller(page: TiffPage, largest: TiffPage) -> bool:
+    return page.imagewidth < largest.imagewidth and page.imagelength <= largest.imagelength
 
 
 def _look_like_copies(others: list[TiffPage], largest: TiffPage, max_pixels: int) -> bool:
     pages = [largest, *others]
-    if not _are_smaller(others, largest) or any(math.prod(_decoded_size(page)) > max_pixels for page in pages):
+    if any(math.prod(decoded_size(page)) > max_pixels for page in pages):
         return False
     are_plain = all(page.imagedepth == 1 and page.samplesperpixel <= MAX_SAMPLES_PER_PIXEL for page in pages)
     if not are_plain or len(others) > MAX_THUMBNAILS:

@@ -61,7 +61,9 @@ def stated_preprocessing(metadata: Mapping[str, str], flags: Collection[str], *,
         fields |= _scaling(0, 1)
     normalising = _normalising(metadata, is_bgr=is_bgr)
     changes_nothing = normalising and set(normalising["mean"]) == {0} and set(normalising["std"]) == {1}
-    return normalising | fields if changes_nothing else fields | normalising
+    if changes_nothing:  # so any range that it states still holds
+        return normalising | fields
+    return fields | normalising
 
 
 def _scaling(black: float, white: float) -> dict[str, list[float]]:
