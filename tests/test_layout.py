@@ -12,7 +12,7 @@ PACKAGE = ROOT / "app/demur"
 LAYERS = [
     *("arrays", "errors", "extras", "storage", "values", "processes", "progress", "spelling", "spreadsheet"),
     *("schema", "wording", "client", "decision"),
-    *("images", "runtime", "datasets", "triage", "certify", "watch"),
+    *("images", "runtime", "datasets", "triage", "tasks", "certify", "watch"),
     *("compiling", "networks", "sampling", "bundle", "predictor", "casework"),
     *("calibration", "reports", "review", "importing", "training"),
     *("serving", "service", "cli"),

@@ -44,7 +44,7 @@ class FolderResult:
 def seen_images(predictor: Predictor, found: Assessment, signs: Array) -> list[SeenImage]:
     suspicions = predictor.suspicions(found) if predictor.case_rule else found.scores[predictor.info.score]
     columns = (
-        found.mean.argmax(1).tolist(),
+        found.likeliest.tolist(),
         found.answered.tolist(),
         found.unfamiliar.tolist(),
         suspicions.tolist(),

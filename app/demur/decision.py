@@ -44,7 +44,8 @@ class Decision:
     prediction: Prediction
     upload: Upload
     image_sha256: str
-    confident: bool  # by the model's own policy, before any watch had a say
+    opinion: str  # what the model said, as its task writes that. This and the next are before any watch had a say.
+    confident: bool  # it answered: for findings, at least one
     covered_by_certificate: bool  # even where the watch has withheld the guarantee
     draw: Draw | None
     time: datetime = field(default_factory=lambda: datetime.now(UTC))

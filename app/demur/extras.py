@@ -5,7 +5,10 @@ from contextlib import contextmanager
 
 from demur.errors import MissingExtraError
 
-TORCH_EXTRA = ("torch", "torchvision", "timm", "accelerate", "onnxscript", "onnx_ir", "transformers", "huggingface_hub")
+TORCH_EXTRA = (
+    *("torch", "torchvision", "timm", "accelerate", "onnxscript", "onnx_ir", "transformers", "huggingface_hub"),
+    "segmentation_models_pytorch",
+)
 INSTALL = "in Demur's source folder, run `make install` or `pip install '.[torch]'`"
 
 

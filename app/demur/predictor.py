@@ -7,23 +7,25 @@ from os import PathLike
 
 import numpy as np
 
-from demur.arrays import Floats
+from demur.arrays import Array, Floats
 from demur.bundle import Bundle, Certificate, load_bundle
 from demur.bundle.engines import measurer_for, sampler_for
 from demur.bundle.probe import Probe
 from demur.decision import DEFAULT_TOP_K
 from demur.errors import DemurError, InferenceError, ModelError
 from demur.images import DEFAULT_MAX_PIXELS, ImageSource, Pixels, read_image
+from demur.images.geometry import Decoded, Geometry
 from demur.images.preprocessing import PackedPixels, unpack
+from demur.images.reading import read_with_geometry
 from demur.runtime.options import Precision, SamplerOptions
-from demur.schema import ModelInfo, Prediction
+from demur.runtime.sampler import Draws
+from demur.schema import Familiarity, ModelId, ModelInfo, Prediction
 from demur.storage import cache_dir
+from demur.tasks.task import Wanted
 from demur.triage.assessment import Assessment
 from demur.triage.cases import suspicion_of
-from demur.triage.describing import describe
 from demur.triage.familiarity import KnownData
 from demur.triage.measures import Measures, measure
-from demur.triage.views import sample_views
 from demur.watch.reference import Reference, from_arrays
 
 log = logging.getLogger(__name__)
@@ -55,7 +57,7 @@ class Predictor:
         bundle = model if isinstance(model, Bundle) else load_bundle(model)
         bundle = bundle.with_overrides(samples=samples, threshold=threshold, precision=precision)
         self.name, self.manifest, self.max_pixels = bundle.name, bundle.manifest, max_pixels
-        self.folder = bundle.folder
+        self.folder, self.task = bundle.folder, bundle.manifest.as_task()
         self.spent = bundle.arrays("splits")  # hashes of the images that made the model
 
         samples, classes = self.manifest.samples, len(self.manifest.labels)
@@ -92,8 +94,9 @@ class Predictor:
         self, image: ImageSource, *, frame: int | None = None, top_k: int = DEFAULT_TOP_K, draws: bool = False
     ) -> Prediction:
         """`image` is a path, a file's bytes, a PIL image or an array."""
-        found = self.assess([self.read(image, frame)], draws=draws)
-        return self.describe(found, 0, top_k=top_k, draws=draws, frame=frame)
+        pixels, geometry = self._decode(image, frame)
+        found = self.assess([pixels], draws=draws)
+        return self.describe(found, 0, top_k=top_k, draws=draws, frame=frame, geometry=geometry)
 
     def predict_many(
         self, images: Iterable[ImageSource], *, frame: int | None = None, top_k: int = DEFAULT_TOP_K
@@ -113,7 +116,17 @@ class Predictor:
         else:
             are_bytes = all(image.dtype == np.uint8 for image in images)
             found = self.on_gpu([image if are_bytes else unpack(image) for image in images], draws=draws)
-        return Assessment.of(found, self.manifest.policy)
+        return self.task.assess(found, self.manifest.policy)
+
+    def assess_without_dropout(self, pixels: Pixels) -> Assessment:
+        """What one plain pass can tell, as if it were the only sample. It has no familiarity."""
+
+        def plain_pass(inputs: Array, span: range | None = None) -> Draws[Array]:
+            return Draws(self.sampler.without_dropout(inputs)[None], np.zeros((len(inputs), 0), np.float32))
+
+        moments, features, outlines = self.task.sample(plain_pass, self.manifest.preprocessing.normalise(pixels), (), 1)
+        found = measure(pixels, moments, features, None, takes_sharpness=False, outlines=outlines)
+        return self.task.assess(found, self.manifest.policy.model_copy(update={"familiarity": None}))
 
     def suspicions(self, assessment: Assessment) -> Floats:
         """By which a case's images are ranked. Only for a model with a `case_rule`."""
@@ -122,9 +135,8 @@ class Predictor:
         return suspicion_of(self.case_rule.score, assessment.mean[:, column], assessment.variance[:, column])
 
     def without_dropout(self, pixels: Pixels) -> Floats:
-        """The class probabilities of one plain pass, [images, classes]."""
-        outputs = self.sampler.without_dropout(self.manifest.preprocessing.normalise(pixels))
-        return self.manifest.moments(outputs[None]).mean
+        """The probabilities of one plain pass, [images, labels]."""
+        return self.assess_without_dropout(pixels).mean
 
     def describe(
         self,
@@ -135,30 +147,51 @@ class Predictor:
         draws: bool = False,
         request_id: str | None = None,
         frame: int | None = None,
+        geometry: Geometry | None = None,
     ) -> Prediction:
-        model, policy = self.info_for(frame), self.manifest.policy
-        return describe(assessment, row, model, policy, top_k=top_k, draws=draws, request_id=request_id)
+        """A mask is drawn at the size that `geometry` gives, or else at the network's own."""
+        if not assessment.sound[row]:
+            raise InferenceError("The network returned NaN or no probabilities for this image. A person must look.")
+        model, policy, side = self.info_for(frame), self.manifest.policy, self.manifest.preprocessing.size
+        reasons, familiarity = assessment.reasons(row), None
+        if policy.familiarity:
+            measures = {"distance": assessment.distance[row], "sharpness": assessment.sharpness[row]}
+            familiarity = Familiarity(**measures, **dict(policy.familiarity))
+        return Prediction(
+            **self.task.describe(assessment, row, policy, Wanted(top_k, draws, geometry or Geometry(side, side))),
+            task=model.task,
+            abstain=bool(reasons),
+            reasons=reasons,
+            familiarity=familiarity,
+            samples=model.samples,
+            guarantee=model.guarantee,
+            model=ModelId(name=model.name, version=model.version),
+            request_id=request_id,
+        )
+
+    def _decode(self, image: ImageSource, frame: int | None) -> Decoded:
+        return read_with_geometry(image, self.manifest.preprocessing, frame, self.max_pixels)
 
     def _measure(self, images: Sequence[PackedPixels] | PackedPixels) -> Measures:
         manifest = self.manifest
         pixels = unpack(images[0])[None] if len(images) == 1 else np.stack([unpack(image) for image in images])
         inputs = manifest.preprocessing.normalise(pixels)
-        outputs, features = sample_views(self.sampler, inputs, manifest.views, manifest.samples)
-        return measure(pixels, manifest.moments(outputs), features, self._known, takes_sharpness=self._takes_features)
+        moments, features, outlines = self.task.sample(self.sampler, inputs, manifest.views, manifest.samples)
+        return measure(pixels, moments, features, self._known, takes_sharpness=self._takes_features, outlines=outlines)
 
     def _predict_batch(self, images: list[ImageSource], frame: int | None, top_k: int) -> list[Prediction | DemurError]:
         results: dict[int, Prediction | DemurError] = {}
-        readable = {}
+        readable: dict[int, Decoded] = {}
         for place, image in enumerate(images):
             try:
-                readable[place] = self.read(image, frame)
+                readable[place] = self._decode(image, frame)
             except DemurError as error:
                 results[place] = error
         if readable:
-            assessment = self.assess(list(readable.values()), draws=False)
-            for row, place in enumerate(readable):
+            assessment = self.assess([decoded.pixels for decoded in readable.values()], draws=False)
+            for row, (place, decoded) in enumerate(readable.items()):
                 try:
-                    results[place] = self.describe(assessment, row, top_k=top_k, frame=frame)
+                    results[place] = self.describe(assessment, row, top_k=top_k, frame=frame, geometry=decoded.geometry)
                 except InferenceError as error:
                     results[place] = error
         return [results[place] for place in range(len(images))]

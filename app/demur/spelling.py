@@ -4,8 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from demur.errors import ModelError
-
+BACKGROUND = "background"  # the first label of a mask
 NEEDLESS_DECIMALS = re.compile(r"(?<=\d)[.,]0+$")  # as a spreadsheet writes 1.0 for 1
 WORD_BREAK = re.compile(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])")  # a hyphen is one only between letters
 
@@ -18,9 +17,8 @@ def spelt_as(label: str, labels: Collection[str]) -> str:
     return same[0] if len(same) == 1 else label
 
 
-def require_the_same_task(name: str, labels: Collection[str], other_name: str, other_labels: Collection[str]) -> None:
-    if set(map(bare_label, labels)).isdisjoint(map(bare_label, other_labels)):
-        raise ModelError(f"{other_name} has none of the classes of {name}, so it does another task.")
+def is_background(label: str) -> bool:
+    return bare_label(label).strip() in (BACKGROUND, "bg")
 
 
 def bare_label(label: str) -> str:

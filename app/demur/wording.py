@@ -48,10 +48,6 @@ def promised_of_cases(guarantee: Guarantee) -> list[str]:
     return promises
 
 
-def all_promised(guarantee: Guarantee) -> list[str]:
-    return promised(guarantee) + promised_of_cases(guarantee)
-
-
 def assumed_of_cases(cases: CertifiedCases) -> str:
     return (
         "The call assumes a reader who is right, and cases like those that certified it: "

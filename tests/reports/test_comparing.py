@@ -64,7 +64,12 @@ def test_many_subgroups_raise_few_false_alarms_and_a_bad_one_is_found(certified,
     def is_flagged(error, guarantee):
         truth, wrong = units % 2, (rng.random(300) < error)[units]
         outcomes = Outcomes(np.zeros(len(units)), np.ones(len(units), bool), truth ^ wrong, truth, units)
-        return _examine(outcomes, model, guarantee, has_groups=images_each > 1)[0] == "broken"
+        return (
+            _examine([(certified.task.questions(guarantee)[0], outcomes, model.threshold)], has_groups=images_each > 1)[
+                0
+            ]
+            == "broken"
+        )
 
     def alarms(guarantee):
         return sum(any(is_flagged(0.02, guarantee) for _ in range(20)) for _ in range(25))

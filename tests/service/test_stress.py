@@ -108,7 +108,7 @@ def test_a_decoder_that_only_waits_for_a_core_is_not_ended():
 
     child.suspend()
     threading.Timer(1, child.resume).start()
-    assert (decoders.decode(job, seconds=60, cpu_seconds=0.5) == expected).all()
+    assert (decoders.decode(job, seconds=60, cpu_seconds=0.5).pixels == expected.pixels).all()
     assert child.is_running()
 
     endless = Job(gif_of_many_frames(50_000), Preprocessing(size=8), 49_999, 10**8)

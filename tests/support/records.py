@@ -7,7 +7,7 @@ import shutil
 import time
 import uuid
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 
 import psycopg
 from sqlalchemy import MetaData
@@ -43,6 +43,7 @@ def store(connection, content, *, case=None, source="default", label="disc", abs
         prediction=_prediction().model_copy(update={"label": label, "abstain": abstain}),
         upload=Upload(content, case=case, source=source),
         image_sha256=hashlib.sha256(content).hexdigest(),
+        opinion=label,
         confident=not abstain,
         covered_by_certificate=True,
         draw=Draw(1, {POOLED: weight}) if audited else None,
@@ -118,5 +119,7 @@ def audit_of(database, *, by_case, scope=POOLED):
     model = plain().info
     terms = Terms.of(model.guarantee.model_copy(update={"per_group": by_case}), model.labels)
     with database.writing() as connection:
-        totals = Totals(connection, audits.current(connection, model)[scope], terms, samples.images)
+        totals = Totals(
+            connection, audits.current(connection, model)[scope], terms, partial(samples.images, task=plain().task)
+        )
         return Audit(terms, totals.whole()).report(1, [Audit(terms, tally) for tally in totals.course()])

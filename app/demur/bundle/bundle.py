@@ -74,5 +74,5 @@ class Bundle:
     def with_overrides(self, *, threshold: float | None = None, **fields: Any) -> "Bundle":
         """Change the manifest's fields that are not None."""
         if threshold is not None:
-            fields["policy"] = dict(self.manifest.policy) | {"threshold": threshold}
+            fields["policy"] = self.manifest.policy.with_threshold(threshold)
         return self.with_manifest(**{name: value for name, value in fields.items() if value is not None})

@@ -6,6 +6,12 @@ from demur.schema import Guarantee, Reason
 from demur.values import Value, digest
 
 
+class Counts(Value):
+    images: int
+    answered: int
+    errors: int
+
+
 class Certificate(Value):
     guarantee: Guarantee
     version: str  # of the model that was tested; any other has no guarantee
@@ -17,6 +23,9 @@ class Certificate(Value):
     abstained: dict[Reason, int]
     units: int | None = None  # the independent patients or pictures among them
     number: int | None = None  # it is the folder's nth calibration. The first release did not count.
+    findings: dict[str, Counts] = Field(
+        {}, exclude_if=lambda counts: not counts
+    )  # the totals above are of whole images
 
     @property
     def seal(self) -> str:
@@ -32,7 +41,7 @@ class Certificate(Value):
         guarantee = self.guarantee
         rates = [guarantee.max_error, guarantee.confidence, *guarantee.max_miss.values()]
         is_from_later = guarantee.max_false or guarantee.mix or guarantee.prevalence or guarantee.case_call
-        if is_from_later or not all(0 < rate < 1 for rate in rates):
+        if is_from_later or guarantee.findings or guarantee.min_dice or not all(0 < rate < 1 for rate in rates):
             return False
         # Of a class's misses it kept no count. At best there were none, among all the images.
         tails = [_binomial_tail(0, self.cases, rate) for rate in guarantee.max_miss.values()]

@@ -65,9 +65,12 @@ def sampler_for(bundle: Bundle, options: SamplerOptions, *, features: bool, trus
 def measurer_for(
     sampler: SamplesArrays, manifest: Manifest, known: KnownData | None, *, takes_sharpness: bool
 ) -> "DeviceMeasurer | None":
-    """What keeps all the work on a GPU, if that is where each of the sampler's networks is."""
+    """What keeps all the work on a GPU, if that is where each of the sampler's networks is.
+
+    Findings and masks are sampled there, and measured here.
+    """
     samplers: list[Any] = [each for _, each in sampler.members] if isinstance(sampler, EnsembleSampler) else [sampler]
-    if not all("cuda" in each.engine.name for each in samplers):
+    if not manifest.as_task().is_one_class or not all("cuda" in each.engine.name for each in samplers):
         return None
     from demur.sampling.cuda import open_gpu
     from demur.sampling.measuring import DeviceMeasurer, Member, Recipe

@@ -32,7 +32,10 @@ def ensemble_of(members: Sequence[Bundle]) -> Bundle:
         architecture=Architecture(
             name=ENSEMBLE, options={"members": list(described)}, single_output=first.architecture.single_output
         ),
+        task=first.task,
         labels=first.labels,
+        mask_values=first.mask_values,
+        policy=first.as_task().usual_policy,
         preprocessing=first.preprocessing.model_copy(update={"mean": (0.0,), "std": (1.0,), "bgr": False}),
         activation=first.activation,
         origin=", ".join(filter(None, (member.manifest.origin for member in members))) or None,
@@ -53,6 +56,7 @@ def members_of(bundle: Bundle) -> list[Bundle]:
         its_samples = range(number, manifest.samples, len(manifest.members))  # they take turns
         own = Manifest(
             **described,
+            task=manifest.task,
             labels=manifest.labels,
             activation=manifest.activation,
             precision=manifest.precision,
@@ -73,6 +77,8 @@ def pack(bundle: Bundle, kind: FileKind, contents: Sequence[bytes]) -> Bundle:
 def _require_fit(first: Manifest, other: Manifest, number: int) -> None:
     if other.members:
         raise ModelError(f"Model {number} is an ensemble already. Import its members instead.")
+    if other.task != first.task:
+        raise ModelError(f"Model {number} does the task {other.task}, and the first the task {first.task}.")
     if other.labels != first.labels:
         raise ModelError(
             f"Model {number} has other labels than the first. If only in spelling, give one list with --labels-file."

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import Field, JsonValue, StringConstraints, model_validator
 
 from demur.arrays import Array
@@ -10,9 +9,10 @@ from demur.bundle.certificate import Certificate, Provenance
 from demur.bundle.files import FileKind
 from demur.errors import ModelError
 from demur.images import Preprocessing
-from demur.runtime.moments import Activation, Moments, class_moments, class_scores
+from demur.runtime.moments import Activation, Moments
 from demur.runtime.options import Precision
-from demur.schema import ModelInfo
+from demur.schema import ModelInfo, TaskName
+from demur.tasks import TASKS, ClassTask, Task
 from demur.triage.policy import Policy
 from demur.triage.views import View, view_count
 from demur.values import Value, digest
@@ -30,6 +30,7 @@ OUTSIDE_THE_VERSION: dict[str, Any] = {
     "credit": True,
     "origin": True,
     "parent": True,
+    "mask_values": True,
     "symmetries": True,
     "files": {"graph", "graphs", "reference", "splits"},
 }
@@ -63,8 +64,11 @@ class Parent(Value):
 
 class Manifest(Value):
     format: Literal[1] = FORMAT
+    task: TaskName = Field("class", exclude_if=lambda task: task == "class")
     architecture: Architecture
-    labels: tuple[Annotated[str, StringConstraints(min_length=1)], ...] = Field(min_length=2)
+    labels: tuple[Annotated[str, StringConstraints(min_length=1)], ...] = Field(min_length=1)
+    # The value by which the masks that trained it marked each label after the background, such as 255 or #ff0000.
+    mask_values: tuple[str, ...] = Field((), exclude_if=lambda values: not values)
     preprocessing: Preprocessing
     activation: Activation = "softmax"
     samples: int = Field(50, ge=2, le=10_000)
@@ -88,6 +92,12 @@ class Manifest(Value):
             raise ValueError("each label may appear only once")
         if self.architecture.single_output and (len(self.labels) != 2 or self.activation == "softmax"):
             raise ValueError("a single output needs two labels, and the activation sigmoid or none")
+        task = self.as_task()
+        task.check(self.preprocessing)
+        if self.policy.score not in task.scores:
+            raise ValueError(f"the task {self.task} has only the scores {' and '.join(task.scores)}")
+        if self.policy.findings and len(self.policy.findings) != len(task.findings):
+            raise ValueError("the policy must have one rule for each finding")
         if self.samples < (least := view_count(self.views) * max(1, len(self.members))):
             sharers = "views of the members" if self.members else "views"
             raise ValueError(f"{least} {sharers} need at least as many samples")
@@ -126,13 +136,14 @@ class Manifest(Value):
 
     @property
     def outputs(self) -> int:
-        return 1 if self.architecture.single_output else len(self.labels)
+        return self.as_task().outputs
+
+    def as_task(self) -> Task:
+        return TASKS[self.task](self.labels, self.activation, self.architecture.single_output)
 
     def moments(self, outputs: Array) -> Moments:
-        """What the network's outputs, [T, B, ...], say about each label."""
-        is_single = self.architecture.single_output
-        scores = class_scores(np, outputs, len(self.labels), self.activation, single_output=is_single)
-        return class_moments(scores, self.activation)
+        """What a classifier's outputs, [T, B, ...], say about each label."""
+        return ClassTask(self.labels, self.activation, self.architecture.single_output).moments(outputs)
 
     def info(self, name: str, certificate: Certificate | None) -> ModelInfo:
         return ModelInfo(
@@ -145,6 +156,7 @@ class Manifest(Value):
             threshold=self.policy.threshold,
             guarantee=certificate and certificate.guarantee,
             credit=self.credit,
+            task=self.task,
         )
 
     def replace(self, **changes: Any) -> "Manifest":
@@ -172,4 +184,5 @@ class Manifest(Value):
             pretrained=pretrained,
             trust_code=trust_code,
             head=(head.replaces, head.layers) if head else None,
+            by_channel=self.as_task().draws_pixels,
         )

@@ -14,6 +14,7 @@ from demur.runtime.sampler import SamplesArrays, require_variation
 NORM_TOLERANCE = 0.01  # wide enough for another GPU's float16
 OUTPUT_TOLERANCE: dict[Precision, float] = {"float32": 1e-3, "int8": 1e-4, "tf32": 0.02, "float16": 0.02}
 MIXTURES = 4
+MAPS = 16  # samples of a mask. All of them could take too much memory.
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Probe:
         noise = fixed_noise(1, *manifest.input_shape)
         # Like a real image after normalising, and with the extremes at which integer kernels saturate.
         smooth, harsh = (manifest.preprocessing.normalise(image) for image in (np.sort(noise), noise.round()))
-        draws = [sampler(image) for image in (noise, smooth, harsh)]
+        span = range(min(MAPS, manifest.samples)) if manifest.as_task().draws_pixels else None
+        draws = [sampler(image, span) for image in (noise, smooth, harsh)]
         samples, features = draws[0].outputs.astype(np.float64), draws[0].features
         require_variation(np.concatenate([each.outputs for each in draws], axis=1))
         norms = [float(np.linalg.norm(part)) for part in (samples, samples.std(0), samples[0], features)]

@@ -1,21 +1,62 @@
 """Run a model over labelled images, by the code that serves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from demur.arrays import Array, Indices
+from demur.arrays import Array, Flags, Floats, Indices
 from demur.certify.promises import Outcomes
 from demur.datasets import ImageSet
 from demur.errors import DataError, ImageError, InferenceError
 from demur.predictor import BATCH_SIZE, Predictor
 from demur.progress import track
 from demur.schema import Guarantee, Score
+from demur.tasks import Task
+from demur.tasks.questions import UNKNOWN, Question, Truth, is_wrong
 from demur.triage.assessment import Assessment
 from demur.watch.signs import colour_signs, signs_of
 
 MAX_PROBABILITIES = 100_000_000  # images times classes, at up to 48 bytes each
+
+
+@dataclass(frozen=True)
+class Marked:
+    """What a model made of labelled images, beside what their labels say."""
+
+    found: Assessment
+    truth: Indices  # [images, questions]
+    dice: Floats  # [images], of an outline
+    units: Indices
+
+    @classmethod
+    def join(cls, batches: Sequence[tuple[Assessment, Truth]], units: Indices) -> "Marked":
+        assessments, truths = zip(*batches, strict=True)
+        answers, dice = map(np.concatenate, zip(*truths, strict=True))
+        return cls(Assessment.join(assessments), answers, dice, units)
+
+    @cached_property
+    def known(self) -> Flags:
+        return np.asarray(self.truth != UNKNOWN)
+
+    @cached_property
+    def wrong(self) -> Flags:
+        return is_wrong(self.found.said, self.truth)
+
+    def each_answer(self, rows: Indices | slice = slice(None)) -> tuple[Flags, Flags, Indices]:
+        """For each known question of those rows: whether it was answered, whether it is wrong, and its unit."""
+        known = self.known[rows]
+        units = np.broadcast_to(self.units[rows, None], known.shape)
+        return self.found.questions_answered[rows][known], self.wrong[rows][known], units[known]
+
+    def outcomes(self, question: int, score: Score, rows: Indices | None = None) -> Outcomes:
+        """On those of the rows for which the question's truth is known. By default, on all of them."""
+        found, rows = self.found, np.arange(len(self.truth)) if rows is None else rows
+        rows = rows[self.known[rows, question]]
+        scores, said = found.question_scores[score][rows, question], found.said[rows, question]
+        return Outcomes(scores, ~found.unfamiliar[rows], said, self.truth[rows, question], self.units[rows])
 
 
 def in_batches(indices: Indices, predictor: Predictor) -> list[Indices]:
@@ -40,31 +81,48 @@ def assess_all(predictor: Predictor, images: ImageSet, indices: Indices, descrip
     return Assessment.join(part for _, part in assess_in_batches(predictor, images, indices, description))
 
 
+def mark_all(
+    predictor: Predictor,
+    images: ImageSet,
+    indices: Indices,
+    description: str,
+    guarantee: Guarantee | None,
+    task: Task | None = None,
+) -> Marked:
+    """The guarantee says when an outline is wrong. `task` stands in for the model's own, to respell its labels."""
+    task = task or predictor.task
+    batches = [
+        (found.lightened(), task.truth(images.at(batch), found, guarantee))
+        for batch, found in assess_in_batches(predictor, images, indices, description)
+    ]
+    return Marked.join(batches, images.units[indices])
+
+
 def signs_for(images: ImageSet, indices: Indices, found: Assessment, score: Score) -> Array:
     colours = np.concatenate([colour_signs(images.pixels([index])) for index in indices])
     return signs_of(colours, found, score)
 
 
-def outcomes_of(found: Assessment, score: Score, truth: Indices, units: Indices) -> Outcomes:
-    return Outcomes(found.scores[score], ~found.unfamiliar, found.mean.argmax(1), truth, units)
-
-
-def with_gaps(outcomes: Outcomes, predictor: Predictor, images: ImageSet, guarantee: Guarantee) -> Outcomes:
-    """Add the images of the random sample that got no label, each as wrong. They may be just the model's mistakes.
-
-    One whose file is missing counts as a sure answer.
-    """
-    labels, count = predictor.manifest.labels, images.sample_gaps
-    scores, familiar, predicted = np.zeros(count), np.ones(count, bool), np.zeros(count, np.intp)
-    for place, file in enumerate(images.entries[0].unlabelled[:count]):
+def assess_gaps(predictor: Predictor, images: ImageSet) -> list[Assessment | None]:
+    """For each image of the random sample that got no label. None where its file is missing."""
+    gaps: list[Assessment | None] = [None] * images.sample_gaps
+    for place, file in enumerate(images.entries[0].unlabelled[: len(gaps)]):
         with suppress(ImageError):
-            found = predictor.assess([images.read(file, images.preprocessing)])
-            scores[place] = found.scores[predictor.manifest.policy.score][0]
-            familiar[place], predicted[place] = not found.unfamiliar[0], found.mean[0].argmax()
+            gaps[place] = predictor.assess([images.read(file, images.preprocessing)]).lightened()
+    return gaps
 
+
+def with_gaps(outcomes: Outcomes, gaps: Sequence[Assessment | None], question: Question, score: Score) -> Outcomes:
+    """Add those images, each as wrong. They may be just the model's mistakes. A missing one counts as a sure answer."""
+    count, labels, guarantee = len(gaps), question.classes, question.guarantee
+    scores, familiar, predicted = np.zeros(count), np.ones(count, bool), np.zeros(count, np.intp)
+    for place, found in enumerate(gaps):
+        if found:
+            scores[place] = found.question_scores[score][0, question.number]
+            familiar[place], predicted[place] = not found.unfamiliar[0], found.said[0, question.number]
     # The worst true label is one whose misses are promised to be rare, and else one that counts most.
     by_harm = sorted(labels, key=lambda label: (guarantee.max_miss.get(label, 1), -guarantee.mix.get(label, 0)))
     worst, next_worst = (labels.index(label) for label in by_harm[:2])
     truth = np.where(predicted == worst, next_worst, worst)
-    gaps = Outcomes(scores, familiar, predicted, truth, units=outcomes.units.max() + 1 + np.arange(count))
-    return outcomes + gaps.among(familiar)
+    added = Outcomes(scores, familiar, predicted, truth, units=outcomes.units.max(initial=0) + 1 + np.arange(count))
+    return outcomes + added.among(familiar)

@@ -11,15 +11,14 @@ from demur.calibration import int8
 from demur.calibration.cases import check_cases
 from demur.calibration.provenance import provenance_of
 from demur.calibration.reference import with_reference
-from demur.calibration.request import Request, assumed_mix, check_case_call, check_guarantee
+from demur.calibration.request import Request, check_case_call, check_guarantee
 from demur.calibration.trial import Trial, run_trial
 from demur.certify.advice import MEANWHILE, new_units_needed
-from demur.certify.promises import class_mix
 from demur.datasets import ImageSet
 from demur.datasets.record import Record
 from demur.datasets.splits import CalibrationSplit, in_hash_order, split_for_calibration
 from demur.errors import CertificationError, DataError
-from demur.wording import counted
+from demur.wording import counted, listed
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +34,11 @@ class Calibration:
 
 def calibrate(bundle: Bundle, images: ImageSet, request: Request) -> Calibration:
     """Tuning images fix everything but the threshold. Separate ones then certify one."""
-    check_guarantee(request.guarantee, bundle.manifest.labels)
+    task = bundle.manifest.as_task()
+    check_guarantee(request.guarantee, task.labels)
+    request = replace(request, guarantee=task.completed(request.guarantee))
+    if request.score not in (None, *task.scores):
+        raise CertificationError(f"The task {task.name} has only the scores {listed(task.scores)}.")
     check_case_call(request)
     bundle = retire_certificate(bundle)
     record = Record(bundle.arrays("splits"))
@@ -61,6 +64,11 @@ def calibrate(bundle: Bundle, images: ImageSet, request: Request) -> Calibration
     trial = run_trial(bundle, images, split, request)
     if shortfalls := trial.shortfalls():
         raise CertificationError("\n".join(shortfalls))
+    if request.certify:
+        of_the_result = tuple(task.caveats(trial.guarantee))
+        for caveat in of_the_result:
+            log.warning("%s", caveat)
+        provenance = provenance.model_copy(update={"caveats": provenance.caveats + of_the_result})
     precisions = _beside_float32(trial, images, split, request) if bundle.manifest.precision != "float32" else {}
 
     own = np.setdiff1d(split.certifying, split.borrowed)
@@ -95,10 +103,10 @@ def _what_it_takes(images: ImageSet, request: Request, *, in_hand: int) -> str:
 
 def _with_assumptions(request: Request, bundle: Bundle, images: ImageSet, split: CalibrationSplit) -> Request:
     """Complete the guarantee with what it takes for granted: the mix of classes, the frame and the unit."""
-    labels, units = bundle.manifest.labels, images.units[split.certifying]
-    seen = class_mix(images.class_numbers(labels)[split.certifying], units, len(labels))
+    task, guarantee, units = bundle.manifest.as_task(), request.guarantee, images.units[split.certifying]
+    needs_a_mix = request.certify or guarantee.prevalence
     assumed = {
-        "mix": assumed_mix(request.guarantee, labels, seen) if request.certify or request.guarantee.prevalence else {},
+        "mix": task.assumed_mix(guarantee, images.at(split.certifying), units) if needs_a_mix else {},
         "frame": images.frame or 0,
         "per_group": images.has_groups(split.certifying) and len(np.unique(units)) < len(units),
     }
@@ -114,6 +122,6 @@ def _beside_float32(
     trials = {lower: trial, "float32": run_trial(exact, images, split, request)}
     times = int8.milliseconds([each.predictor for each in trials.values()], images.pixels(split.tuning[:1]))
     return {
-        precision: int8.Showing(time, 1 - each.certifying.wrong.mean(), each.share_answered)
+        precision: int8.Showing(time, 1 - each.marked.wrong[each.marked.known].mean(), each.share_answered)
         for (precision, each), time in zip(trials.items(), times, strict=True)
     }

@@ -75,10 +75,16 @@ def _caveats(images: ImageSet, split: CalibrationSplit, request: Request, attemp
             f"The chance that any of them certifies falsely is up to {percent(min(1, attempts * risk))}, "
             f"not {stated(round(risk, 9))}. Fresh images start the count again."
         )
-    present = set(images.labels[split.certifying])
+    certifying = images.at(split.certifying)
+    present = {image.stratum for image in certifying}
     if never := [label for label, share in guarantee.mix.items() if not share and label in present]:
         yield f"It assumes that {listed(never)} never occurs, so the certifying images of that count for nothing."
     yield from images.caveats()
+    if partly := sum(len(each.findings) < len(guarantee.findings) for each in certifying if each.findings is not None):
+        yield (
+            f"{counted(partly, 'certifying image')} had a finding that is unknown. That counts for nothing, "
+            "so the guarantee does not cover findings that a reader cannot decide."
+        )
     if images.unreadable:
         yield f"{counted(len(images.unreadable), 'file')} could not be read. The guarantee does not cover such files."
 

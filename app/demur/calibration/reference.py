@@ -19,7 +19,7 @@ def with_reference(bundle: Bundle, images: ImageSet, certifying: Indices, found:
     """One of all the images, and one for each source that has enough of them."""
     manifest = bundle.manifest
     signs = signs_for(images, certifying, found, manifest.policy.score)
-    predicted, units = found.mean.argmax(1), images.units[certifying]
+    predicted, units = found.likeliest, images.units[certifying]
 
     def reference_of(members: Flags) -> Reference:
         return Reference.of(signs[members], predicted[members], units[members], len(manifest.labels))

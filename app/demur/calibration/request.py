@@ -3,13 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from demur.arrays import Floats
 from demur.errors import CertificationError
 from demur.runtime.options import SamplerOptions
 from demur.schema import Guarantee, Score
-from demur.wording import listed
 
 DEFAULT_FALSE_ALARMS = 0.01
 MIN_CONFIDENCE = 0.8
@@ -47,8 +43,6 @@ def check_guarantee(guarantee: Guarantee, labels: Sequence[str]) -> None:
             "--confidence is how sure the certificate must be, such as 0.95. "
             f"Below {MIN_CONFIDENCE} it is no guarantee."
         )
-    if sum(shares) > 1 + 1e-6 or (len(shares) == len(labels) and sum(shares) < 1 - 1e-6):
-        raise CertificationError(f"The shares of --prevalence add up to {sum(shares):g}, not 1.")
 
 
 def check_case_call(request: Request) -> None:
@@ -62,20 +56,3 @@ def check_case_call(request: Request) -> None:
         )
     elif guarantee.max_missed_cases is None:
         raise CertificationError("--case-call needs --max-missed-cases, such as 0.05.")
-
-
-def assumed_mix(guarantee: Guarantee, labels: Sequence[str], seen: Floats) -> dict[str, float]:
-    """The stated shares. The other labels divide what is left as the certifying images do."""
-    stated = guarantee.prevalence
-    left_over = 1 - sum(stated.values())
-    is_unstated = np.array([label not in stated for label in labels])
-    shares_the_rest = is_unstated & (left_over > 1e-6)
-    expected = [label for number, label in enumerate(labels) if shares_the_rest[number] or stated.get(label)]
-    present = {label for label, share in zip(labels, seen, strict=True) if share}
-    if absent := [label for label in expected if label not in present]:
-        raise CertificationError(
-            f"No certifying image is of {listed(absent)}, so nothing can be promised where those occur. "
-            f"Add some or, if they never occur, say so: --prevalence {absent[0]}=0."
-        )
-    others = np.where(shares_the_rest, seen, 0) * left_over / (seen[shares_the_rest].sum() or 1)
-    return {label: stated.get(label, float(f"{share:.4g}")) for label, share in zip(labels, others, strict=True)}

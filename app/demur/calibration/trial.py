@@ -1,29 +1,23 @@
-"""One model put to the test: tuned on some images, and given its threshold by the others."""
+"""One model put to the test: tuned on some images, and given its thresholds by the others."""
 
-from dataclasses import asdict, dataclass, replace
-from itertools import cycle
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from demur.arrays import Flags, Indices
 from demur.bundle import Bundle
-from demur.bundle.certificate import Certificate, Provenance
+from demur.bundle.certificate import Certificate, Counts, Provenance
 from demur.calibration.cases import CaseTrial, labelled_cases
-from demur.calibration.measuring import assess_all, outcomes_of, with_gaps
+from demur.calibration.measuring import Marked, assess_gaps, mark_all, with_gaps
 from demur.calibration.request import Request
+from demur.calibration.tuning import tune
 from demur.certify.advice import explain_failure
-from demur.certify.promises import Outcomes, Target, has_large_groups
-from demur.certify.ranking import area_under_risk_coverage
-from demur.certify.thresholds import certify, uncertified_threshold
+from demur.certify.promises import has_large_groups
+from demur.certify.questions import QuestionTrial, target_for
 from demur.datasets import ImageSet
 from demur.datasets.splits import CalibrationSplit
-from demur.images.changes import changed_versions
 from demur.predictor import Predictor
-from demur.schema import SCORES
+from demur.schema import Guarantee, Reason
 from demur.triage.assessment import Assessment
-from demur.triage.familiarity import learn_familiarity
 from demur.triage.policy import Policy
 
 
@@ -32,117 +26,116 @@ class Trial:
     request: Request
     bundle: Bundle  # tuned, with no threshold yet
     predictor: Predictor
-    target: Target
     noun: str  # for one independent unit
-    tuning: Outcomes
-    certifying: Outcomes
-    at_worst: Outcomes  # those, and the images of their sample that got no label
-    assessment: Assessment  # of the certifying images
-    threshold: float | None
+    tuning_images: int
+    marked: Marked  # the certifying images
+    questions: list[QuestionTrial]
     cases: CaseTrial | None = None
 
     @property
-    def answered(self) -> Flags:
-        return np.asarray(self.certifying.answered(np.array([self.threshold]))[0])
+    def passed(self) -> list[QuestionTrial]:
+        return [each for each in self.questions if each.threshold is not None]
+
+    @property
+    def policy(self) -> Policy:
+        tuned = self.bundle.manifest.policy.model_copy(update={"cases": self.cases.rule if self.cases else None})
+        return self.predictor.task.with_thresholds(tuned, [each.result for each in self.questions])
+
+    @property
+    def assessment(self) -> Assessment:
+        """Of the certifying images, at the thresholds that passed."""
+        return self.marked.found.under(self.policy)
+
+    @property
+    def guarantee(self) -> Guarantee:
+        covered = [each.question.finding for each in self.passed if each.question.finding]
+        counts = self.cases.counts if self.cases else None
+        return self.request.guarantee.model_copy(update={"findings": covered, "certified_cases": counts})
 
     @property
     def share_answered(self) -> float | None:
-        return None if self.threshold is None else float(self.answered.mean())
+        return float(self.assessment.questions_answered.mean()) if self.passed else None
 
     def shortfalls(self) -> list[str]:
         """Why it cannot be issued, if it cannot."""
         of_cases = list(self.cases.shortfalls()) if self.cases else []
-        if self.threshold is not None:
+        if self.passed:
             return of_cases
+        explanations = [self.explain(each) for each in self.questions]
         if not self.request.certify:
-            return ["No threshold meets the target even on these images. Loosen it, or improve the model."]
-        explanation = explain_failure(self.tuning, self.at_worst, self.target, self.bundle.manifest.labels, self.noun)
+            return explanations
         if self.cases is None:
-            return [explanation, "Or pass --no-guarantee for a threshold that is plainly marked as uncertified."]
-        subject = f"Single images are certified too, at --max-error {self.target.max_error:g}."
-        return [*(of_cases or ["The call on cases would pass."]), subject, explanation]
+            return [*explanations, "Or pass --no-guarantee for a threshold that is plainly marked as uncertified."]
+        subject = f"Single images are certified too, at --max-error {self.request.guarantee.max_error:g}."
+        return [*(of_cases or ["The call on cases would pass."]), subject, *explanations]
+
+    def explain(self, failed: QuestionTrial) -> str:
+        """Why that question got no threshold."""
+        if failed.too_few:
+            why = failed.too_few
+        elif not self.request.certify:
+            why = "No threshold meets the target even on these images. Loosen it, or improve the model."
+        else:
+            why = explain_failure(failed.tuning, failed.at_worst, failed.target, failed.question.classes, self.noun)
+        return f"{failed.question.finding}: {' '.join(why.splitlines())}" if failed.question.finding else why
 
     def issue(self, provenance: Provenance) -> Bundle:
-        """The model with its threshold and, unless none was asked for, its certificate."""
-        rule, counts = (self.cases.rule, self.cases.counts) if self.cases else (None, None)
-        policy = self.bundle.manifest.policy.model_copy(update={"threshold": self.threshold, "cases": rule})
-        bundle = self.bundle.with_manifest(policy=policy, provenance=provenance)
+        """The model with its thresholds and, unless none was asked for, its certificate."""
+        bundle = self.bundle.with_manifest(policy=self.policy, provenance=provenance)
         if not self.request.certify:
             return bundle
-        evidence = {"attempts": len(provenance.attempts), "certified_cases": counts}
+        found = self.assessment
+        abstained: dict[Reason, int] = {
+            "uncertain": int(found.uncertain.sum()),
+            "unfamiliar": int(found.unfamiliar.sum()),
+        }
+        if found.uncertified.any():
+            abstained["uncertified"] = len(found.said)
         certificate = Certificate(
-            guarantee=self.request.guarantee.model_copy(update=evidence),
+            guarantee=self.guarantee.model_copy(update={"attempts": len(provenance.attempts)}),
             version="",
             probe=self.predictor.probe.norms,
             probe_outputs=self.predictor.probe.outputs,
-            cases=len(self.certifying),
-            answered=int(self.answered.sum()),
-            errors=int((self.answered & self.certifying.wrong).sum()),
-            abstained={
-                "uncertain": int(policy.uncertain(self.certifying.scores).sum()),
-                "unfamiliar": int((~self.certifying.familiar).sum()),
-            },
-            units=self.certifying.unit_count,
+            cases=len(found.said),
+            answered=int(found.answered.sum()),
+            errors=int((found.answered & self.marked.wrong.any(1)).sum()),
+            abstained=abstained,
+            units=len(np.unique(self.marked.units)),
             number=provenance.number,
+            findings={
+                each.question.finding: Counts(
+                    images=len(each.certifying), answered=int(each.answered.sum()), errors=each.errors
+                )
+                for each in self.passed
+                if each.question.finding
+            },
         )
         bundle = bundle.with_manifest(seal=certificate.seal)
         return bundle.with_manifest(certificate=certificate.model_copy(update={"version": bundle.manifest.version}))
 
 
 def run_trial(bundle: Bundle, images: ImageSet, split: CalibrationSplit, request: Request) -> Trial:
-    labels = bundle.manifest.labels
-    bundle, tuning, found_in_tuning = _tune(bundle, images, split.tuning, request)
-    has_groups = images.has_groups(split.certifying)
-    target = replace(Target.of(request.guarantee, labels), every_image=has_groups and has_large_groups(tuning))
+    task, guarantee = bundle.manifest.as_task(), request.guarantee
+    questions = task.questions(guarantee)
+    targets = {question.number: target_for(question, among=len(questions)) for question in questions}
+    bundle, in_tuning = tune(bundle, images, split, request, targets)
 
     predictor = Predictor(bundle, trust_code=request.trust_code, options=request.options)
-    found = assess_all(predictor, images, split.certifying, "Certifying")
-    truth, units = images.class_numbers(labels)[split.certifying], images.units[split.certifying]
-    certifying = outcomes_of(found, bundle.manifest.policy.score, truth, units)
-    at_worst = with_gaps(certifying, predictor, images, request.guarantee)
-
-    choose_threshold = certify if request.certify else uncertified_threshold
-    threshold = choose_threshold(tuning, at_worst, target)
+    marked = mark_all(predictor, images, split.certifying, "Certifying", guarantee)
+    gaps, score = assess_gaps(predictor, images), bundle.manifest.policy.score
+    has_groups = images.has_groups(split.certifying)
     noun = "patient" if has_groups else "distinct image"
+
+    trials = []
+    for question in questions:
+        tuning, certifying = (each.outcomes(question.number, score) for each in (in_tuning, marked))
+        target = replace(targets[question.number], every_image=has_groups and has_large_groups(tuning))
+        trial = QuestionTrial(question, target, tuning, certifying, with_gaps(certifying, gaps, question, score))
+        trials.append(trial.run(least_positives=task.least_positives, noun=noun, promises_nothing=not request.certify))
+
     cases = None
-    if (label := request.guarantee.case_call) is not None:
-        to_tune = labelled_cases(images, split.tuning, found_in_tuning, label, labels.index(label))
-        to_certify = labelled_cases(images, split.certifying, found, label, labels.index(label))
-        cases = CaseTrial.of(request.guarantee, to_tune, to_certify)
-    return Trial(request, bundle, predictor, target, noun, tuning, certifying, at_worst, found, threshold, cases)
-
-
-def _tune(bundle: Bundle, images: ImageSet, indices: Indices, request: Request) -> tuple[Bundle, Outcomes, Assessment]:
-    """Fix all of the policy but its threshold: the familiarity check and the score.
-
-    Returns that model, and what it does on the tuning images.
-    """
-    bundle = bundle.with_manifest(policy=Policy())
-    predictor = Predictor(bundle, features=True, trust_code=request.trust_code, options=request.options)
-    found = assess_all(predictor, images, indices, "Tuning")
-    truth, units = images.class_numbers(bundle.manifest.labels)[indices], images.units[indices]
-
-    known, limits, held_out_distance = learn_familiarity(found.features, found.sharpness, units, request.false_alarms)
-    if request.allow_variation:
-        features = np.concatenate([found.features, _features_when_changed(predictor, images, indices)])
-        known, limits, distances = learn_familiarity(features, found.sharpness, np.tile(units, 2), request.false_alarms)
-        held_out_distance = distances[: len(indices)]
-    # Each image is judged by a fit that left it out, as a new one would be.
-    found = replace(found, unfamiliar=Policy(familiarity=limits).unfamiliar(held_out_distance, found.sharpness))
-
-    by_score = {score: outcomes_of(found, score, truth, units) for score in SCORES}
-    score = request.score or min(SCORES, key=lambda name: _ranking_loss(by_score[name]))
-    policy = Policy(score=score, familiarity=limits)
-    return bundle.with_arrays("familiarity", asdict(known)).with_manifest(policy=policy), by_score[score], found
-
-
-def _features_when_changed(predictor: Predictor, images: ImageSet, indices: Indices) -> NDArray[Any]:
-    """Each image under one of the standard changes."""
-    pairs = zip(indices, cycle(changed_versions(images.preprocessing).values()))
-    pixels = (images.read(images.entries[index].source, changed) for index, changed in pairs)
-    return np.concatenate([predictor.assess([each]).features for each in pixels])
-
-
-def _ranking_loss(outcomes: Outcomes) -> float:
-    familiar = outcomes.among(outcomes.familiar)
-    return area_under_risk_coverage(familiar.scores, familiar.wrong)
+    if (label := guarantee.case_call) is not None:
+        to_tune = labelled_cases(images, split.tuning, in_tuning.found, label, task.labels.index(label))
+        to_certify = labelled_cases(images, split.certifying, marked.found, label, task.labels.index(label))
+        cases = CaseTrial.of(guarantee, to_tune, to_certify)
+    return Trial(request, bundle, predictor, noun, len(split.tuning), marked, trials, cases)

@@ -11,10 +11,11 @@ import numpy as np
 from demur.arrays import Floats
 from demur.certify.advice import least_units, shows_kept, units_needed
 from demur.certify.evidence import Evidence, gather
-from demur.certify.promises import Outcomes, Target, class_mix
+from demur.certify.promises import Outcomes, Target
 from demur.certify.thresholds import met_as_counted
 from demur.schema import Guarantee
-from demur.wording import all_promised, listed, promised, promised_of_cases
+from demur.tasks.questions import Question, class_mix
+from demur.wording import listed, promised, promised_of_cases
 
 Outcome = Literal["kept", "broken", "inconclusive", "uncertified"]
 
@@ -30,33 +31,59 @@ class Examination:
 
 
 def examine_guarantee(
+    outcomes: Outcomes, threshold: float, guarantee: Guarantee, labels: Sequence[str], *, every_image: bool
+) -> Examination:
+    """For a classifier."""
+    question = Question(0, tuple(labels), guarantee, promised(guarantee))
+    return examine_question(outcomes, threshold, question, every_image=every_image)
+
+
+def all_together(examinations: Sequence[Examination]) -> Examination:
+    """Of a guarantee, from those of its questions."""
+    for outcome in ("broken", "inconclusive", "kept"):
+        if deciding := [each for each in examinations if each.outcome == outcome]:
+            break
+    needs = [each.more_needed for each in deciding]
+    return Examination(
+        deciding[0].outcome,
+        [promise for each in deciding for promise in each.promises],
+        more_needed=max(filter(None, needs)) if all(needs) else None,
+        obstacles=list(dict.fromkeys(obstacle for each in deciding for obstacle in each.obstacles)),
+    )
+
+
+def examine_question(
     outcomes: Outcomes,
     threshold: float,
-    guarantee: Guarantee,
-    labels: Sequence[str],
+    question: Question,
     *,
     every_image: bool,
     on_cases: Sequence[Evidence] = (),
+    among: int = 1,
 ) -> Examination:
     """Broken if any promise is shown broken, and kept if all are shown kept.
 
     The tests are those that certify, at the one threshold that serves. `on_cases` are those of a call on cases.
+    It is one `among` so many questions.
     """
-    promises, confidence = all_promised(guarantee), guarantee.confidence
+    guarantee, labels = question.guarantee, question.classes
+    of_cases, confidence = promised_of_cases(guarantee), guarantee.confidence
+    promises = question.promises + of_cases
+    if not len(outcomes):
+        return Examination("inconclusive", promises, obstacles=[f"No image here is labelled for {question.finding}."])
     target = replace(Target.of(guarantee, labels), every_image=every_image)
 
     def tests_of(target: Target) -> list[tuple[str, Evidence]]:
-        return list(zip(promised(guarantee), gather(outcomes, np.array([threshold]), target), strict=True))
+        return list(zip(question.promises, gather(outcomes, np.array([threshold]), target), strict=True))
 
-    of_cases = promised_of_cases(guarantee)
     tests = tests_of(target) + list(zip(of_cases, on_cases, strict=False))
-    alarm_level = (1 - confidence) / len(promises)  # Bonferroni's, since any one promise could raise the alarm
+    alarm_level = (1 - confidence) / (among * len(promises))  # Bonferroni's, since any one could raise the alarm
     if broken := [promise for promise, evidence in tests if _shows_broken(evidence, alarm_level)]:
         return Examination("broken", broken)
 
     seen_mix = class_mix(outcomes.truth, outcomes.units, len(labels))
     assumed_mix = np.array([guarantee.mix.get(label, np.nan) for label in labels])  # the first release stated none
-    if obstacle := _mismatch_of_classes(seen_mix, assumed_mix, labels):
+    if question.has_a_mix and (obstacle := _mismatch_of_classes(seen_mix, assumed_mix, labels)):
         return Examination("inconclusive", promises, obstacles=[obstacle])
     if of_cases and not on_cases:
         return Examination("inconclusive", of_cases, obstacles=["That takes whole cases, with every image of each."])
@@ -71,14 +98,15 @@ def examine_guarantee(
     return Examination("inconclusive", doubted, more_needed=max(1, needed - outcomes.unit_count) if needed else None)
 
 
-def excess_as_counted(outcomes: Outcomes, threshold: float, guarantee: Guarantee, labels: Sequence[str]) -> list[str]:
+def excess_as_counted(outcomes: Outcomes, threshold: float, question: Question) -> list[str]:
     """The tests take each patient once, so a few with many wrong images can hide. This says so, if they do."""
     thresholds = np.array([threshold])
-    if met_as_counted(outcomes, thresholds, Target.of(guarantee, labels))[0]:
+    if met_as_counted(outcomes, thresholds, Target.of(question.guarantee, question.classes))[0]:
         return []
     answered = outcomes.answered(thresholds)[0]
     wrong = int((answered & outcomes.wrong).sum())
-    return [f"By patient it holds, but not image by image: {wrong:,} of {answered.sum():,} answers are wrong."]
+    answers = f"answers on {question.finding}" if question.finding else "answers"
+    return [f"By patient it holds, but not image by image: {wrong:,} of {answered.sum():,} {answers} are wrong."]
 
 
 def _shows_broken(evidence: Evidence, level: float) -> bool:

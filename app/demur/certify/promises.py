@@ -8,13 +8,14 @@ import numpy as np
 
 from demur.arrays import Flags, Floats, Indices
 from demur.schema import Guarantee
+from demur.tasks.questions import is_wrong
 
 LARGE_GROUP = 1.5  # images, on average
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """What the model did on labelled images. They come in an order that has nothing to do with it."""
+    """What the model did with one question on labelled images. They come in an order that has nothing to do with it."""
 
     scores: Floats
     familiar: Flags
@@ -30,7 +31,7 @@ class Outcomes:
 
     @property
     def wrong(self) -> Flags:
-        return np.asarray(self.predicted != self.truth)
+        return is_wrong(self.predicted, self.truth)
 
     @property
     def unit_count(self) -> int:
@@ -51,6 +52,7 @@ class Promise:
     kind: Literal["error", "miss", "false"]
     rate: float
     label: int | None = None
+    question: int = 0
 
     def trials(self, answered: Flags, predicted: Indices, truth: Indices) -> Flags:
         """Which images those are: all answers, all images of the label, or all answers that say it."""
@@ -93,9 +95,3 @@ class Target:
 def has_large_groups(outcomes: Outcomes) -> bool:
     """Where nearly every patient has one image, the exact test on one of each is the stronger."""
     return len(outcomes) >= LARGE_GROUP * outcomes.unit_count
-
-
-def class_mix(truth: Indices, units: Indices, classes: int) -> Floats:
-    """The share of each class, with each unit counting equally."""
-    _, unit_of_image, unit_sizes = np.unique(units, return_inverse=True, return_counts=True)
-    return np.bincount(truth, weights=1 / unit_sizes[unit_of_image], minlength=classes) / len(unit_sizes)

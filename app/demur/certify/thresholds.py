@@ -40,6 +40,16 @@ def uncertified_threshold(tuning: Outcomes, others: Outcomes, target: Target) ->
     return float(thresholds[passed][-1]) if passed.any() else None
 
 
+def forecast_coverage(tuning: Outcomes, growth: float, target: Target) -> float:
+    """The share of images that a certificate should answer, from `growth` times as many units as these."""
+    if not len(tuning):
+        return 0
+    thresholds = _grid(tuning)
+    p_values = np.max([evidence.scaled(growth).p_kept() for evidence in gather(tuning, thresholds, target)], axis=0)
+    should_pass = thresholds[p_values <= (1 - target.confidence) / STARTS]
+    return float(tuning.answered(should_pass[-1:]).mean()) if len(should_pass) else 0
+
+
 def make_plan(tuning: Outcomes, certifying_units: int, target: Target) -> Plan:
     """Start where the tuning images forecast the strongest evidence, and at stricter thresholds in reserve.
 

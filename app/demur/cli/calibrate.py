@@ -8,12 +8,14 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from demur.cli import options as shared
+from demur.cli.output import as_text
 from demur.errors import DemurError
 from demur.schema import Guarantee
-from demur.wording import all_promised, listed
+from demur.wording import listed
 
 log = logging.getLogger(__name__)
 
+FOR_EACH = "A RATE alone is for each finding."
 ScoreChoice = Literal["auto", "variance", "entropy", "mutual_information", "least_confidence"]
 
 
@@ -27,12 +29,15 @@ def calibrate(
     max_error: Annotated[float, Option(help="The most of the answered images that may be wrong.")] = 0.01,
     confidence: Annotated[float, Option(help="How sure the certificate must be.")] = 0.95,
     max_miss: Annotated[
-        list[str] | None, _by_label("RATE", "The most of a class that may be answered as something else.")
+        list[str] | None, _by_label("RATE", f"The most of a class that may be answered as something else. {FOR_EACH}")
     ] = None,
     max_false: Annotated[
-        list[str] | None, _by_label("RATE", "The most of the answers that say LABEL that may be wrong.")
+        list[str] | None, _by_label("RATE", f"The most of the answers that say LABEL that may be wrong. {FOR_EACH}")
     ] = None,
     prevalence: Annotated[list[str] | None, _by_label("SHARE", "How common a class will be in use.")] = None,
+    min_dice: Annotated[
+        float | None, Option(help="For a mask: the Dice below which an outline is wrong. Default: as before, or 0.9.")
+    ] = None,
     case_call: Annotated[
         str | None,
         Option(
@@ -115,12 +120,14 @@ def calibrate(
 
     earlier = [edition.certificate for edition in editions(stored.manifest) if edition.certificate]
     before = stored.manifest.certificate or (earlier[-1] if earlier else None)
+    findings = stored.manifest.as_task().findings
     guarantee = Guarantee(
         max_error=max_error,
         confidence=confidence,
-        max_miss=_rates("--max-miss", max_miss, before.guarantee.max_miss if before else {}),
-        max_false=_rates("--max-false", max_false, before.guarantee.max_false if before else {}),
+        max_miss=_rates("--max-miss", max_miss, before.guarantee.max_miss if before else {}, findings),
+        max_false=_rates("--max-false", max_false, before.guarantee.max_false if before else {}, findings),
         prevalence=_rates("--prevalence", prevalence, before.guarantee.prevalence if before else {}),
+        min_dice=before.guarantee.min_dice if before and min_dice is None else min_dice,
     )
     asked = {"case_call": case_call, "max_missed_cases": max_missed_cases, "max_false_cases": max_false_cases}
     kept = before.guarantee if before and not no_guarantee else None
@@ -142,30 +149,32 @@ def calibrate(
     result = calibration.calibrate(bundle, shared.images_for(bundle, data, table, frame, max_pixels), request)
     save_bundle(result.bundle, destination)
 
-    print(*summarise(result), sep="\n")
+    print(*map(as_text, summarise(result)), sep="\n")
     if result.precisions:
         lower = bundle.manifest.precision
         for drawback in drawbacks(result.precisions[lower], result.precisions["float32"], lower):
             log.warning("%s To go without it, calibrate with --precision float32.", drawback)
     print(f"Wrote {destination}, version {result.bundle.manifest.version}.")
     if before and stored.manifest.certificate:
-        was = listed(all_promised(before.guarantee))
+        was = listed(stored.manifest.as_task().promised(before.guarantee))
         print(f"It replaces version {before.version}, under which {was}. `demur rollback` returns to that.")
 
 
-def _rates(flag: str, given: list[str] | None, before: dict[str, float]) -> dict[str, float]:
-    """A promise is never dropped by leaving its flag out."""
+def _rates(flag: str, given: list[str] | None, before: dict[str, float], each: Sequence[str] = ()) -> dict[str, float]:
+    """A promise is never dropped by leaving its flag out. A rate with no label is for the rest of `each`."""
     if given == ["none"]:
         return {}
     rates: dict[str, float] = {}
     for text in given or []:
-        label, value = shared.pair(text, flag, "LABEL=RATE")
+        label, value = ("", text) if each and "=" not in text else shared.pair(text, flag, "LABEL=RATE")
         if label in rates:
-            raise DemurError(f"{flag} names {label!r} twice.")
+            raise DemurError(f"{flag} names {label or 'each finding'!r} twice.")
         try:
             rates[label] = float(value)
         except ValueError:
             raise DemurError(f"{flag} takes a number such as 0.01, not {value!r}.") from None
+    if "" in rates:
+        rates = dict.fromkeys(each, rates.pop("")) | rates
     if rates and flag == "--prevalence":
         return rates  # a mix is replaced whole
     for label in before.keys() - rates.keys():

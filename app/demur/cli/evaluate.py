@@ -48,7 +48,6 @@ def evaluate(
     from demur.datasets.splits import split_for_evaluation
     from demur.predictor import Predictor
     from demur.reports.summary import summarise
-    from demur.spelling import require_the_same_task
 
     bundle = load_bundle(model)
     table = shared.table_options(path_column, label_column, group_column, images, encoding, blank)
@@ -57,7 +56,7 @@ def evaluate(
     predictor = Predictor(bundle, samples=samples, threshold=threshold, trust_code=trust_code, options=options)
     other = Predictor(against, trust_code=trust_code, options=options) if against else None
     if other:
-        require_the_same_task(predictor.name, predictor.info.labels, other.name, other.info.labels)
+        predictor.task.require_like(predictor.name, other.task, other.name)
     labelled = shared.images_for(bundle, data, table, frame, max_pixels)
     parts = split_for_evaluation(labelled, Record(bundle.arrays("splits")), split)
     evaluation = reports.evaluate(

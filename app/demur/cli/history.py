@@ -6,7 +6,7 @@ from typer import Argument
 
 from demur.cli import options as shared
 from demur.cli.output import as_text
-from demur.wording import all_promised, assumed, counted, listed, stated
+from demur.wording import assumed, counted, listed, stated
 
 if TYPE_CHECKING:
     from demur.bundle import Manifest
@@ -50,8 +50,13 @@ def _result(edition: "Manifest") -> list[str]:
         return ["Void: the model was changed after it was certified." if edition.certificate else "Uncertified."]
     guarantee = certificate.guarantee
     patients = f" of {counted(certificate.units, 'patient')}" if guarantee.per_group and certificate.units else ""
+    promises = listed(edition.as_task().promised(guarantee))
     return [
-        f"With {stated(guarantee.confidence)} confidence, {listed(all_promised(guarantee))}{assumed(guarantee)}.",
+        f"With {stated(guarantee.confidence)} confidence, {promises}{assumed(guarantee)}.",
         f"It answered {certificate.answered:,} of {counted(certificate.cases, 'image')}{patients}, "
         f"{certificate.errors:,} of them wrongly.",
+        *(
+            f"{finding}: {counts.answered:,} of {counts.images:,} answered, {counts.errors:,} wrongly."
+            for finding, counts in certificate.findings.items()
+        ),
     ]

@@ -24,13 +24,14 @@ def import_checkpoint(
         ),
     ],
     out: Annotated[Path, Option(help="The model folder to write.")],
+    task: shared.Task = None,
     arch: Annotated[str | None, Option(help=f"For a checkpoint: {shared.ARCHITECTURES}")] = None,
     labels: Annotated[str | None, Option(help="The classes in the order of the outputs, such as cat,dog.")] = None,
     labels_file: Annotated[Path | None, Option(help="The same, one on each line, or as a JSON list.")] = None,
     encoding: shared.Encoding = None,
     activation: Annotated[
         Literal["softmax", "sigmoid", "none"] | None,
-        Option(help="Default: softmax. none is for a network that ends in probabilities."),
+        Option(help="Default: softmax, or sigmoid for findings. none is for a network that ends in probabilities."),
     ] = None,
     dropout: shared.Dropout = None,
     arch_option: shared.ArchOptions = None,
@@ -66,6 +67,7 @@ def import_checkpoint(
         raise DemurError("Pass --labels or --labels-file, not both.")
     names = shared.label_names(labels, labels_file, encoding)
     request = Request(
+        task=task or "class",
         arch=arch,
         arch_options=shared.arch_options(arch_option),
         dropout=dropout,
@@ -97,6 +99,7 @@ def _settings_to_check(predictor: "Predictor") -> dict[str, object]:
     settings = {
         **({"from": manifest.origin} if manifest.origin else {}),
         **({"members": len(manifest.members)} if manifest.members else {}),
+        "task": manifest.task,
         "labels": as_text(listed(manifest.labels)),
         **{name: value for name, value in manifest.preprocessing if name in manifest.preprocessing.model_dump()},
         "activation": manifest.activation,

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from demur.errors import DemurError
 from demur.review.location import is_connection_string
 from demur.runtime import options as runtime
+from demur.schema import TaskName
 from demur.storage import cache_dir
 
 if TYPE_CHECKING:
@@ -35,15 +36,25 @@ Force = Annotated[bool, Option("--force", help="Replace a model that is already 
 Credit = Annotated[str | None, Option(help="Whom the data or weights come from. Stored with the model.")]
 
 PathColumn = Annotated[str | None, Option(help="For a table: the column of image files or ids.")]
-LabelColumn = Annotated[str | None, Option(help="For a table: the column of labels.")]
+LabelColumn = Annotated[str | None, Option(help="For a table: the column of labels, lists or masks.")]
 GroupColumn = Annotated[str | None, Option(help="For a table: the column of patients, or none.")]
 Images = Annotated[list[Path] | None, Option(metavar="DIR", help="For a table: where its images are. Repeatable.")]
 Encoding = Annotated[str | None, Option(help="Of a table or labels file that is not Unicode, such as cp1250.")]
 Blank = Annotated[
-    str | None, Option(metavar="LABEL|skip", help="For a table: what a blank label means, or skip for those rows.")
+    str | None,
+    Option(
+        metavar="LABEL|skip",
+        help="What a blank label means (absent for findings, empty for a mask), or skip for those images.",
+    ),
 ]
 
-ARCHITECTURES = "compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory."
+Task = Annotated[
+    TaskName | None, Option(help="One class for each image (the default), several findings, or a mask of its pixels.")
+]
+ARCHITECTURES = (
+    "compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory. "
+    "For a mask, compact-unet or smp:NAME."
+)
 ArchOptions = Annotated[
     list[str] | None,
     Option("--arch-option", metavar="NAME=VALUE", help="An argument for the architecture. Repeatable."),
@@ -112,13 +123,15 @@ def images_for(
     bundle: "Bundle", data: Path, table: "TableOptions", frame: int | None, max_pixels: int | None
 ) -> "ImageSet":
     """Labelled images as a model sees them, and as it would remember them."""
-    from demur.datasets import ImageSet, read_labelled_images
+    from demur.datasets import ImageSet
+    from demur.datasets.labels import Labels
+    from demur.datasets.readers import READERS
     from demur.datasets.record import Record
     from demur.images import DEFAULT_MAX_PIXELS
 
-    preprocessing = bundle.manifest.preprocessing
+    manifest, preprocessing = bundle.manifest, bundle.manifest.preprocessing
     return ImageSet(
-        read_labelled_images(data, bundle.manifest.labels, table),
+        READERS[manifest.task](data, table, Labels(manifest.labels, mask_values=manifest.mask_values)).images,
         preprocessing,
         frame=frame,
         max_pixels=max_pixels or DEFAULT_MAX_PIXELS,

@@ -1,8 +1,10 @@
 """`demur predict`"""
 
+import os
+from base64 import b64decode
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -10,11 +12,13 @@ from demur.cli import options as shared
 from demur.cli.output import Format, Row, choose_format, write_rows
 from demur.errors import DemurError
 from demur.schema import Prediction
+from demur.storage import atomic_write
 
-TABLE = ("file", "label", "probability", "variance", "decision")
-CSV = (
-    *("file", "label", "probability", "variance", "abstain", "reasons", "score", "value", "threshold"),
-    *("entropy", "mutual_information", "model_version", "error"),
+if TYPE_CHECKING:
+    from demur.tasks import Task
+
+AFTER_THE_ANSWER = (
+    *("abstain", "reasons", "score", "value", "threshold", "entropy", "mutual_information", "model_version", "error"),
 )
 
 
@@ -33,8 +37,11 @@ def predict(
     max_pixels: shared.MaxPixels = None,
     trust_code: shared.TrustCode = False,
     by_case: Annotated[bool, Option("--by-case", help="Each subfolder is a case, and gets one row.")] = False,
+    masks: Annotated[
+        Path | None, Option(metavar="DIR", help="For a mask: write each as a PNG, with its variance, in this folder.")
+    ] = None,
 ) -> None:
-    """Classify files and folders, as the service would. Exits with 1 if any file failed."""
+    """Answer for files and folders, as the service would. Exits with 1 if any file failed."""
     from demur.cli.predict_cases import predict_cases
     from demur.images import DEFAULT_MAX_PIXELS
     from demur.images.files import find_cases, find_images, printable
@@ -52,24 +59,51 @@ def predict(
         max_pixels=max_pixels or DEFAULT_MAX_PIXELS,
         options=shared.sampler_options(device, engine),
     )
+    task = predictor.task
+    if masks and not task.draws_pixels:
+        raise DemurError(f"{predictor.name} draws no masks. Leave out --masks.")
+    if by_case and not task.is_one_class:
+        raise DemurError(f"--by-case counts classes, and {predictor.name} does the task {task.name}.")
     if by_case:
         predict_cases(predictor, cases, frame, kind, out)
         return
-    failed = 0
+    failed, mask_files = 0, _mask_files(files, masks) if masks else {}
 
     def rows() -> Iterator[Row]:
         nonlocal failed
         results = predictor.predict_many(track(files, "Predicting"), frame=frame, top_k=top_k)
         for result, file in zip(results, files, strict=True):
             failed += isinstance(result, DemurError)
-            yield {"file": printable(file), **_fields(result, kind)}
+            if masks and isinstance(result, Prediction):
+                _write_mask(result, mask_files[file])
+            yield {"file": printable(file), **_fields(result, task, kind)}
 
-    write_rows(rows(), TABLE if kind == "table" else CSV, kind, out)
+    columns = (
+        [*task.column_names[: task.brief_columns], "decision"]
+        if kind == "table"
+        else [*task.column_names, *AFTER_THE_ANSWER]
+    )
+    write_rows(rows(), ["file", *columns], kind, out)
     if failed:
         raise DemurError(f"{failed} of {len(files)} files failed. Their rows say why.")
 
 
-def _fields(result: Prediction | DemurError, kind: Format) -> Row:
+def _mask_files(images: list[Path], folder: Path) -> dict[Path, Path]:
+    """Each keeps its image's whole name, and its place below the folder that they all share."""
+    shared_folder = Path(os.path.commonpath([image.parent.resolve() for image in images]))
+    places = {image: image.parent.resolve().relative_to(shared_folder) / image.name for image in images}
+    return {image: folder / f"{place}.png" for image, place in places.items()}
+
+
+def _write_mask(prediction: Prediction, path: Path) -> None:
+    mask = prediction.mask
+    assert mask and mask.png and mask.variance_png
+    for target, content in ((path, mask.png), (path.with_suffix(".variance.png"), mask.variance_png)):
+        with atomic_write(target) as file:
+            file.write(b64decode(content))
+
+
+def _fields(result: Prediction | DemurError, task: "Task", kind: Format) -> Row:
     if isinstance(result, DemurError):
         return {"decision": f"error: {result}"} if kind == "table" else {"abstain": True, "error": str(result)}
     if kind == "jsonl":
@@ -77,7 +111,7 @@ def _fields(result: Prediction | DemurError, kind: Format) -> Row:
     reasons = " ".join(result.reasons)
     decision = f"review: {reasons}" if result.abstain else "answered"
     return (
-        dict(result)
+        task.columns(result)
         | dict(result.uncertainty)
-        | {"reasons": reasons, "decision": decision, "model_version": result.model.version}
+        | {"abstain": result.abstain, "reasons": reasons, "decision": decision, "model_version": result.model.version}
     )

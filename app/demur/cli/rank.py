@@ -8,8 +8,9 @@ from typer import Option
 
 from demur.cli import options as shared
 from demur.cli.output import Format, Row, choose_format, write_rows
-from demur.errors import DataError, DemurError
+from demur.errors import DataError, DemurError, InferenceError
 from demur.schema import Score
+from demur.wording import listed
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,9 @@ def rank(
     model: shared.Model,
     paths: shared.Paths,
     top: Annotated[int, Option(min=1, help="How many images to list.")] = 20,
-    score: Annotated[Score, Option(help="What to rank by.")] = "mutual_information",
+    score: Annotated[
+        Score | None, Option(help="What to rank by. Default: mutual_information, or variance for a mask.")
+    ] = None,
     out: Annotated[Path | None, Option(help="A .csv or .jsonl file to write.")] = None,
     kind: Annotated[Format | None, Option("--format", help="Default: by --out, or a table.")] = None,
     frame: shared.Frame = None,
@@ -32,14 +35,29 @@ def rank(
 
     kind, files = choose_format(kind, out), find_images(paths)
     predictor = Predictor(model, trust_code=trust_code, options=shared.sampler_options(device))
+    task = predictor.task
+    score = score or ("mutual_information" if "mutual_information" in task.scores else "variance")
+    if score not in task.scores:
+        raise DemurError(f"The task {task.name} has only the scores {listed(task.scores)}.")
+
     rows: list[Row] = []
-    for result, file in zip(predictor.predict_many(track(files, "Scoring"), frame=frame), files, strict=True):
-        if isinstance(result, DemurError):
-            log.warning("Skipping %r: %s", printable(file), result)
+    for file in track(files, "Scoring"):
+        try:
+            found = predictor.assess([predictor.read(file, frame)], draws=False)
+            if not found.sound[0]:
+                raise InferenceError("The network returned NaN or no probabilities for it.")
+        except DemurError as error:
+            log.warning("Skipping %r: %s", printable(file), error)
             continue
-        scores = dict(result.uncertainty) | {"variance": result.variance, "least_confidence": 1 - result.probability}
-        unfamiliar = "unfamiliar" in result.reasons
-        rows.append({"file": printable(file), score: scores[score], "guess": result.label, "unfamiliar": unfamiliar})
+        guess = {} if task.draws_pixels else {"guess": task.numbers_in_words(found.said[0])}
+        rows.append(
+            {
+                "file": printable(file),
+                score: float(found.highest(score)[0]),
+                **guess,
+                "unfamiliar": bool(found.unfamiliar[0]),
+            }
+        )
     if not rows:
         raise DataError(f"None of the {len(files)} files could be read.")
     rows.sort(key=lambda row: -row[score])

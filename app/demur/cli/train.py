@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, get_args
 from typer import Option
 
 from demur.cli import options as shared
-from demur.errors import DataError, DemurError
+from demur.errors import DemurError
 from demur.extras import needs_torch
 
 if TYPE_CHECKING:
@@ -16,25 +16,26 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-USUAL_AUGMENTATIONS = "shift,stain,colour,blur,noise,jpeg"
-USUAL_ARCHITECTURE = "compact-cnn"
-
 
 def train(
     data: shared.Data,
     out: Annotated[Path, Option(help="The model folder to write.")],
+    task: shared.Task = None,
     parent: Annotated[
-        str | None, Option("--from", metavar="MODEL", help="Start from this model, with its preprocessing.")
+        str | None,
+        Option("--from", metavar="MODEL", help="Start from this model, with its preprocessing and its task."),
     ] = None,
-    arch: Annotated[str | None, Option(help=f"{shared.ARCHITECTURES} Default: {USUAL_ARCHITECTURE}.")] = None,
+    arch: Annotated[str | None, Option(help=f"{shared.ARCHITECTURES} Default: a compact one.")] = None,
     arch_option: shared.ArchOptions = None,
     dropout: shared.Dropout = None,
     pretrained: Annotated[bool, Option("--pretrained", help="Start from the published weights.")] = False,
     freeze_backbone: Annotated[bool, Option("--freeze-backbone", help="Train only the classifier.")] = False,
     labels: Annotated[str | None, Option(help="The classes in order, such as names for an .npz's numbers.")] = None,
     labels_file: Annotated[Path | None, Option(help="The same, one on each line.")] = None,
-    epochs: Annotated[int | None, Option(help="Default: 30. With --from, more for fewer images.")] = None,
-    batch_size: Annotated[int | None, Option(min=2, help="Default: 64, or 16 with --from.")] = None,
+    epochs: Annotated[
+        int | None, Option(help="Default: 30, or 60 for a mask. With --from, more for fewer images.")
+    ] = None,
+    batch_size: Annotated[int | None, Option(min=2, help="Default: 64, 8 for a mask, or 16 with --from.")] = None,
     lr: Annotated[
         float | None,
         Option(help="Peak learning rate. 0.003, or 0.0005 on a free pretrained backbone, or less with --from."),
@@ -43,8 +44,8 @@ def train(
     augment: Annotated[
         str | None,
         Option(
-            help=f"Any of flip,turn,focus,light,{USUAL_AUGMENTATIONS}, or none. "
-            "Default: from shift on, and flip and turn if the parent had them."
+            help="Any of flip,turn,focus,warp,light,shift,stain,colour,blur,noise,jpeg, or none. Default: from shift "
+            "on, or warp,light,colour,blur,noise for a mask, and flip and turn if the parent had them."
         ),
     ] = None,
     no_augment: Annotated[
@@ -83,12 +84,15 @@ def train(
     from demur.bundle import Architecture, Bundle, save_bundle
     from demur.bundle.engines import compiled
     from demur.datasets import ImageSet
+    from demur.datasets.readers import READERS
     from demur.datasets.splits import with_parts
     from demur.images import DEFAULT_MAX_PIXELS
+    from demur.tasks import TASKS
     from demur.triage.views import View
 
     with needs_torch("demur train"):
         from demur.training import adapting, classifier, preparing
+        from demur.training.objectives import OBJECTIVES
 
     shared.require_free(out, force)
     shares = _shares(split)
@@ -98,24 +102,29 @@ def train(
         size=size, crop=crop, channels=channels, mean=mean, std=std, interpolation=interpolation,
         antialias=antialias, background=background, intensity=intensity,
     )  # fmt: skip
-    flags = preparing.Flags(chosen, dropout, credit, seed, freeze_backbone, trust_code)
+    older = _parent(parent, out, names_a_network=any([arch, arch_option, pretrained])) if parent else None
+    task = task or (older.manifest.task if older else "class")
+    flags, objective = (
+        preparing.Flags(task, chosen, dropout, credit, seed, freeze_backbone, trust_code),
+        OBJECTIVES[task],
+    )
     start: preparing.FreshStart | adapting.AdaptedStart
-    if parent:
-        start = adapting.AdaptedStart(_parent(parent, out, names_a_network=any([arch, arch_option, pretrained])), flags)
+    if older:
+        start = adapting.AdaptedStart(older, flags)
     else:
         options = shared.arch_options(arch_option)
-        architecture = Architecture(name=arch or USUAL_ARCHITECTURE, dropout=dropout, options=options)
+        architecture = Architecture(name=arch or objective.usual_architecture, dropout=dropout, options=options)
         start = preparing.FreshStart(architecture, flags, pretrained=pretrained, rules=rules)
-    usual_augmentations = begun.get("augment", [*start.symmetries, *shared.comma_list(USUAL_AUGMENTATIONS)])
+    usual_augmentations = begun.get("augment", [*start.symmetries, *objective.usual_augmentations])
     augmentations = _augmentations(augment, no_augment, usual_augmentations)
 
     table = shared.table_options(path_column, label_column, group_column, images, encoding, blank)
     table = replace(table, guess_group=classifier.LOOKALIKES in rules, group_by_path=classifier.PATHS in rules)
     names = shared.label_names(labels, labels_file, encoding)
-    entries, names = preparing.images_and_classes(data, table, names, start.known_labels)
-    manifest, network = start.network(names)
+    found = READERS[task](data, table, start.labels._replace(names=names and TASKS[task].complete_labels(names)))
+    manifest, network = start.network(found)
     labelled = ImageSet(
-        entries,
+        found.images,
         manifest.preprocessing,
         frame=frame,
         cache_bytes=cache_mb * 2**20,
@@ -123,8 +132,7 @@ def train(
         recognise_as=start.spent.preprocessing(manifest.preprocessing),
     )
     parts = start.split(labelled, shares)
-    if untrained := sorted(set(names) - {*labelled.labels[parts["train"]], *start.known_labels}):
-        raise DataError(f"The train part has no readable image of {untrained}.")
+    preparing.require_examples(manifest, labelled, parts["train"], start.labels.known)
     log.info("Images: %s.", ", ".join(f"{len(members)} {part}" for part, members in parts.items()))
     log.info("%s", preparing.outlook(labelled, parts["calibration"]))
 
@@ -155,7 +163,7 @@ def train(
         bundle = Bundle(out.name, manifest).with_weights(trainer.best_network()).with_arrays("splits", record.arrays)
         save_bundle(compiled(bundle, trust_code=trust_code), out)
         checkpoint.unlink()
-        on_val = f" (val accuracy {trainer.best['accuracy']:.2%})" if len(parts["val"]) else ""
+        on_val = f" ({trainer.in_words(trainer.best['accuracy'])})" if len(parts["val"]) else ""
         print(f"Saved epoch {trainer.best['epoch']}{on_val} in {out}.")
         same_data = f"{data}, with the same flags for its table" if table.is_stated or encoding or blank else data
         print(f"Next: demur calibrate {out} {same_data if len(parts['calibration']) else 'OTHER_IMAGES'}")

@@ -33,13 +33,18 @@ def verdicts(
 ) -> None:
     """Export reviewed images, as data for train, calibrate and evaluate."""
     from demur.review.backup import in_todays_format
-    from demur.review.export import Selection, export
+    from demur.review.export import REJECTED, Selection, export
 
     selection = Selection(model, _moment(since), source, frame)
     with stop_tidily_on_sigterm(), _whole_or_empty(out), in_todays_format(database, scratch=out) as connection:
         exported = export(connection, selection, out)
 
     print(f"Wrote {counted(exported.images, 'reviewed image')} to {out}. It holds patient data: guard it.")
+    if exported.rejected is not None:
+        print("Those are the accepted ones, with the model's own masks. They can train, but neither certify nor test.")
+        if exported.rejected:
+            print(f"{out / REJECTED} has {counted(exported.rejected, 'rejected outline')}, to draw anew and train on.")
+        return
     print(f"{exported.random:,} of them are a random sample of the traffic, and only those may certify.")
     if exported.gaps and exported.random:
         log.warning(

@@ -5,7 +5,7 @@ Any `ClientError` means that there is no answer: treat that image as one for a p
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Self, Unpack
@@ -49,6 +49,9 @@ __all__ = [
     "ServerError",
     "UnknownModelError",
 ]
+
+# A class, `accept` or `reject` for an outline, or whether each finding is present. None is "cannot tell".
+Judgement = str | Mapping[str, bool | None] | None
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
@@ -122,7 +125,10 @@ class Client:
     def image(self, decision_id: str) -> bytes:
         return self._send(exchanges.image(decision_id))
 
-    def give_verdict(self, decision_id: str, label: str | None, *, comment: str | None = None) -> DecisionRecord:
+    def mask(self, decision_id: str) -> bytes:
+        return self._send(exchanges.mask(decision_id))
+
+    def give_verdict(self, decision_id: str, label: Judgement, *, comment: str | None = None) -> DecisionRecord:
         return self._send(exchanges.give_verdict(decision_id, label, comment))
 
     def withdraw_verdict(self, decision_id: str) -> DecisionRecord:
@@ -231,7 +237,10 @@ class AsyncClient:
     async def image(self, decision_id: str) -> bytes:
         return await self._send(exchanges.image(decision_id))
 
-    async def give_verdict(self, decision_id: str, label: str | None, *, comment: str | None = None) -> DecisionRecord:
+    async def mask(self, decision_id: str) -> bytes:
+        return await self._send(exchanges.mask(decision_id))
+
+    async def give_verdict(self, decision_id: str, label: Judgement, *, comment: str | None = None) -> DecisionRecord:
         return await self._send(exchanges.give_verdict(decision_id, label, comment))
 
     async def withdraw_verdict(self, decision_id: str) -> DecisionRecord:

@@ -9,6 +9,7 @@ import httpx
 from PIL import Image
 from pydantic import BaseModel, ValidationError
 
+from demur.client.caution import with_caution
 from demur.client.errors import OF_A_MODEL, OF_A_PREDICTION, OF_ANY_REQUEST, ClientError, ServerError
 from demur.client.images import ImageInput, at_frame, encode
 from demur.schema import ModelInfo, ModelList, Prediction, Problem
@@ -52,7 +53,7 @@ class Exchange(Generic[Reply]):
         try:
             if response.status_code == 200:
                 reply: Reply = self.reply.model_validate_json(content) if issubclass(self.reply, BaseModel) else content
-                return reply
+                return with_caution(reply)
             problem = Problem.model_validate_json(content)
         except ValidationError:  # a proxy's page, perhaps
             problem = None
@@ -135,8 +136,15 @@ def image(decision_id: str) -> Exchange[bytes]:
     return Exchange(bytes, "GET", _path("decisions", decision_id, "image"))
 
 
-def give_verdict(decision_id: str, label: str | None, comment: str | None) -> Exchange[DecisionRecord]:
-    verdict = {"label": label, "comment": comment}
+def mask(decision_id: str) -> Exchange[bytes]:
+    return Exchange(bytes, "GET", _path("decisions", decision_id, "mask"))
+
+
+def give_verdict(
+    decision_id: str, label: str | Mapping[str, bool | None] | None, comment: str | None
+) -> Exchange[DecisionRecord]:
+    said = {"findings": dict(label)} if isinstance(label, Mapping) else {"label": label}
+    verdict = {**said, "comment": comment}
     return Exchange(DecisionRecord, "PUT", _path("decisions", decision_id, "verdict"), body={"json": verdict})
 
 

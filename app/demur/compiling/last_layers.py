@@ -9,7 +9,7 @@ from onnx import NodeProto, numpy_helper
 from onnx.helper import make_node
 
 from demur.compiling.foreign import ForeignGraph
-from demur.compiling.nodes import LAYERS, downstream, feeding, inputs_of, makers_of, replace_nodes
+from demur.compiling.nodes import LAYERS, downstream, feeding, inputs_of, makers_of, replace_nodes, set_mask_shape
 from demur.errors import ModelError
 from demur.runtime.masks import fixed_noise
 
@@ -18,7 +18,7 @@ OF_BYTES = ("QLinearConv", "QLinearMatMul", "QGemm")  # their next two inputs ar
 OF_BYTES_AS_IT_RUNS = ("ConvInteger", "MatMulInteger")  # after a DynamicQuantizeLinear
 SQUASHING = ("Softmax", "Sigmoid", "HardSigmoid", "QLinearSoftmax", "QLinearSigmoid", "Exp", "Tanh", "Erf")
 HIDES_WEIGHTS = ("If", "Loop", "Scan", "LSTM", "GRU", "RNN", "ConvTranspose")
-RATE = "demur/rate"
+RATE, LABELS_FIRST = "demur/rate", "demur/labels first"
 SHAPE_SIZE = 8  # a constant of so few numbers may be a shape
 UNCLEAR = "so no dropout can be added before it. Export it with a Dropout node, or import its checkpoint."
 
@@ -35,8 +35,8 @@ def nodes_after_the_last_layers(foreign: ForeignGraph) -> list[NodeProto]:
     return [node for node in foreign.graph.node if not after.isdisjoint(inputs_of(node))]
 
 
-def add_dropout(foreign: ForeignGraph, input_shape: Sequence[int], rate: float) -> None:
-    """Before each last layer, since a network may have two heads."""
+def add_dropout(foreign: ForeignGraph, input_shape: Sequence[int], rate: float, *, by_channel: bool = False) -> None:
+    """Before each last layer, since a network may have two heads. For a map of pixels, drop `by_channel`."""
     layers = _layers(foreign)
     while regrouping := [each for each in _last_among(layers, foreign) if _only_regroups(each, foreign, input_shape)]:
         layers = [layer for layer in layers if layer not in regrouping]
@@ -56,10 +56,29 @@ def add_dropout(foreign: ForeignGraph, input_shape: Sequence[int], rate: float) 
         dropped = f"demur/dropped{number or ''}"
         if node.output[0] not in before:
             before[node.output[0]] = _dropping(node, features, dropped)
+            if by_channel:
+                shape = foreign.run(fixed_noise(1, *input_shape), [features])[features].shape
+                _drop_whole_channels(before[node.output[0]], shape, channels_last="Conv" not in node.op_type)
             node.input[list(node.input).index(features)] = dropped
     nodes = [each for node in foreign.graph.node for each in (*before.get(node.output[0], ()), node)]
     replace_nodes(foreign.graph, nodes)
     foreign.graph.initializer.append(numpy_helper.from_array(np.array(rate, np.float32), RATE))
+
+
+def put_labels_first(foreign: ForeignGraph, input_shape: Sequence[int]) -> None:
+    """Keras gives maps as [batch, height, width, labels]."""
+    shape = foreign.run(fixed_noise(1, *input_shape), [foreign.output])[foreign.output].shape
+    if len(shape) == 4 and shape[1] == shape[2] != shape[3]:
+        [output] = (each for each in foreign.graph.output if each.name == foreign.output)
+        foreign.graph.node.append(make_node("Transpose", [foreign.output], [LABELS_FIRST], perm=[0, 3, 1, 2]))
+        output.name = foreign.output = LABELS_FIRST
+        output.type.tensor_type.ClearField("shape")
+
+
+def _drop_whole_channels(nodes: list[NodeProto], shape: tuple[int, ...], *, channels_last: bool) -> None:
+    [dropout] = (node for node in nodes if node.op_type == "Dropout")
+    channel_axis = len(shape) - 1 if channels_last else 1
+    set_mask_shape(dropout, tuple(size if axis == channel_axis else 1 for axis, size in enumerate(shape)))
 
 
 def _layers(foreign: ForeignGraph) -> list[Layer]:

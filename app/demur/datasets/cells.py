@@ -36,7 +36,7 @@ def classes_in(cells: Iterable[str], *, known: Collection[str], is_plural: bool)
     """
     distinct = set(cells)
     known = {*known, *_intervals_among(distinct)}
-    items = {cell: [cell] if cell in known else _unpacked(cell) for cell in distinct}
+    items = {cell: [cell] if cell in known else unpacked(cell) for cell in distinct}
     alone = {named[0] for named in items.values() if len(named) == 1} | known
     for cell in distinct - known - _halves_among(distinct):
         if items[cell] == [cell]:
@@ -63,18 +63,18 @@ def _halves_among(cells: Collection[str]) -> set[str]:
     return with_comma if are_halves else set()
 
 
-def _unpacked(cell: str) -> list[str]:
+def unpacked(cell: str) -> list[str]:
     """From JSON, as Label Studio writes several choices, or from a list as Python and NumPy print it."""
     if BLANK.fullmatch(cell):
         return []
     if call := CALL_ON_A_LIST.fullmatch(cell):
-        return _unpacked(call[1] or f"[{call[2]}]")
+        return unpacked(call[1] or f"[{call[2]}]")
     if boxed := BOXED.fullmatch(cell):
-        return _unpacked(f"[{boxed[1].strip('[]')}]")
+        return unpacked(f"[{boxed[1].strip('[]')}]")
     if BRACKETED.fullmatch(cell) or cell.startswith("(np."):
         cell = BOXED.sub(r"\1", cell)
     if chosen := CHOSEN.fullmatch(cell):
-        return _unpacked(f"[{chosen[1] or chosen[2]}]")
+        return unpacked(f"[{chosen[1] or chosen[2]}]")
     if single := BYTES.fullmatch(cell):
         return [single[1]] if single[1] else []
     if NUMBERS.fullmatch(cell):

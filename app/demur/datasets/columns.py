@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from demur.datasets.labels import PART_NAMES
@@ -29,6 +29,10 @@ LABEL_NAMES = (
     r"choices?",
 )
 ANY_LABEL_NAME = "|".join(LABEL_NAMES)
+MASK_NAMES = (
+    r"(mask|seg|segmentation)(path|name|file|filename)?",
+    r"(label|annotation|gt|groundtruth|target)(path|name|file|filename)?",
+)
 GROUP_NAMES = (
     r"group",
     r"(patient|subject|participant)(id|no|nr|number)?|pid",
@@ -68,7 +72,7 @@ class TableOptions:
 class Columns:
     path: str
     label: str | None
-    one_hot: tuple[str, ...]  # a column for each class, if there is no label column
+    one_hot: tuple[str, ...]  # a column for each class or finding, if there is no label column
     group: str | None
     subgroups: tuple[str, ...]
 
@@ -88,41 +92,65 @@ def could_be_header(cells: Sequence[str], options: TableOptions) -> bool:
 
 
 def choose_columns(header: Sequence[str], rows: Sequence[Row], options: TableOptions, file: Path) -> Columns:
-    def choose(flag: str, given: str | None, patterns: Sequence[str]) -> str | None:
-        if given is not None:
-            patterns = [re.escape(bare(given))]
-        for pattern in patterns:
-            if candidates := [name for name in header if re.fullmatch(pattern, bare(name))]:
-                return _the_only(candidates, flag, file)
-        if given is not None:
-            raise _no_such_column(given, flag, header, file)
-        return None
-
-    subgroups = tuple(dict.fromkeys(_subgroup_column(given, header, file) for given in options.subgroup_columns))
+    """For a table of classes."""
     if file.name == ROBOFLOW_TABLE and not options.is_stated and _has_only_classes(header, rows):
-        return Columns(path=header[0], label=None, one_hot=tuple(header[1:]), group=None, subgroups=subgroups)
+        return Columns(header[0], None, tuple(header[1:]), None, _subgroup_columns(header, options, file))
 
-    path = choose("--path-column", options.path_column, PATH_NAMES)
-    assert path is not None, "the header was found by it"
-    label_names: Sequence[str] = LABEL_NAMES
-    is_label_studios = len(LABEL_STUDIO_COLUMNS.intersection(header)) > 1  # one of them may be chance
-    if is_label_studios:  # its id numbers the tasks, and other columns came with the images
-        label_names = (LABEL_NAMES[0], LABEL_NAMES[-1], *LABEL_NAMES[1:-1])
-        if not options.path_column and (of_files := _files_beside_an_id(path, header, rows)):
-            path = _the_only(of_files, "--path-column", file)
-    label = choose("--label-column", options.label_column, label_names)
-    group_names = GROUP_NAMES if options.guess_group else GROUP_NAMES[:1]
-    group = None if options.group_column == NO_COLUMN else choose("--group-column", options.group_column, group_names)
-    one_hot = () if label else tuple(name for name in header if name not in (path, group) and _is_binary(name, rows))
+    columns = columns_of_images(header, rows, options, file)
+    label = choose_column(header, "--label-column", options.label_column, label_names_for(header), file)
+    others = [name for name in header if name not in (columns.path, columns.group)]
+    one_hot = () if label else tuple(name for name in others if _is_binary(name, rows))
     if label is None and len(one_hot) < 2:
-        raise DataError(f"{file} has no column of labels among {listed(header, 20)}. Name it with --label-column.")
-
-    columns = Columns(path, label, one_hot, group, subgroups)
-    _report(columns, header, file)
+        has_masks = choose_column(header, "--label-column", None, MASK_NAMES[:1], file)
+        advice = "For masks, pass --task mask." if has_masks else "Name it with --label-column."
+        raise DataError(f"{file} has no column of labels among {listed(header, 20)}. {advice}")
+    columns = replace(columns, label=label, one_hot=one_hot)
+    report_columns(columns, header, rows, file)
     if not options.label_column:
         _warn_of_other_labels(columns, header, rows)
-    _warn_of_what_is_misread(columns, header, rows)
     return columns
+
+
+def columns_of_images(header: Sequence[str], rows: Sequence[Row], options: TableOptions, file: Path) -> Columns:
+    """All but those of the labels, which differ by task."""
+    subgroups = _subgroup_columns(header, options, file)
+    path = choose_column(header, "--path-column", options.path_column, PATH_NAMES, file)
+    assert path is not None, "the header was found by it"
+    if _is_label_studios(header) and not options.path_column and (of_files := _files_beside_an_id(path, header, rows)):
+        path = _the_only(of_files, "--path-column", file)
+    group = None
+    if options.group_column != NO_COLUMN:
+        names = GROUP_NAMES if options.guess_group else GROUP_NAMES[:1]
+        group = choose_column(header, "--group-column", options.group_column, names, file)
+    return Columns(path, None, (), group, subgroups)
+
+
+def choose_column(header: Sequence[str], flag: str, given: str | None, names: Sequence[str], file: Path) -> str | None:
+    """The one that `flag` has given, or else the first that one of these patterns fits."""
+    for pattern in names if given is None else [re.escape(bare(given))]:
+        if candidates := [name for name in header if re.fullmatch(pattern, bare(name))]:
+            return _the_only(candidates, flag, file)
+    if given is not None:
+        raise _no_such_column(given, flag, header, file)
+    return None
+
+
+def label_names_for(header: Sequence[str]) -> Sequence[str]:
+    """In Label Studio's export, other columns than `choice` came with the images."""
+    return (LABEL_NAMES[0], LABEL_NAMES[-1], *LABEL_NAMES[1:-1]) if _is_label_studios(header) else LABEL_NAMES
+
+
+def report_columns(columns: Columns, header: Sequence[str], rows: Sequence[Row], file: Path) -> None:
+    _report(columns, header, file)
+    _warn_of_what_is_misread(columns, header, rows)
+
+
+def _is_label_studios(header: Sequence[str]) -> bool:
+    return len(LABEL_STUDIO_COLUMNS.intersection(header)) > 1  # one of them may be chance
+
+
+def _subgroup_columns(header: Sequence[str], options: TableOptions, file: Path) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_subgroup_column(given, header, file) for given in options.subgroup_columns))
 
 
 def _subgroup_column(given: str, header: Sequence[str], file: Path) -> str:
@@ -175,7 +203,7 @@ def _may_hold_labels(name: str, columns: Columns, rows: Sequence[Row]) -> bool:
 
 def _report(columns: Columns, header: Sequence[str], file: Path) -> None:
     taken = {"images": columns.path, "labels": columns.label or listed(columns.one_hot), "groups": columns.group}
-    if not {bare(name) for name in taken.values() if name} <= {"path", "label", "group"}:
+    if not {bare(name) for name in taken.values() if name} <= {"path", "label", "mask", "group"}:
         log.info("%s: taking %s.", file.name, listed([f"{role} from {name}" for role, name in taken.items() if name]))
     candidates = "|".join(GROUP_NAMES if columns.group else [*GROUP_NAMES, MAY_BE_GROUPS])
     unused = [

@@ -22,7 +22,9 @@ from demur.datasets.identity import (
 from demur.datasets.labels import LabelledImage, Part
 from demur.errors import DataError, ImageError
 from demur.images import DEFAULT_MAX_PIXELS, ImageSource, Pixels, Preprocessing, read_image
-from demur.images.reading import read_file
+from demur.images.geometry import Geometry
+from demur.images.preprocessing import unpack
+from demur.images.reading import read_file, read_with_geometry
 from demur.progress import track
 from demur.wording import counted
 
@@ -53,15 +55,17 @@ class ImageSet:
         self.entries: list[LabelledImage] = []  # the readable ones, which all indices refer to
         self.unreadable: list[tuple[LabelledImage, str]] = []
         self._cache: list[Pixels] = []  # the first images; under shuffling, eviction would gain nothing
-        marks, sketches = [], []
+        marks, sketches, geometries = [], [], []
         for entry in track(cases, "Reading"):
             try:
                 content = read_file(entry.source) if isinstance(entry.source, Path) else entry.source
-                pixels = self.read(content, preprocessing)
+                decoded = read_with_geometry(content, preprocessing, frame, max_pixels)
             except ImageError as error:
                 self.unreadable.append((entry, str(error)))
                 log.warning("Skipping %r: %s", entry.name, error)
                 continue
+            pixels = unpack(decoded.pixels)
+            geometries.append(decoded.geometry)
             remembered = self._as_remembered(content, pixels)
             self.entries.append(entry)
             marks.append(_marks(entry, content, pixels, remembered))
@@ -70,6 +74,8 @@ class ImageSet:
                 self._cache.append(pixels)
         if not self.entries:
             raise DataError(f"None of the {len(cases)} images could be read.")
+        _require_masks_that_fit(self.entries, geometries)
+        self.strata = np.array([entry.stratum for entry in self.entries], object)
         self.labels = np.array([entry.label for entry in self.entries], object)
         self.marks = np.array(marks, np.int64)  # [images, 5]: hashes that tie an image to others
         self.fingerprints, self.fingerprints_as_remembered = self.marks[:, 0], self.marks[:, -1]
@@ -94,6 +100,9 @@ class ImageSet:
     def exact_units(self) -> Indices:
         """The units as the first release saw them: by exact picture, and by group as it is spelt."""
         return units_of(len(self), sharing_a_mark(self.marks[:, :2]))
+
+    def at(self, indices: Iterable[int]) -> list[LabelledImage]:
+        return [self.entries[index] for index in indices]
 
     def has_groups(self, indices: Indices) -> bool:
         return any(self.entries[index].group for index in indices)
@@ -156,6 +165,19 @@ class ImageSet:
             return self.read(entry.source, self.preprocessing)
         except ImageError as error:
             raise DataError(f"{entry.name!r} changed while it was in use: {error}") from error
+
+
+def _require_masks_that_fit(entries: Sequence[LabelledImage], geometries: Sequence[Geometry]) -> None:
+    misfits = [
+        f"{entry.mask.name!r} is {entry.mask.size[0]} x {entry.mask.size[1]}, but {entry.name!r} is {width} x {height}"
+        for entry, (width, height, _) in zip(entries, geometries, strict=True)
+        if entry.mask and entry.mask.size != (width, height)
+    ]
+    if misfits:
+        raise DataError(
+            f"{counted(len(misfits), 'mask')} of another size than the image: {'; '.join(misfits[:5])}. "
+            "A mask must lie on its image as a viewer shows that, upright."
+        )
 
 
 def _marks(entry: LabelledImage, content: ImageSource, pixels: Pixels, remembered: Pixels) -> list[int]:

@@ -9,12 +9,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import charset_normalizer
 import numpy as np
 from numpy.typing import NDArray
 
+from demur.datasets.mask_files import MaskFile
 from demur.errors import DataError
 from demur.spelling import bare_label
 
@@ -43,7 +44,7 @@ AS_WINDOWS_WRITES = {"shift_jis": "cp932", "gb2312": "gbk", "euc_kr": "cp949"}  
 class LabelledImage:
     name: str
     source: Path | NDArray[np.generic]  # its file or its pixels
-    label: str
+    label: str  # its class. For findings or a mask, a text that is equal where they are.
     group: str | None = None  # such as the patient; its images are not independent
     part: Part | None = None
     group_missing: bool = False  # its table has a column of groups, but no id in this row
@@ -53,6 +54,27 @@ class LabelledImage:
     device: str | None = None  # what a table and a request call its source
     original: str | None = None  # the picture that it is a changed copy of
     attributes: Mapping[str, str] = field(default_factory=dict)  # such as sex and age, by column
+    findings: Mapping[str, bool] | None = None  # those that are known
+    mask: MaskFile | None = None
+
+    @property
+    def stratum(self) -> str:
+        """Only classes are dealt out evenly. Rare sets of findings would all end in the largest part."""
+        return self.label if self.findings is None and self.mask is None else ""
+
+
+class Labels(NamedTuple):
+    """A model's labels, as far as they are settled."""
+
+    names: tuple[str, ...] | None = None  # these and no others
+    known: tuple[str, ...] = ()  # to the model that training starts from
+    mask_values: tuple[str, ...] = ()  # as in the manifest
+
+
+class Labelled(NamedTuple):
+    images: list[LabelledImage]
+    labels: tuple[str, ...]
+    mask_values: tuple[str, ...] = ()
 
 
 def clean_label(text: str) -> str:

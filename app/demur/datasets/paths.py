@@ -9,8 +9,8 @@ from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
-from demur.datasets.finding import UPLOAD_PREFIX
 from demur.datasets.labels import PART_NAMES, LabelledImage
+from demur.datasets.locating import UPLOAD_PREFIX
 from demur.wording import counted
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def grouped_by_path(images: Sequence[LabelledImage]) -> list[LabelledImage]:
         log.info("Taking %s from the paths. --group-column none takes none.", counted(len(set(named)), "patient"))
         return [replace(image, group=patient) for image, patient in zip(images, patients, strict=True)]
 
-    labels = {image.label for image in images}
+    labels = {image.stratum for image in images}
     if len(set(named)) < len(named) < len(images):
         hint: str | None = "Some of the paths seem to name a patient, though not all."
     else:
@@ -69,7 +69,7 @@ def _patient_in(path: PurePosixPath) -> str | None:
 def _with_its_original(image: LabelledImage) -> LabelledImage:
     """Roboflow exports changed copies of each picture, which may be cropped or turned past recognition."""
     copy = ROBOFLOW_COPY.search(image.name)
-    return replace(image, original=f"{image.label}/{copy[1]}") if copy else image
+    return replace(image, original=f"{image.stratum}/{copy[1]}") if copy else image
 
 
 def _hint_of_patients(paths: Sequence[PurePosixPath], labels: Collection[str]) -> str | None:

@@ -192,7 +192,7 @@ def _by_unit(indices: Indices, unit_of: Indices) -> list[list[int]]:
 
 def _deal(images: ImageSet, units: list[list[int]], shares: Sequence[float]) -> list[Indices]:
     """Stratify greedily: each unit goes to the side that is furthest from its share of the unit's labels."""
-    totals = Counter(images.labels[index] for unit in units for index in unit)
+    totals = Counter(images.strata[index] for unit in units for index in unit)
     sides: list[list[int]] = [[] for _ in shares]
     placed: list[Counter[str]] = [Counter() for _ in shares]
 
@@ -206,7 +206,7 @@ def _deal(images: ImageSet, units: list[list[int]], shares: Sequence[float]) -> 
     open_sides = [side for side, share in enumerate(shares) if share > 0]
     # Large units go first, so that small ones can even out what they leave.
     for unit in sorted(units, key=len, reverse=True):
-        labels = Counter(images.labels[unit])
+        labels = Counter(images.strata[unit])
         _, emptiest = min((fullness(side, labels), side) for side in open_sides)
         sides[emptiest] += unit
         placed[emptiest] += labels

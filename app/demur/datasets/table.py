@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from demur.datasets.cells import BLANK, classes_in
 from demur.datasets.columns import (
@@ -18,8 +19,8 @@ from demur.datasets.columns import (
     bare,
     choose_columns,
 )
-from demur.datasets.finding import Finder
 from demur.datasets.labels import PART_NAMES, LabelledImage, clean_label
+from demur.datasets.locating import Finder
 from demur.datasets.rows import UNCLOSED, read_rows
 from demur.errors import DataError
 from demur.images.files import files_under
@@ -40,15 +41,24 @@ def read_table(file: Path, options: TableOptions, known: Collection[str] = ()) -
     header, rows = read_rows(file, options)
     columns = choose_columns([name for name in header if name], list(rows.values()), options, file)
     labels = _one_label_each(_classes_by_line(rows, columns, known), options.blank, file)
+    return images_in_rows(
+        file, options, rows, columns, {line: {"label": clean_label(label)} for line, label in labels.items()}
+    )
+
+
+def images_in_rows(
+    file: Path, options: TableOptions, rows: Mapping[int, Row], columns: Columns, truths: Mapping[int, dict[str, Any]]
+) -> list[LabelledImage]:
+    """`truths` has, for each line that is wanted, the image's `label` and any `findings` or `mask`."""
     finder = Finder(options.images or [file.parent])
     by_line = {
-        line: _labelled_image(rows[line], label, columns, finder, f"{file}, line {line}")
-        for line, label in labels.items()
+        line: _labelled_image(rows[line], truth, columns, finder, f"{file}, line {line}")
+        for line, truth in truths.items()
     }
     _require_agreement(by_line, file)
     _require_all_or_none_split(by_line, file)
     images = list(by_line.values())
-    if SAMPLE_GAPS in header and (file.parent / UNLABELLED).is_dir():
+    if any(image.sample_gaps for image in images) and (file.parent / UNLABELLED).is_dir():
         unlabelled = tuple(files_under(file.parent / UNLABELLED))
         images = [replace(image, unlabelled=unlabelled) for image in images]
     return images
@@ -66,8 +76,8 @@ def _one_label_each(classes: Mapping[int, list[str]], blank: str | None, file: P
     if several := [line for line, named in classes.items() if len(named) > 1]:
         raise DataError(
             f"{file} is multi-label: {counted(len(several), 'row')} of {len(classes):,} name several findings, "
-            f"first on line {several[0]}. Demur gives an image one class: remove those rows, "
-            "or pick one finding with --label-column."
+            f"first on line {several[0]}. Train on it with --task findings. For one class an image, "
+            "remove those rows, or pick one finding with --label-column."
         )
     labels = {line: named[0] for line, named in classes.items() if named}
     blanks = [line for line in classes if line not in labels]
@@ -87,8 +97,8 @@ def _one_label_each(classes: Mapping[int, list[str]], blank: str | None, file: P
     return labels
 
 
-def _labelled_image(row: Row, label: str, columns: Columns, finder: Finder, where: str) -> LabelledImage:
-    path, split = row[columns.path], row.get(SPLIT, "")
+def _labelled_image(row: Row, truth: dict[str, Any], columns: Columns, finder: Finder, where: str) -> LabelledImage:
+    path, split, label = row[columns.path], row.get(SPLIT, ""), truth["label"]
     group = row[columns.group] if columns.group else ""
     if not path:
         raise DataError(f"{where} has no path. Fill it in or delete the line.")
@@ -102,7 +112,7 @@ def _labelled_image(row: Row, label: str, columns: Columns, finder: Finder, wher
     return LabelledImage(
         name=path,
         source=finder.find(path, where),
-        label=clean_label(label),
+        **truth,
         group=None if has_no_id else group.casefold(),
         part=PART_NAMES.get(split.lower()),
         group_missing=columns.group is not None and has_no_id,

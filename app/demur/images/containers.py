@@ -36,14 +36,16 @@ def decode_picture(data: bytes, preprocessing: Preprocessing, frame: int | None,
     check_size(*picture.size, max_pixels)
     index = choose_frame(frame_count(picture), frame)
     scan_start = picture.fp.tell() if picture.fp else 0
+    stored_size = picture.size if picture.format in ("JPEG", "MPO") else None
     real_part = _ask_for_less(picture, preprocessing)
 
     picture.seek(index)
     check_size(*picture.size, max_pixels)
     rule = preprocessing.intensity
     layers = _decode_png(data, picture, rule) if picture.format == "PNG" else from_pillow(picture, rule)
-    if picture.format in ("JPEG", "MPO"):
+    if stored_size:
         _require_whole_scan(data, scan_start, picture)
+        layers = replace(layers, stored_size=stored_size)
     if real_part and real_part[2:] != picture.size:  # the last row or column is only partly real
         return replace(layers, picture=picture.resize(picture.size, Image.Resampling.BICUBIC, real_part))
     if layers.picture is not picture:

@@ -9,8 +9,9 @@ from PIL import Image, PngImagePlugin
 from demur.errors import ImageError, ImageTooLargeError
 from demur.images import tiff
 from demur.images.containers import decode_picture, format_of, frame_count
+from demur.images.geometry import Decoded
 from demur.images.limits import check_size, choose_frame
-from demur.images.preprocessing import Pixels, Preprocessing
+from demur.images.preprocessing import Preprocessing
 from demur.images.raster import Layers, from_pillow, from_samples
 
 DAMAGED = "The image is truncated or damaged. Send the whole file."
@@ -26,13 +27,13 @@ class Job:
     max_pixels: int
 
 
-def decode(job: Job) -> Pixels:
+def decode(job: Job) -> Decoded:
     try:
         if isinstance(job.content, bytes) and is_dicom(job.content):
             from demur.images import dicom  # only ever in a child
 
             return dicom.read(job.content, job.preprocessing, job.frame, job.max_pixels)
-        return _layers(job).pixels(job.preprocessing)
+        return _layers(job).decoded(job.preprocessing)
     except (ImageError, MemoryError):
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):  # the second, if warnings are errors

@@ -12,13 +12,15 @@ from pydicom.pixels import get_decoder
 from demur.errors import ImageError, ImageTooLargeError
 from demur.images.dicom_colour import colour_picture
 from demur.images.dicom_grey import grey_picture
+from demur.images.dicom_spacing import pixel_area
+from demur.images.geometry import Decoded
 from demur.images.intensity import Samples
 from demur.images.limits import EXPANDS, check_size, choose_frame
-from demur.images.preprocessing import Pixels, Preprocessing
+from demur.images.preprocessing import Preprocessing
 from demur.images.raster import Layers
 
 # Enhanced multi-frame files keep these in functional groups rather than at the top.
-FUNCTIONAL_GROUPS = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
+FUNCTIONAL_GROUPS = ("PixelValueTransformationSequence", "FrameVOILUTSequence", "PixelMeasuresSequence")
 INFLATED_HEADER_BYTES, INFLATED_BYTES_PER_PIXEL = 64 * 2**20, 4
 GUESSED_SYNTAX = {
     (True, True): uid.ImplicitVRLittleEndian,
@@ -27,7 +29,7 @@ GUESSED_SYNTAX = {
 }
 
 
-def read(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Pixels:
+def read(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixels: int) -> Decoded:
     _limit_inflation(data, INFLATED_HEADER_BYTES + INFLATED_BYTES_PER_PIXEL * max_pixels)
     dataset = pydicom.dcmread(BytesIO(data), force=True)
     if not dataset.get("Rows") or not dataset.get("Columns"):
@@ -35,11 +37,12 @@ def read(data: bytes, preprocessing: Preprocessing, frame: int | None, max_pixel
     check_size(dataset.Columns, dataset.Rows, max_pixels)
     index = choose_frame(int(dataset.get("NumberOfFrames") or 1), frame)
     samples, kind = _decode(dataset, index)
+    _lift_functional_groups(dataset, index)
     if dataset.PhotometricInterpretation in ("MONOCHROME1", "MONOCHROME2"):
-        _lift_functional_groups(dataset, index)
-        return Layers(grey_picture(dataset, samples, preprocessing.intensity)).pixels(preprocessing)
-    picture = colour_picture(dataset, samples, kind, preprocessing.intensity)
-    return Layers(picture, profile=dataset.get("ICCProfile")).pixels(preprocessing)
+        picture, profile = grey_picture(dataset, samples, preprocessing.intensity), None
+    else:
+        picture, profile = colour_picture(dataset, samples, kind, preprocessing.intensity), dataset.get("ICCProfile")
+    return Layers(picture, profile=profile, pixel_mm2=pixel_area(dataset)).decoded(preprocessing)
 
 
 def _limit_inflation(data: bytes, most_bytes: int) -> None:

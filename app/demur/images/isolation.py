@@ -11,8 +11,8 @@ import threading
 
 from demur.errors import ImageError, ImageTooLargeError, InferenceError
 from demur.images.decoding import DAMAGED, Job, decode
+from demur.images.geometry import Decoded
 from demur.images.limits import EXPANDS
-from demur.images.preprocessing import Pixels
 from demur.processes import Child, ChildEndedError, lower_priority
 
 TOO_SLOW = "The image cannot be decoded in the time allowed. Send a smaller or simpler file."
@@ -28,7 +28,7 @@ class Decoders:
         self.niceness = niceness
         self._idle: queue.LifoQueue[Child] = queue.LifoQueue()
 
-    def decode(self, job: Job, seconds: float, cpu_seconds: float = 0) -> Pixels:
+    def decode(self, job: Job, seconds: float, cpu_seconds: float = 0) -> Decoded:
         """A child that takes longer, on the clock or on the processor, is ended. `cpu_seconds` of 0 is no limit."""
         if seconds <= 0:
             raise ImageTooLargeError(TOO_SLOW)
@@ -86,7 +86,7 @@ def _prepare(niceness: int) -> None:
     lower_priority(niceness)
 
 
-def _decode_within_limits(job: Job, cpu_seconds: float) -> Pixels:
+def _decode_within_limits(job: Job, cpu_seconds: float) -> Decoded:
     _limit_memory(BASE_MEMORY + MEMORY_PER_PIXEL * job.max_pixels)
     _limit_cpu_time(cpu_seconds)
     try:

@@ -8,6 +8,7 @@ from PIL import ExifTags, Image
 
 from demur.errors import ImageError
 from demur.images.colour import composite, to_srgb
+from demur.images.geometry import Decoded, Geometry
 from demur.images.intensity import Samples, black_and_white, ramp, stretch, to_picture
 from demur.images.preprocessing import Intensity, Pixels, Preprocessing
 
@@ -21,6 +22,7 @@ UPRIGHT = {
     7: Turn.TRANSVERSE,
     8: Turn.ROTATE_90,
 }
+ON_ITS_SIDE = (5, 6, 7, 8)
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,16 @@ class Layers:
     alpha: Image.Image | None = None
     profile: bytes | None = None
     orientation: int | None = None
+    stored_size: tuple[int, int] | None = None  # where the picture was decoded at less than that
+    pixel_mm2: float | None = None
 
-    def pixels(self, preprocessing: Preprocessing) -> Pixels:
+    def decoded(self, preprocessing: Preprocessing) -> Decoded:
+        width, height = self.stored_size or self.picture.size
+        if self.orientation in ON_ITS_SIDE:
+            width, height = height, width
+        return Decoded(self._pixels(preprocessing), Geometry(width, height, self.pixel_mm2))
+
+    def _pixels(self, preprocessing: Preprocessing) -> Pixels:
         picture = stretch(self.picture) if preprocessing.intensity == "minmax" else self.picture
         picture = to_srgb(picture, self.profile)
         if self.alpha is not None:

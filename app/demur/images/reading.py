@@ -17,9 +17,10 @@ from PIL import Image
 
 from demur.errors import ImageError, ImageTooLargeError
 from demur.images.decoding import Job, decode, is_dicom
+from demur.images.geometry import Decoded
 from demur.images.isolation import Decoders
 from demur.images.limits import DEFAULT_MAX_PIXELS
-from demur.images.preprocessing import Pixels, Preprocessing
+from demur.images.preprocessing import Pixels, Preprocessing, unpack
 
 ImageSource = bytes | str | PathLike[str] | Image.Image | NDArray[np.generic]
 
@@ -37,15 +38,21 @@ def read_image(
     source: ImageSource, preprocessing: Preprocessing, *, frame: int | None = None, max_pixels: int = DEFAULT_MAX_PIXELS
 ) -> Pixels:
     """The format is recognised from the bytes. Whatever cannot be read faithfully is an `ImageError`."""
+    return unpack(read_with_geometry(source, preprocessing, frame, max_pixels).pixels)
+
+
+def read_with_geometry(
+    source: ImageSource, preprocessing: Preprocessing, frame: int | None, max_pixels: int
+) -> Decoded:
     if isinstance(source, str | PathLike):
         source = read_file(Path(source))
     job = Job(source, preprocessing, frame, max_pixels)
     if not isinstance(source, bytes):
         return decode(job)
-    if (pixels := read_if_small(job)) is not None:
-        return pixels
-    if (pixels := read_if_ordinary(job)) is not None:
-        return pixels
+    if (decoded := read_if_small(job)) is not None:
+        return decoded
+    if (decoded := read_if_ordinary(job)) is not None:
+        return decoded
     return read_large(job)
 
 
@@ -61,21 +68,21 @@ def may_be_small(data: bytes) -> bool:
     return len(data) <= SMALL_BYTES and data.startswith((JPEG, PNG, BMP)) and not is_dicom(data)
 
 
-def read_if_small(job: Job) -> Pixels | None:
+def read_if_small(job: Job) -> Decoded | None:
     if isinstance(job.content, bytes) and _costs_no_more_than_its_pixels(job.content):
         with suppress(ImageTooLargeError):
             return decode(_within(job, SMALL_PIXELS))
     return None
 
 
-def read_if_ordinary(job: Job, deadline: float | None = None) -> Pixels | None:
+def read_if_ordinary(job: Job, deadline: float | None = None) -> Decoded | None:
     """Its limit is in processor time. On the clock, a busy machine would make any file look costly."""
     with suppress(ImageTooLargeError):
         return _for_ordinary.decode(_within(job, ORDINARY_PIXELS), _seconds_until(deadline), ORDINARY_CPU_SECONDS)
     return None
 
 
-def read_large(job: Job, deadline: float | None = None) -> Pixels:
+def read_large(job: Job, deadline: float | None = None) -> Decoded:
     with _one_large_image:
         return _for_large.decode(job, _seconds_until(deadline))
 

@@ -22,6 +22,8 @@ def import_models(names: Sequence[str], request: Request) -> Bundle:
     members = []
     for name in names:
         imported = _import(name, request)
+        if request.task not in ("class", its_task := imported.bundle.manifest.task):
+            raise ModelError(f"{name} does the task {its_task}. To give it another, train it with --from.")
         members.append(compiled(imported.bundle, trust_code=request.trust_code))
         if imported.original:
             check_network(members[-1], imported.original, request)
@@ -51,8 +53,10 @@ def _import(name: str, request: Request) -> Imported:
 
 def _without_its_calibration(model: Bundle) -> Bundle:
     """It keeps its record, so that its training images still never certify."""
-    kept = ("architecture", "labels", "preprocessing", "activation", "credit", "origin", "parent", "symmetries")
-    bundle = Bundle(model.name, Manifest(**{field: getattr(model.manifest, field) for field in kept}))
+    kept = ("task", "architecture", "labels", "mask_values", "preprocessing", "activation")
+    kept_too = ("credit", "origin", "parent", "symmetries")
+    fields = {field: getattr(model.manifest, field) for field in (*kept, *kept_too)}
+    bundle = Bundle(model.name, Manifest(**fields, policy=model.manifest.as_task().usual_policy))
     for kind in ("weights", "splits"):
         if kind in model.files:
             bundle = bundle.with_file(kind, model.files[kind])

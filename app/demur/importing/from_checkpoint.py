@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import torch
 from torch import nn
 
 from demur.bundle import Architecture, Bundle, Manifest
@@ -11,15 +12,15 @@ from demur.importing.from_timm import check_timm_preprocessing
 from demur.importing.heads import fastai_head, name_in, replaced_head
 from demur.importing.matching import Match, load_weights, match_keys
 from demur.importing.reading import MERGE_THE_ADAPTER, StateDict, choose_weights, read_weight_sets, refuse_adapters
-from demur.importing.request import Request, require_label_count, warn_of_added_dropout
+from demur.importing.request import ADDED_DROPOUT, Request, require_outputs_of_the_task, warn_of_added_dropout
 from demur.networks import classifier_of, published_preprocessing
 from demur.networks.catalogue import timm_config
 from demur.networks.heads import first_convolution
-from demur.networks.outputs import ends_in_probabilities
+from demur.networks.outputs import ends_in_probabilities, scores_of
 from demur.sampling.anatomy import examine
 from demur.sampling.compiling import probe_inputs
 
-WIDTH_IS_AN_OPTION = ("compact-cnn", "bayesian-cnn")
+WIDTH_IS_AN_OPTION = ("compact-cnn", "compact-unet", "bayesian-cnn")
 
 
 def import_checkpoint(checkpoint: Path, request: Request) -> Bundle:
@@ -31,6 +32,9 @@ def import_checkpoint(checkpoint: Path, request: Request) -> Bundle:
         )
     architecture = Architecture(name=request.arch, dropout=request.dropout, options=request.arch_options)
     manifest = request.manifest(architecture, published_preprocessing(request.arch))
+    if request.arch.startswith("smp:") and request.dropout is None:  # few of its networks have any
+        has_its_own = has_dropout(manifest, manifest.new_network())
+        manifest = manifest if has_its_own else manifest.with_architecture(dropout=ADDED_DROPOUT)
     if request.arch.startswith("timm:") and not request.changes_the_preprocessing:
         check_timm_preprocessing(manifest, timm_config(request.arch.removeprefix("timm:")).to_dict(), request)
     sets = read_weight_sets(checkpoint)
@@ -61,15 +65,15 @@ def fit_weights(state: StateDict, manifest: Manifest, request: Request, *, prefi
         network = build(manifest)
         match = match_keys(renamed, network, prefix="")
     classes = None if match.missing else _class_count(match, network, classifier_of(network, manifest.input_shape))
-    if classes == 1 and len(manifest.labels) == 2:
-        manifest = _with_a_single_output(manifest)
-        network = build(manifest)
-    elif classes:
-        require_label_count(manifest, classes)
-
+    if classes:
+        manifest = _with_its_outputs(manifest, classes, request)
+        network = build(manifest) if manifest.architecture.single_output else network
     load_weights(match, network)
     require_dropout(manifest, network)
     _check_activation(manifest, network)
+    with torch.no_grad():
+        outputs = scores_of(network(probe_inputs(manifest.input_shape))).numpy()
+    require_outputs_of_the_task(manifest, outputs)
     as_published = manifest.with_architecture(dropout=None)
     if manifest.architecture.dropout and not has_dropout(as_published, build(as_published)):
         warn_of_added_dropout(manifest.architecture.dropout)
@@ -121,13 +125,15 @@ def _with_its_first_layer(manifest: Manifest, network: nn.Module, match: Match, 
     return manifest
 
 
-def _with_a_single_output(manifest: Manifest) -> Manifest:
-    if manifest.activation == "softmax":
+def _with_its_outputs(manifest: Manifest, count: int, request: Request) -> Manifest:
+    if manifest.as_task().draws_pixels:
+        return request.with_outputs(manifest, count, request.activation)
+    if count == 1 and len(manifest.labels) == 2 and manifest.activation == "softmax":
         raise ModelError(
             "The checkpoint has a single output, which will score the second label. Pass --activation sigmoid, "
             "or none if the network ends in one."
         )
-    return manifest.with_architecture(single_output=True)
+    return request.with_outputs(manifest, count, manifest.activation)
 
 
 def _class_count(match: Match, network: nn.Module, classifier: nn.Module) -> int | None:

@@ -1,4 +1,4 @@
-"""Import from the Hugging Face hub, or from a folder of the same form: timm's models and those of transformers."""
+"""Import from the Hugging Face hub, or a folder of that form: as timm, transformers and SMP save theirs."""
 
 import json
 from dataclasses import replace
@@ -9,13 +9,15 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from demur.errors import ModelError, first_line
 from demur.importing.checking import Imported
-from demur.importing.from_checkpoint import fit_weights, has_dropout
+from demur.importing.from_checkpoint import fit_weights, has_dropout, import_checkpoint
 from demur.importing.from_timm import read_timm
 from demur.importing.from_transformers import read_transformers
 from demur.importing.reading import MERGE_THE_ADAPTER
 from demur.importing.request import ADDED_DROPOUT, Request
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+SMP_CLASS = "_model_class"  # as segmentation-models-pytorch saves a folder
+NOT_SMP_OPTIONS = (SMP_CLASS, "classes", "in_channels", "encoder_weights")
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
@@ -52,6 +54,10 @@ def import_hub_folder(folder: Path, request: Request) -> Imported:
     weights = [file for pattern in WEIGHTS for file in sorted(folder.glob(pattern))]
     if not weights:
         raise ModelError(f"{folder} holds no {' or '.join(WEIGHTS)}. Import its weights file with --arch.")
+    if SMP_CLASS in config:
+        options = {name: value for name, value in config.items() if name not in NOT_SMP_OPTIONS}
+        as_flags = replace(request, arch=f"smp:{config[SMP_CLASS]}", arch_options=options | request.arch_options)
+        return Imported(import_checkpoint(weights[0], as_flags))
     if "architecture" in config:
         manifest, state, original = read_timm(weights[0], config, request)
     else:

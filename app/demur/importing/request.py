@@ -7,25 +7,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from pydantic import JsonValue
 
+from demur.arrays import Array
 from demur.bundle import Architecture, Manifest
 from demur.datasets.labels import in_class_order
 from demur.errors import DataError, ModelError
 from demur.images import Preprocessing
 from demur.runtime.moments import Activation
 from demur.runtime.options import SamplerOptions
+from demur.schema import TaskName
+from demur.tasks import TASKS
 from demur.wording import listed
 
 log = logging.getLogger(__name__)
 
 ADDED_DROPOUT = 0.2
+ADDS_UP = 0.01  # to 1, within this
 PLACEHOLDER = re.compile(r"LABEL_\d+")  # what transformers calls a class that nobody named
 OF_THE_PICTURE = {"size", "channels", "crop", "interpolation", "mean", "std", "bgr"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    task: TaskName = "class"
     arch: str | None = None
     arch_options: dict[str, JsonValue] = field(default_factory=dict)
     dropout: float | None = None
@@ -68,23 +74,49 @@ class Request:
             raise ModelError("This model does not name its classes. Pass --labels or --labels-file.")
         if self.labels and self.labels != tuple(labels) and sorted(self.labels) == sorted(labels):
             log.warning("The model names these classes in another order: %s. Yours is taken.", listed(labels))
-        if len(self.labels or labels) == 1:
+        task = TASKS[self.task]
+        names = task.complete_labels(self.labels or distinct(labels))
+        if len(names) == 1 and task.is_one_class:
             raise ModelError("One label is too few. For a single output, name both classes, as in --labels no,yes.")
-        if self.activation:
-            fields.setdefault("activation", self.activation)
+        if task.draws_pixels:  # whether it has a sigmoid shows only once its outputs are counted
+            fields["activation"], published = "softmax", {**published, "crop": None}
         return Manifest(
+            task=self.task,
             architecture=architecture,
-            labels=self.labels or distinct(labels),
+            labels=names,
             preprocessing=Preprocessing.overriding(published, self.preprocessing),
-            **fields,
+            policy=task.usual_policy,
+            **{"activation": self.activation or task.usual_activation} | fields,
         )
 
+    def with_outputs(self, manifest: Manifest, count: int, activation: Activation | None) -> Manifest:
+        """For a network with so many outputs. Unless its `activation` is known, that is the usual one."""
+        task = manifest.as_task()
+        single_output = count == 1 and len(manifest.labels) == 2 and not task.findings
+        if count != len(manifest.labels) and not single_output:
+            with_background = " That counts the background, which must be the first." if task.draws_pixels else ""
+            raise ModelError(
+                f"The checkpoint has {count} classes, but its list of labels names {len(manifest.labels)}."
+                f"{with_background} Give --labels with one label for each class, in the order used in training."
+            )
+        architecture = dict(manifest.architecture) | {"single_output": single_output}
+        usual = "sigmoid" if single_output else task.usual_activation
+        return manifest.replace(architecture=architecture, activation=activation or usual)
 
-def require_label_count(manifest: Manifest, classes: int) -> None:
-    if classes != manifest.outputs:
+
+def require_outputs_of_the_task(manifest: Manifest, outputs: Array) -> None:
+    """`outputs` are a batch's, before any activation of Demur's."""
+    task = manifest.as_task()
+    is_a_map = sum(size > 1 for size in outputs.shape[1:]) > 1
+    if is_a_map != task.draws_pixels:
+        kind = "a map of pixels. Pass --task mask." if is_a_map else "no map of pixels, so it draws no mask."
+        raise ModelError(f"The network gives {outputs.shape[1:]} for an image: {kind}")
+    adds_up = outputs.shape[1] > 1 and np.allclose(outputs.sum(1), 1, rtol=0, atol=ADDS_UP)
+    if task.findings and task.activation == "none" and adds_up:
+        raise ModelError("The network ends in a softmax, so it picks one class. Findings need a sigmoid each.")
+    if task.draws_pixels and task.activation == "none" and not (task.single_output or adds_up):
         raise ModelError(
-            f"The checkpoint has {classes} classes, but its list of labels names {manifest.outputs}. "
-            "Give --labels with one label for each class, in the order used in training."
+            "The network's outlines have a sigmoid each and may overlap, but a mask gives a pixel one label."
         )
 
 

@@ -6,11 +6,13 @@ with needs_torch("demur.networks"):
     from demur.networks.catalogue import build_network, classifier_of, published_preprocessing
     from demur.networks.cnn import BayesianCNN, CompactCNN, FourBlockCNN
     from demur.networks.mlp import BayesianMLP
+    from demur.networks.unet import CompactUNet
 
 __all__ = [
     "BayesianCNN",
     "BayesianMLP",
     "CompactCNN",
+    "CompactUNet",
     "FourBlockCNN",
     "build_network",
     "classifier_of",

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.functional import dropout as drop
+from torch.nn.functional import dropout2d
 from torch.nn.modules.dropout import _DropoutNd
 
 from demur.errors import DemurError, ModelError, first_line
@@ -17,10 +18,17 @@ from demur.extras import needs_torch
 from demur.networks.cnn import BayesianCNN, CompactCNN, FourBlockCNN
 from demur.networks.heads import Layer, take_grey_images, with_head
 from demur.networks.outputs import last_layer
+from demur.networks.unet import CompactUNet
 
-NAMES = "compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory"
+NAMES = (
+    "compact-cnn, four-block-cnn, bayesian-cnn, torchvision:NAME, timm:NAME or python:module:factory, "
+    "and for a mask compact-unet or smp:NAME"
+)
+# Those of ImageNet, on which its encoders were trained.
+SMP_PREPROCESSING: dict[str, Any] = {"size": 256, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 OWN_PREPROCESSING: dict[str, dict[str, Any]] = {
     "compact-cnn": {"size": 64},
+    "compact-unet": {"size": 160},
     "four-block-cnn": {"size": 256},
     "bayesian-cnn": {"size": 28, "channels": 1},
 }
@@ -37,16 +45,18 @@ def build_network(
     pretrained: bool = False,
     trust_code: bool = False,
     head: tuple[str, Sequence[Layer]] | None = None,
+    by_channel: bool = False,
 ) -> nn.Module:
     """A new network in eval mode. Only `pretrained` downloads anything.
 
     `dropout` sets the rate before the classifier, adding a dropout there if the network has none.
+    `by_channel` makes that one drop whole channels, since single pixels of a map would only flicker.
     `options` are further keyword arguments for the architecture's constructor. `head` replaces a submodule.
     """
     family, _, name = architecture.partition(":")
     options = dict(options or {})
-    if pretrained and family not in ("timm", "torchvision"):
-        raise ModelError(f"{architecture} has no published weights: use timm:NAME or torchvision:NAME.")
+    if pretrained and family not in ("timm", "torchvision", "smp"):
+        raise ModelError(f"{architecture} has no published weights: use timm:NAME, torchvision:NAME or smp:NAME.")
     if family == "python" and not trust_code:
         raise ModelError(f"{architecture} runs Python code. Pass --trust-code if you trust its author.")
     try:
@@ -56,6 +66,8 @@ def build_network(
             network = _from_torchvision(name, classes, channels, options, pretrained)
         elif family == "transformers":
             network = _from_transformers(name, classes, options)
+        elif family == "smp":
+            network = _from_smp(name, classes, channels, options, pretrained)
         elif family == "python":
             network = _from_factory(name, classes, options)
         else:
@@ -67,8 +79,8 @@ def build_network(
     except Exception as error:
         raise ModelError(f"Cannot build {architecture}: {first_line(error)}") from error
     network.eval()
-    if dropout is not None and family in ("torchvision", "transformers", "python"):
-        _set_dropout(network, dropout, (channels, size, size))
+    if dropout is not None and family in ("torchvision", "transformers", "smp", "python"):
+        _set_dropout(network, dropout, (channels, size, size), by_channel=by_channel)
     return network
 
 
@@ -86,6 +98,8 @@ def published_preprocessing(architecture: str) -> dict[str, Any]:
             "mean": transforms.mean,
             "std": transforms.std,
         }
+    if family == "smp":
+        return dict(SMP_PREPROCESSING)
     if family == "python":
         return {}
     if architecture not in OWN_PREPROCESSING:
@@ -130,6 +144,8 @@ def _own(
     match name:
         case "compact-cnn":
             return CompactCNN(channels, classes, **options)
+        case "compact-unet":
+            return CompactUNet(channels, classes, **options)
         case "four-block-cnn":
             return FourBlockCNN(channels, classes, img_size=size, **options)
         case "bayesian-cnn":
@@ -206,6 +222,15 @@ def _from_transformers(model_type: str, classes: int, options: dict[str, Any]) -
     return network.float()
 
 
+def _from_smp(name: str, classes: int, channels: int, options: dict[str, Any], pretrained: bool) -> nn.Module:
+    with needs_torch(f"smp:{name}"):
+        import segmentation_models_pytorch as smp
+
+    options |= {"encoder_weights": "imagenet" if pretrained else None}  # so that no model folder can ask for a download
+    network: nn.Module = smp.create_model(name, in_channels=channels, classes=classes, **options)
+    return network
+
+
 def _from_factory(reference: str, classes: int, options: dict[str, Any]) -> nn.Module:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
@@ -218,10 +243,11 @@ def _from_factory(reference: str, classes: int, options: dict[str, Any]) -> nn.M
     return network
 
 
-def _set_dropout(network: nn.Module, rate: float, input_shape: Sequence[int]) -> None:
+def _set_dropout(network: nn.Module, rate: float, input_shape: Sequence[int], *, by_channel: bool) -> None:
     active = [layer for layer in network.modules() if isinstance(layer, _DropoutNd) and layer.p > 0]
     if active:
         active[-1].p = rate
     else:  # a hook, since a new layer would rename the checkpoint's keys
         classifier = classifier_of(network, input_shape)
-        classifier.register_forward_pre_hook(lambda layer, args: drop(args[0], rate, layer.training))
+        dropout = dropout2d if by_channel else drop
+        classifier.register_forward_pre_hook(lambda layer, args: dropout(args[0], rate, layer.training))

@@ -1,9 +1,9 @@
 """Demur's own image classifiers. Each returns logits."""
 
-from itertools import pairwise
-
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, relu
+
+from demur.networks.trunks import build_trunk
 
 
 class FourBlockCNN(nn.Module):
@@ -79,20 +79,20 @@ class CompactCNN(nn.Module):
     """Five convolutions and a small head. Only the head has dropout, so samples cost almost nothing."""
 
     def __init__(
-        self, in_channels: int = 3, num_classes: int = 2, *, base_channels: int = 32, dropout_rate: float = 0.3
+        self,
+        in_channels: int = 3,
+        num_classes: int = 2,
+        *,
+        base_channels: int | None = None,
+        dropout_rate: float = 0.3,
+        trunk: str = "shallow",
     ) -> None:
         super().__init__()
-        widths = [in_channels, *(base_channels * factor for factor in (1, 2, 3, 4, 6))]
-        layers: list[nn.Module] = []
-        for depth, (inputs, outputs) in enumerate(pairwise(widths)):
-            layers.append(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False))
-            if depth < 3:
-                layers.append(nn.MaxPool2d(2, ceil_mode=True))  # before the norm, which then does a quarter
-            layers += [nn.BatchNorm2d(outputs), nn.ReLU()]
-        self.features = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1))
+        convolutions = build_trunk(trunk, in_channels, base_channels)
+        self.features = nn.Sequential(*convolutions.layers, nn.AdaptiveAvgPool2d(1))
         self.head = nn.Sequential(
             nn.Dropout(dropout_rate),
-            nn.Linear(widths[-1], 128),
+            nn.Linear(convolutions.width, 128),
             nn.ReLU(),
             nn.Dropout(dropout_rate),
             nn.Linear(128, num_classes),

@@ -1,20 +1,20 @@
 """Two models on the same images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from demur.arrays import Flags, Indices
-from demur.calibration.measuring import assess_all
+from demur.arrays import Flags, Floats, Indices
+from demur.calibration.measuring import Marked, mark_all
 from demur.certify.clustered import Counts, difference
 from demur.datasets import ImageSet
 from demur.datasets.record import Record, Role, roles_of
 from demur.errors import DataError
 from demur.predictor import Predictor
-from demur.reports.figures import Compared, Rate, Side
+from demur.reports.figures import Compared, Rate, Side, Triage
 from demur.schema import ModelInfo
 from demur.spelling import spelt_as
-from demur.triage.assessment import Assessment
+from demur.tasks import Task
 from demur.wording import counted, listed
 
 
@@ -23,13 +23,28 @@ class Answers:
     """One model's, in the other's spelling where that has the class."""
 
     model: ModelInfo
-    labels: np.ndarray
-    answered: Flags
-    wrong: Flags
+    labels: np.ndarray  # [images], in words
+    answered: Flags  # [images, questions]
+    wrong: Flags  # [images, questions]
+    dice: Floats
+    each: tuple[Flags, Flags, Indices]  # as `Marked.each_answer` gives them
 
-    def side(self, units: Indices) -> Side:
-        error = Rate.by_unit(self.wrong[self.answered], units[self.answered])
-        return Side(self.model, Rate.by_unit(self.answered, units), error, Rate.by_unit(self.wrong, units))
+    @classmethod
+    def of(cls, model: ModelInfo, task: Task, marked: Marked, rows: Indices) -> "Answers":
+        labels = np.array([task.numbers_in_words(said) for said in marked.found.said[rows]], object)
+        answered = marked.found.questions_answered[rows]
+        return cls(model, labels, answered, marked.wrong[rows], marked.dice[rows], marked.each_answer(rows))
+
+    @property
+    def has_a_mistake(self) -> Flags:
+        return np.asarray((self.wrong & self.answered).any(1))
+
+    def in_words(self, place: int) -> str:
+        return str(self.labels[place]) if np.isnan(self.dice[place]) else f"Dice {self.dice[place]:.3f}"
+
+    def side(self) -> Side:
+        triage, (_, wrong, units) = Triage.of(*self.each), self.each
+        return Side(self.model, triage.coverage, triage.error, Rate.by_unit(wrong, units))
 
 
 @dataclass(frozen=True)
@@ -43,14 +58,14 @@ class Comparison:
     def differing(self) -> Indices:
         """Places among `rows`. First come those that one model answered wrongly."""
         places = np.flatnonzero(_differ(self.own, self.other))
-        is_harmful = (self.own.wrong & self.own.answered) | (self.other.wrong & self.other.answered)
+        is_harmful = self.own.has_a_mistake | self.other.has_a_mistake
         return places[np.argsort(~is_harmful[places], kind="stable")]
 
 
 def compare(
-    model: ModelInfo, found: Assessment, images: ImageSet, indices: Indices, other: Predictor, *, only_unseen: bool
+    predictor: Predictor, marked: Marked, images: ImageSet, indices: Indices, other: Predictor, *, only_unseen: bool
 ) -> Comparison:
-    """`found` is what `model` made of the images at `indices`."""
+    """`marked` is what `predictor` made of the images at `indices`. Its guarantee says when any outline is wrong."""
     as_other_sees = _as_seen_by(other, images)
     place_of = {entry: place for place, entry in enumerate(as_other_sees.entries)}
     entries = [images.entries[index] for index in indices]
@@ -67,18 +82,20 @@ def compare(
     if not len(rows):
         raise DataError(f"No image is left to compare on, without {listed(left_out)}. Give some that neither has seen.")
 
-    truth, units = images.labels[indices[rows]], images.units[indices[rows]]
-    own = _answers(model, model.labels, found.mean[rows].argmax(1), found.answered[rows], truth)
-    assessed = assess_all(other, as_other_sees, places[rows], "Comparing")
-    its_labels = [spelt_as(label, model.labels) for label in other.info.labels]
-    theirs = _answers(other.info_for(images.frame), its_labels, assessed.mean.argmax(1), assessed.answered, truth)
+    model = predictor.info_for(images.frame)
+    own = Answers.of(model, predictor.task, marked, rows)
+    its_labels = tuple(spelt_as(label, model.labels) for label in other.info.labels)
+    its_task = replace(other.task, labels=its_labels)
+    its_marks = mark_all(other, as_other_sees, places[rows], "Comparing", model.guarantee, its_task)
+    its_marks = replace(its_marks, units=marked.units[rows])
+    theirs = Answers.of(other.info_for(images.frame), its_task, its_marks, np.arange(len(rows)))
 
     caveats = [f"The comparison leaves out {listed(left_out)}."] if left_out else []
     if is_spent[rows].any():
         caveats.append(f"{other.name} has used some of these images before, so the comparison may flatter it.")
-    if lacking := sorted(set(truth) - set(its_labels)):
+    if lacking := sorted(set(images.strata[indices[rows]]) - {*its_labels, ""}):
         caveats.append(f"{other.name} has no class {listed(lacking)}, so it is wrong on each such image.")
-    return Comparison(rows, own, theirs, _figures(own, theirs, units, caveats))
+    return Comparison(rows, own, theirs, _figures(own, theirs, caveats))
 
 
 def _as_seen_by(other: Predictor, images: ImageSet) -> ImageSet:
@@ -91,25 +108,22 @@ def _as_seen_by(other: Predictor, images: ImageSet) -> ImageSet:
     )
 
 
-def _answers(model: ModelInfo, labels: list[str], predicted: Indices, answered: Flags, truth: np.ndarray) -> Answers:
-    said = np.array(labels, object)[predicted]
-    return Answers(model, said, answered, said != truth)
-
-
 def _differ(own: Answers, other: Answers) -> Flags:
-    return np.asarray((own.labels != other.labels) | (own.answered != other.answered))
+    by_question = (own.answered != other.answered) | (own.wrong != other.wrong)
+    return np.asarray((own.labels != other.labels) | by_question.any(1))
 
 
-def _figures(own: Answers, other: Answers, units: Indices, caveats: list[str]) -> Compared:
+def _figures(own: Answers, other: Answers, caveats: list[str]) -> Compared:
+    (we_answered, we_erred, units), (they_answered, they_erred, _) = own.each, other.each
     everything = np.ones(len(units), bool)
     return Compared(
-        images=len(units),
+        images=len(own.labels),
         units=len(np.unique(units)),
-        own=own.side(units),
-        other=other.side(units),
-        error_difference=difference(Counts(own.answered, own.wrong), Counts(other.answered, other.wrong), units),
-        coverage_difference=difference(Counts(everything, own.answered), Counts(everything, other.answered), units),
-        forced_error_difference=difference(Counts(everything, own.wrong), Counts(everything, other.wrong), units),
+        own=own.side(),
+        other=other.side(),
+        error_difference=difference(Counts(we_answered, we_erred), Counts(they_answered, they_erred), units),
+        coverage_difference=difference(Counts(everything, we_answered), Counts(everything, they_answered), units),
+        forced_error_difference=difference(Counts(everything, we_erred), Counts(everything, they_erred), units),
         differing=int(_differ(own, other).sum()),
         caveats=caveats,
     )

@@ -66,6 +66,11 @@ class Triage:
     error: Rate  # wrong, of the answered
     missed: Rate  # answered wrongly, of all images
 
+    @classmethod
+    def of(cls, answered: Flags, wrong: Flags, units: Indices) -> "Triage":
+        error = Rate.by_unit(wrong[answered], units[answered])
+        return cls(Rate.by_unit(answered, units), error, Rate.by_unit(wrong & answered, units))
+
 
 @dataclass(frozen=True)
 class Ranking:
@@ -76,7 +81,7 @@ class Ranking:
 @dataclass(frozen=True)
 class Accuracy:
     dropout_off: Rate
-    per_sample: float
+    per_sample: float | None  # not measured for a mask
     monte_carlo_mean: Rate
 
 
@@ -86,6 +91,32 @@ class MixUp:
     label: str
     count: int
     answered: int
+
+
+@dataclass(frozen=True)
+class FindingFigures:
+    """Each on the images for which the finding is known."""
+
+    present: Rate  # which is also the error rate of saying "always absent"
+    coverage: Rate
+    error: Rate
+    missed: Rate  # answered as absent, of the images with it
+    found: Rate  # answered as present, of the images with it
+    false: Rate  # wrong, of the answers that it is present
+    auroc: float | None  # of its probability
+    unknown: int
+    operating_point: float
+    why_uncertified: str | None
+
+
+@dataclass(frozen=True)
+class OutlineFigures:
+    min_dice: float
+    mean_dice: float
+    median_dice: float
+    mean_dice_answered: float | None
+    mean_dice_dropout_off: float
+    mean_expected_dice: float
 
 
 @dataclass(frozen=True)
@@ -154,13 +185,13 @@ class Figures:
     unreadable: int
     caveats: list[str]
     accuracy: Accuracy
-    overall: Triage
-    classes: dict[str, Triage]
+    overall: Triage  # for findings, over all that are known
+    classes: dict[str, Triage]  # this, the confusions and the mix-ups are empty for other tasks
     abstained: dict[str, Rate]
     confusion: list[list[int]]  # [true][likeliest], over all images. Empty where there are too many classes.
     confusion_answered: list[list[int]]
     mix_ups: list[MixUp]  # the commonest first
-    calibration_error: float
+    calibration_error: float | None  # not measured for a mask
     reliability: list[Bin]
     scores: dict[str, Ranking]
     aurc_minus_single_pass: tuple[float, float]  # an interval, for the model's own score
@@ -169,6 +200,9 @@ class Figures:
     subgroups: list[Subgroup] = field(default_factory=list)
     comparison: Compared | None = None
     data_hash: str = ""  # of the images and their labels, in any order
+    images_answered: Rate | None = None  # in full
+    findings: dict[str, FindingFigures] = field(default_factory=dict)
+    outlines: OutlineFigures | None = None
 
 
 def reliability(probability: Floats, right: Flags) -> list[Bin]:
@@ -177,19 +211,28 @@ def reliability(probability: Floats, right: Flags) -> list[Bin]:
     return [Bin(float(probability[number == n].mean()), Rate.of(right[number == n])) for n in np.unique(number)]
 
 
-def expected_calibration_error(bins: list[Bin]) -> float:
+def expected_calibration_error(bins: list[Bin]) -> float | None:
+    if not bins:
+        return None
     gaps = sum(abs(each.accuracy.count - each.probability * each.accuracy.total) for each in bins)
     return gaps / sum(each.accuracy.total for each in bins)
 
 
-def aurc_difference(first: tuple[Floats, Flags], second: tuple[Floats, Flags]) -> tuple[float, float]:
-    """A paired bootstrap interval for one (scores, wrong)'s AURC minus another's."""
+def aurc_difference(
+    first: tuple[Floats, Flags], second: tuple[Floats, Flags], images: Indices | None = None
+) -> tuple[float, float]:
+    """A paired bootstrap interval for one (scores, wrong)'s AURC minus another's.
 
-    def difference(rows: Indices) -> float:
+    Where an image has several answers, `images` says whose each is, and they are drawn together.
+    """
+    owners = np.arange(len(first[0])) if images is None else np.unique(images, return_inverse=True)[1]
+
+    def difference(drawn: Indices) -> float:
+        rows = np.repeat(np.arange(len(owners)), np.bincount(drawn, minlength=len(drawn))[owners])
         areas = [area_under_risk_coverage(scores[rows], wrong[rows]) for scores, wrong in (first, second)]
         return areas[0] - areas[1]
 
-    rows = np.arange(len(first[0]))
+    rows = np.unique(owners)
     if len(rows) < 2:
         return -1.0, 1.0  # one image shows nothing
     with warnings.catch_warnings(action="ignore", category=DegenerateDataWarning):  # where nothing is wrong

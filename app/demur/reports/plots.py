@@ -18,13 +18,24 @@ CURVES = {
     "least_confidence": ("least confidence", ORANGE, (0, (5, 1))),
     SINGLE_PASS: ("plain pass, no dropout", GREY, ":"),
 }
+OF_OUTLINES = {
+    "variance": "disagreement between samples",
+    "least_confidence": "one less the expected Dice",
+    SINGLE_PASS: "the same from a plain pass",
+}
 SMALLEST_VARIANCE = 1e-12
 
 
+def score_names(evaluation: Evaluation) -> dict[str, str]:
+    usual = {name: label for name, (label, *_) in CURVES.items() if name in evaluation.rankings}
+    return usual | OF_OUTLINES if evaluation.figures.outlines else usual
+
+
 def risk_coverage_plot(evaluation: Evaluation) -> bytes:
-    axes = _axes("Share of images answered", "Wrong, of those answered")
+    axes = _axes("Share answered", "Wrong, of those answered")
     highest = 0.0
-    for name, (label, colour, pattern) in CURVES.items():
+    for name, label in score_names(evaluation).items():
+        _, colour, pattern = CURVES[name]
         coverage, risk = risk_coverage(*evaluation.rankings[name])
         axes.plot(coverage, risk, label=label, color=colour, linestyle=pattern)
         highest = max(highest, risk[coverage >= 0.1].max())  # the first few answers swing wildly
@@ -40,7 +51,8 @@ def risk_coverage_plot(evaluation: Evaluation) -> bytes:
 
 
 def reliability_plot(evaluation: Evaluation) -> bytes:
-    axes = _axes("Probability that the model stated", "How often it was right")
+    how_often = "How often it was present" if evaluation.figures.findings else "How often it was right"
+    axes = _axes("Probability that the model stated", how_often)
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="perfect calibration")
     stated, seen, low, high = np.array(
         [[b.probability, b.accuracy.value, b.accuracy.low, b.accuracy.high] for b in evaluation.figures.reliability]
@@ -50,12 +62,13 @@ def reliability_plot(evaluation: Evaluation) -> bytes:
 
 
 def variance_plot(evaluation: Evaluation) -> bytes:
-    axes = _axes("Variance of the likeliest class", "Images")
-    variance = evaluation.assessment.scores["variance"].clip(SMALLEST_VARIANCE)
-    edges = np.geomspace(min(variance.min(), 1e-4), 0.25, 36).tolist()
-    axes.hist(variance[~evaluation.wrong], edges, color=BLUE, alpha=0.6, label="right")
-    axes.hist(variance[evaluation.wrong], edges, facecolor="white", edgecolor=ORANGE, hatch="////", label="wrong")
-    if evaluation.model.score == "variance":
+    axes = _axes(score_names(evaluation)["variance"].capitalize(), "Answers")
+    variance, wrong = evaluation.rankings["variance"]
+    variance = variance.clip(SMALLEST_VARIANCE)
+    edges = np.geomspace(min(variance.min(), 1e-4), max(variance.max(), 0.25), 36).tolist()
+    axes.hist(variance[~wrong], edges, color=BLUE, alpha=0.6, label="right")
+    axes.hist(variance[wrong], edges, facecolor="white", edgecolor=ORANGE, hatch="////", label="wrong")
+    if evaluation.model.score == "variance" and not evaluation.figures.findings:
         axes.axvline(evaluation.model.threshold, color="black", linewidth=0.8, label="threshold")
     axes.set(xscale="log", yscale="log", ylim=(0.7, None))
     return _png(axes)

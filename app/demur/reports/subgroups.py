@@ -5,24 +5,27 @@ import re
 import numpy as np
 
 from demur.arrays import Indices
+from demur.calibration.measuring import Marked
 from demur.certify.advice import least_units
-from demur.certify.outcome import Examination, examine_guarantee, excess_as_counted
+from demur.certify.outcome import Examination, all_together, examine_question, excess_as_counted
 from demur.certify.promises import Outcomes, has_large_groups
 from demur.datasets import ImageSet
 from demur.datasets.columns import WORD
 from demur.datasets.splits import evidence_among
+from demur.predictor import Predictor
 from demur.reports.bands import subgroups_of
-from demur.reports.figures import Rate, Subgroup, SubgroupOutcome
-from demur.schema import Guarantee, ModelInfo
+from demur.reports.figures import Subgroup, SubgroupOutcome, Triage
+from demur.schema import Guarantee
+from demur.tasks.questions import Question
 
 ENDS_AN_ID = re.compile(r"id|no|nr|.*code|site|scanner|device|cent(re|er)|ward|source|version")  # its last word
 FEW_UNITS = 30  # for a model with no promise to say how many it takes
 
 
 def examine_subgroups(
-    model: ModelInfo, images: ImageSet, indices: Indices, outcomes: Outcomes, *, may_be_kept: bool
+    predictor: Predictor, images: ImageSet, indices: Indices, marked: Marked, *, may_be_kept: bool
 ) -> list[Subgroup]:
-    """By each column that the images carry. `outcomes` has a row for each of `indices`."""
+    """By each column that the images carry. `marked` has a row for each of `indices`."""
     entries = [images.entries[index] for index in indices]
     rows_of = {
         (column, name): rows
@@ -31,21 +34,27 @@ def examine_subgroups(
             [entry.attributes[column] for entry in entries], may_band=not _holds_ids(column)
         ).items()
     }
-    guarantee = model.guarantee and _for_one_of(len(rows_of), model.guarantee)
+    guarantee, policy = predictor.info_for(images.frame).guarantee, predictor.manifest.policy
+    questions = predictor.task.questions(_for_one_of(len(rows_of), guarantee)) if guarantee else []
 
     subgroups, has_groups = [], images.has_groups(indices)
     for (column, name), rows in rows_of.items():
-        own = outcomes.among(rows)
-        answered = own.answered(np.array([model.threshold]))[0]
-        evidence = rows[evidence_among(images, indices[rows])]
-        outcome, examination = _examine(outcomes.among(evidence), model, guarantee, has_groups=has_groups)
+        triage, evidence = Triage.of(*marked.each_answer(rows)), rows[evidence_among(images, indices[rows])]
+        tests = [
+            (question, marked.outcomes(question.number, policy.score, evidence), policy.threshold_of(question.number))
+            for question in questions
+        ]
+        outcome: SubgroupOutcome = "too few" if len(np.unique(marked.units[evidence])) < FEW_UNITS else "uncertified"
+        outcome, examination = (
+            _examine(tests, has_groups=has_groups) if tests else (outcome, Examination("uncertified"))
+        )
         subgroups.append(
             Subgroup(
                 column=column,
                 name=name,
-                units=own.unit_count,
-                coverage=Rate.by_unit(answered, own.units),
-                error=Rate.by_unit(own.wrong[answered], own.units[answered]),
+                units=len(np.unique(marked.units[rows])),
+                coverage=triage.coverage,
+                error=triage.error,
                 outcome="inconclusive" if outcome == "kept" and not may_be_kept else outcome,
                 broken=examination.promises if outcome == "broken" else [],
                 obstacles=examination.obstacles if outcome == "inconclusive" else [],
@@ -66,20 +75,19 @@ def _for_one_of(subgroups: int, guarantee: Guarantee) -> Guarantee:
     return guarantee.model_copy(update={"confidence": confidence, "max_missed_cases": None, "max_false_cases": None})
 
 
-def _examine(
-    outcomes: Outcomes, model: ModelInfo, guarantee: Guarantee | None, *, has_groups: bool
-) -> tuple[SubgroupOutcome, Examination]:
-    examination = Examination("inconclusive")
-    if guarantee is None:
-        return "too few" if outcomes.unit_count < FEW_UNITS else "uncertified", examination
-    every_image = has_groups and has_large_groups(outcomes)
-    if len(outcomes):
-        examination = examine_guarantee(outcomes, model.threshold, guarantee, model.labels, every_image=every_image)
-    if examination.outcome == "broken":
-        return "broken", examination
-    if examination.outcome == "kept":
-        excess = excess_as_counted(outcomes, model.threshold, guarantee, model.labels)
-        return ("inconclusive", Examination("inconclusive", obstacles=excess)) if excess else ("kept", examination)
-    answered = outcomes.answered(np.array([model.threshold]))[0]
-    needed = least_units(guarantee.max_error, guarantee.confidence, every_image=every_image)
-    return "too few" if len(np.unique(outcomes.units[answered])) < needed else "inconclusive", examination
+def _examine(tests: list[tuple[Question, Outcomes, float]], *, has_groups: bool) -> tuple[SubgroupOutcome, Examination]:
+    """Each question comes with its outcomes and its threshold."""
+    examinations, has_enough = [], []
+    for question, outcomes, threshold in tests:
+        every_image, guarantee = has_groups and has_large_groups(outcomes), question.guarantee
+        examination = Examination("inconclusive")
+        if len(outcomes):
+            examination = examine_question(outcomes, threshold, question, every_image=every_image, among=len(tests))
+        needed = least_units(guarantee.max_error, guarantee.confidence, every_image=every_image)
+        answered = outcomes.among(outcomes.answered(np.array([threshold]))[0])
+        has_enough.append(examination.outcome != "inconclusive" or answered.unit_count >= needed)
+        if examination.outcome == "kept" and (excess := excess_as_counted(outcomes, threshold, question)):
+            examination = Examination("inconclusive", obstacles=excess)
+        examinations.append(examination)
+    whole = all_together(examinations)
+    return whole.outcome if any(has_enough) else "too few", whole

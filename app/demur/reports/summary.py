@@ -7,7 +7,8 @@ from demur.certify.clustered import Estimate
 from demur.certify.outcome import Examination, Outcome
 from demur.reports.evaluation import Evaluation
 from demur.reports.figures import Figures
-from demur.wording import all_promised, assumed, counted, listed, stated
+from demur.tasks import Task
+from demur.wording import assumed, counted, listed, stated
 
 USED_FOR = {
     "train": "trained the model",
@@ -48,6 +49,8 @@ def summarise(evaluation: Evaluation) -> Summary:
         *_what_is_missing(examination, figures),
         *_what_happened_to_cases(figures),
         *_what_happened(figures),
+        *_how_the_outlines_did(figures),
+        *_how_the_findings_did(figures),
         *_how_the_subgroups_did(figures),
         *_how_it_compares(figures),
         *_what_may_be_misfiled(figures),
@@ -58,15 +61,19 @@ def summarise(evaluation: Evaluation) -> Summary:
         sentences.insert(0, f"Over all images: {headline}")
         headline = f"The promise does not hold for {_named(figures, 'broken')}. Do not rely on it there."
     return Summary(
-        figures.outcome, headline, sentences + figures.caveats, list(_criteria(figures)), RESULTS[figures.outcome]
+        figures.outcome,
+        headline,
+        sentences + figures.caveats,
+        list(_criteria(figures, evaluation.task)),
+        RESULTS[figures.outcome],
     )
 
 
-def _criteria(figures: Figures) -> Iterator[str]:
+def _criteria(figures: Figures, task: Task) -> Iterator[str]:
     guarantee = figures.model.guarantee
     if guarantee is None:
         return
-    promises = listed(all_promised(guarantee), most=100) + assumed(guarantee)
+    promises = listed(task.promised(guarantee), most=100) + assumed(guarantee)
     yield f"To pass, these images must show with {stated(guarantee.confidence)} confidence that {promises}."
     if columns := list(dict.fromkeys(each.column for each in figures.subgroups)):
         yield f"No subgroup by {listed(columns)} may be shown to break that."
@@ -163,23 +170,51 @@ def _what_happened_to_cases(figures: Figures) -> Iterator[str]:
 
 def _what_happened(figures: Figures) -> Iterator[str]:
     coverage, error = figures.overall.coverage, figures.overall.error
+    asked = counted(coverage.total, "finding" if figures.findings else "image")
     yield (
-        f"Of {counted(coverage.total, 'image')}, the model answered {coverage.count:,} ({percent(coverage.value)}) "
+        f"Of {asked}, the model answered {coverage.count:,} ({percent(coverage.value)}) "
         f"and sent {coverage.total - coverage.count:,} to a person."
     )
     if not coverage.count:
         return
-    all_mistakes = figures.cases - figures.accuracy.monte_carlo_mean.count
+    all_mistakes = coverage.total - figures.accuracy.monte_carlo_mean.count
     yield (
         f"It was wrong in {error.count:,} of its answers ({percent(error.value)}). On more images like these, expect "
         f"between {percent(error.low)} and {percent(error.high)}. Answering everything, it would have made "
-        f"{counted(all_mistakes, 'mistake')} ({percent(all_mistakes / figures.cases)})."
+        f"{counted(all_mistakes, 'mistake')} ({percent(all_mistakes / coverage.total)})."
     )
-    worst = max(row.missed.value or 0 for row in figures.classes.values())
+    worst = max((row.missed.value or 0 for row in figures.classes.values()), default=0)
     weakest = [label for label, row in figures.classes.items() if row.missed.value == worst]
     if worst:
         subject = "Its weakest class is" if len(weakest) == 1 else "Its weakest classes are"
         yield f"{subject} {listed(weakest)}: {percent(worst)} of those images were answered as something else."
+
+
+def _how_the_outlines_did(figures: Figures) -> Iterator[str]:
+    if outlines := figures.outlines:
+        of_answers = outlines.mean_dice_answered
+        yield (
+            f"An outline is wrong if its Dice is below {outlines.min_dice:g}. The mean Dice is {outlines.mean_dice:.3f}"
+            + ("." if of_answers is None else f", and that of its answers {of_answers:.3f}.")
+        )
+
+
+def _how_the_findings_did(figures: Figures) -> Iterator[str]:
+    if not (figures.findings and figures.images_answered):
+        return
+    in_full = figures.images_answered
+    yield f"It answered every finding of {in_full.count:,} of {counted(in_full.total, 'image')}."
+    if never := [label for label, each in figures.findings.items() if each.why_uncertified]:
+        yield f"It always abstains on {listed(never, 100)}, for which it has no certificate."
+    unfound = [
+        f"{label} (in {counted(each.present.count, 'image')})"
+        for label, each in figures.findings.items()
+        if each.present.count and each.coverage.count and not each.found.count
+    ]
+    if unfound:
+        yield f'It never found {listed(unfound, 100)}. There it does no better than to say "always absent".'
+    if unknown := sum(each.unknown for each in figures.findings.values()):
+        yield f"The figures leave out {counted(unknown, 'finding')} whose truth is unknown."
 
 
 def _what_may_be_misfiled(figures: Figures) -> Iterator[str]:

@@ -5,10 +5,8 @@ from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import date
-from functools import partial
 from io import StringIO
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -16,10 +14,9 @@ from markupsafe import Markup
 from pydantic import TypeAdapter
 
 from demur import __version__
-from demur.images.display import as_png
 from demur.reports import plots
 from demur.reports.by_case import CaseResult
-from demur.reports.evaluation import Evaluation
+from demur.reports.evaluation import Evaluation, Row
 from demur.reports.figures import Figures, Subgroup
 from demur.reports.summary import USED_FOR, percent, points, summarise
 from demur.spreadsheet import ENCODING, write_csv
@@ -28,13 +25,9 @@ from demur.wording import counted
 
 GALLERY_SIZE = 16
 MAX_MISTAKES_SHOWN = 48
-MAX_CLASSES_IN_COLUMNS = 20
 MAX_ROWS = 20
-THUMBNAIL_SIDE = 128
 DIFFERENCE_COLUMNS = ["file", "true_label", "label", "abstain", "other_label", "other_abstain"]
 STYLE = Path(__file__).parents[1] / "base.css"
-
-Row = dict[str, Any]
 
 
 def write_report(evaluation: Evaluation, folder: Path, *, galleries: bool = True, data_name: str | None = None) -> None:
@@ -101,8 +94,9 @@ def _differences(evaluation: Evaluation, rows: list[Row]) -> list[Row]:
         rows[row]
         | {
             "row": row,
-            "other_label": comparison.other.labels[place],
-            "other_abstain": not comparison.other.answered[place],
+            "other_label": comparison.other.in_words(place),
+            "other_abstain": not comparison.other.answered[place].all(),
+            "other_correct": not comparison.other.wrong[place].any(),
         }
         for place, row in zip(comparison.differing, comparison.rows[comparison.differing], strict=True)
     ]
@@ -118,34 +112,32 @@ def _left_out(evaluation: Evaluation) -> list[Row]:
 
 
 def _rows(evaluation: Evaluation) -> Iterator[Row]:
-    found, labels = evaluation.assessment, evaluation.model.labels
+    found = evaluation.assessment
     answered = found.answered
-    for row, (index, predicted) in enumerate(zip(evaluation.indices, evaluation.predicted, strict=True)):
-        measures = {"distance": found.distance[row], "sharpness": found.sharpness[row]}
+    for row, index in enumerate(evaluation.indices):
+        measures, own = (
+            {"distance": found.distance[row], "sharpness": found.sharpness[row]},
+            evaluation.own_columns(row),
+        )
         yield {
             "file": evaluation.images.entries[index].name,
-            "true_label": labels[evaluation.truth[row]],
-            "label": labels[predicted],
-            "correct": not evaluation.wrong[row],
+            **evaluation.answer_in_words(row),
+            "correct": not evaluation.wrong[row].any(),
             "abstain": not answered[row],
             "reasons": " ".join(found.reasons(row)),
-            "probability": float(found.mean[row, predicted]),
+            **own.before_the_scores,
             **{name: float(scores[row]) for name, scores in found.scores.items()},
             **{name: None if np.isnan(value) else float(value) for name, value in measures.items()},
-            **{
-                f"{moment}_{label}": float(values[row, number])
-                for number, label in enumerate(labels if len(labels) <= MAX_CLASSES_IN_COLUMNS else [])
-                for moment, values in (("mean", found.mean), ("variance", found.variance))
-            },
+            **own.last,
         }
 
 
 def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], galleries: bool, data_name: str | None) -> str:
     def gallery(chosen: Iterable[int]) -> list[Row]:
-        return [rows[row] | {"picture": _thumbnail(evaluation, row)} for row in chosen]
+        return [rows[row] | {"picture": evaluation.thumbnail(row)} for row in chosen]
 
     by_certainty = np.argsort(evaluation.assessment.scores[evaluation.model.score], kind="stable")
-    mistakes = by_certainty[(evaluation.wrong & evaluation.assessment.answered)[by_certainty]]
+    mistakes = by_certainty[evaluation.has_a_mistake[by_certainty]]
     chosen = {
         "mistakes": mistakes[:MAX_MISTAKES_SHOWN],
         "most": by_certainty[:GALLERY_SIZE],
@@ -166,9 +158,10 @@ def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], gallerie
         figures=evaluation.figures,
         model=evaluation.model,
         summary=summarise(evaluation),
-        score_names={name: label for name, (label, *_) in plots.CURVES.items()},
+        score_names=plots.score_names(evaluation),
+        images_with_mistakes=len(mistakes),
         risk_coverage=plots.risk_coverage_plot(evaluation),
-        reliability=plots.reliability_plot(evaluation),
+        reliability=plots.reliability_plot(evaluation) if evaluation.figures.reliability else None,
         variance=plots.variance_plot(evaluation),
         galleries={title: gallery(members) for title, members in chosen.items()} if galleries else {},
         classes=sorted(classes, key=lambda pair: -(pair[1].missed.value or 0)),
@@ -177,7 +170,7 @@ def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], gallerie
         missed_cases=missed_cases,
         rows=rows,
         differences=_differences(evaluation, rows),
-        thumbnail=partial(_thumbnail, evaluation),
+        thumbnail=evaluation.thumbnail,
         parent=evaluation.parent,
         demur_version=__version__,
         gallery_of=lambda chosen: gallery(chosen[:GALLERY_SIZE]),
@@ -191,8 +184,3 @@ def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], gallerie
 def _breakable(text: str) -> Markup:
     """A label or a file name, which may wrap between its words."""
     return Markup("<wbr>").join(re.split(r"(?<=[_/])", text))
-
-
-def _thumbnail(evaluation: Evaluation, row: int) -> bytes:
-    """What the network saw."""
-    return as_png(evaluation.images.pixels([evaluation.indices[row]])[0], THUMBNAIL_SIDE)

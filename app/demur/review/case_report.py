@@ -1,6 +1,5 @@
 """A case as its routes send it: its call, its counts and shares, its history and its images."""
 
-import json
 from collections import Counter
 from typing import Literal, get_args
 
@@ -10,10 +9,12 @@ from demur.review import cases, closings
 from demur.review.calls import deciding_images, with_present_doubts
 from demur.review.cases import Contents
 from demur.review.closings import Entry
+from demur.review.models import OF_ITS_TASK, task_of
 from demur.review.tables import AnyRow, images, models, readings
 from demur.schema import ODD_CASE, Prediction, Watch
 from demur.schema.cases import CaseChange, CaseImage, CaseReason, UnreadableImage
 from demur.schema.review import CaseReport
+from demur.tasks import Task
 from demur.triage.shares import error_allowance, shares_of
 
 ImageState = Literal["answered", "reviewed", "cannot_tell", "waiting", "expired"]
@@ -32,20 +33,24 @@ def report(
         guarantee = Prediction.model_validate_json(contents.images[0].prediction).guarantee
 
     blind, to_read = reviewer is not None, _still_to_read(connection, entry, contents, reviewer)
+    tasks = _tasks(connection, entry, contents)
     by_state: dict[ImageState, list[AnyRow]] = {state: [] for state in get_args(ImageState)}
     for image in contents.images:
-        by_state["waiting" if image.number in to_read else _state(image)].append(image)
+        by_state["waiting" if image.number in to_read else _state(image, tasks[image.version])].append(image)
     hides_answers = blind and entry.rule is not None and entry.state != "done"
     answers = [] if hides_answers else by_state["answered"]
-    counts = Counter([image.label for image in answers] + [image.verdict for image in by_state["reviewed"]])
-    unknown = len(contents.images) + len(contents.unreadable) - counts.total()
+    texts = [(image, image.label) for image in answers] + [(image, image.verdict) for image in by_state["reviewed"]]
+    counts = Counter(label for image, text in texts for label in tasks[image.version].chosen(text))
+    unknown = len(contents.images) + len(contents.unreadable) - len(texts)
     wrong = len(answers) * error_allowance(guarantee, was_certified=any(image.certified for image in answers))
+    choices = list(dict.fromkeys(label for task in tasks.values() for label in task.choices))
     deciding = deciding_images(entry, contents)
     pending = {image.number for image in contents.awaited(entry).values()} if entry.state == "waiting" else set()
 
     return CaseReport(
         case=case,
         model=entry.model,
+        task=next((task.name for task in tasks.values()), "class"),
         images=len(contents.images),
         counts=dict(counts.most_common()),
         **{state: len(members) for state, members in by_state.items()},
@@ -59,7 +64,7 @@ def report(
         versions=contents.versions,
         sources=sorted({row.source for row in contents.decisions + contents.unreadable}),
         watch=_watch(contents, entry.detail.doubts),
-        shares=shares_of(counts, _labels(connection, entry, contents), unknown=unknown, wrong=wrong),
+        shares=shares_of(counts, choices, counted=len(texts), unknown=unknown, wrong=wrong),
         looks=len(deciding),
         looks_waiting=len(pending),
         disputed=sum(image.number not in to_read for image in contents.disputed(entry)),
@@ -67,7 +72,7 @@ def report(
         unreadable=len(contents.unreadable),
         unreadable_images=[UnreadableImage.model_validate(row, from_attributes=True) for row in contents.unreadable],
         history=[_as_change(each) for each in closings.history(connection, entry.case, entry.model)],
-        image_list=_image_list(contents, pending, to_read, blind)[:images_listed] if images_listed else None,
+        image_list=_image_list(contents, tasks, pending, to_read, blind)[:images_listed] if images_listed else None,
     )
 
 
@@ -81,17 +86,20 @@ def _still_to_read(connection: Connection, entry: Entry, contents: Contents, rev
     return {image.number for image in waiting if not (image.reviewed and image.image in read_by_them)}
 
 
-def _state(image: AnyRow) -> ImageState:
+def _state(image: AnyRow, task: Task) -> ImageState:
     if image.reviewed:
-        return "cannot_tell" if image.verdict is None else "reviewed"
+        return "cannot_tell" if None in task.split(image.verdict) else "reviewed"
     if not image.abstained:
         return "answered"
     return "waiting" if image.waiting else "expired"
 
 
-def _labels(connection: Connection, entry: Entry, contents: Contents) -> list[str]:
-    query = select(models.c.labels).where(models.c.name == entry.model, models.c.version.in_(contents.versions))
-    return list(dict.fromkeys(label for labels in connection.scalars(query) for label in json.loads(labels)))
+def _tasks(connection: Connection, entry: Entry, contents: Contents) -> dict[str, Task]:
+    """By version."""
+    query = select(models.c.version, *OF_ITS_TASK).where(
+        models.c.name == entry.model, models.c.version.in_(contents.versions)
+    )
+    return {row.version: task_of(row) for row in connection.execute(query)}
 
 
 def _watch(contents: Contents, doubts: list[CaseReason]) -> Watch | None:
@@ -114,18 +122,21 @@ def _as_change(entry: Entry) -> CaseChange:
     return CaseChange(time=entry.time, change=entry.detail.change, by=entry.by, state=entry.state, call=entry.call)
 
 
-def _image_list(contents: Contents, pending: set[int], to_read: set[int], blind: bool) -> list[CaseImage]:
+def _image_list(
+    contents: Contents, tasks: dict[str, Task], pending: set[int], to_read: set[int], blind: bool
+) -> list[CaseImage]:
     def as_sent(image: AnyRow) -> CaseImage:
         shows_its_verdict = image.reviewed and image.number not in to_read
+        in_words = tasks[image.version].in_words
         return CaseImage(
             decision_id=image.id,
-            label=image.label if shows_its_verdict or not blind else None,
+            label=in_words(image.label) if shows_its_verdict or not blind else None,
             suspicion=None if blind else image.suspicion,
             waiting=image.waiting,
             look=image.number in pending,
             has_image=image.stored,
             reviewer=image.reader if shows_its_verdict else None,
-            verdict=image.verdict if shows_its_verdict else None,
+            verdict=in_words(image.verdict) if shows_its_verdict and image.verdict is not None else None,
         )
 
     # Its place in the order would give away an image that waits for a blind reading.

@@ -1,19 +1,22 @@
 """Store a decision, and read one back."""
 
+from base64 import b64encode
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, FromClause, and_, case, select
 
 from demur.decision import Decision
 from demur.errors import NotFoundError
-from demur.review import closings, direct, draws, files, identity
+from demur.review import closings, direct, draws, files, identity, outlines
 from demur.review.closings import CaseTerms
+from demur.review.models import OF_ITS_TASK, task_of
 from demur.review.tables import ERASED, AnyRow, cases, decisions, images, models, queue, readings, verdicts
 from demur.schema import ModelId, Prediction
 from demur.schema.review import DecisionRecord, Verdict
+from demur.tasks import Task
 
-# A request id is the client's text, and may name a patient.
-NOT_STORED = {"draws", "request_id"}
+# A request id is the client's text, and may name a patient. A mask shows one, so `outlines` keeps that.
+NOT_STORED: dict[str, Any] = {"draws": True, "request_id": True, "mask": {"png", "variance_png"}}
 IS_SEEN_TO = """
     SELECT 1 FROM verdicts WHERE image = :image AND question = :question
     UNION ALL SELECT 1 FROM queue WHERE image = :image AND question = :question"""
@@ -52,6 +55,8 @@ def store(connection: Connection, decision: Decision, question: int, terms: Case
         return
     number = direct.insert_numbered(connection, "decisions", row)
     files.keep(connection, image.number, decision.upload.content, row["time"])
+    if (mask := decision.prediction.mask) and mask.png:
+        outlines.keep(connection, number, image.number, question, mask.png, row["time"])
     if decision.needs_a_person and not direct.run(connection, IS_SEEN_TO, **about):
         direct.insert(connection, "queue", about | {"decision": number, "model": model, "held_until": 0})
     files.note_need(connection, image.number)
@@ -60,7 +65,7 @@ def store(connection: Connection, decision: Decision, question: int, terms: Case
 
 
 def find(connection: Connection, decision_id: str) -> AnyRow:
-    of_the_model = models.c.labels, models.c.preprocessing
+    of_the_model = *OF_ITS_TASK, models.c.preprocessing
     of_the_image = images.c.sha256, images.c.frame, images.c.case, CASE_ID, cases.c.erased
     its_standing = REVIEWED, VERDICT, WAITING, queue.c.rank, FURTHER_CHANCE, verdicts.c.reading
     query = select(decisions, *of_the_model, *of_the_image, *its_standing).select_from(IN_FULL)
@@ -79,31 +84,45 @@ def readings_of(connection: Connection, decision: AnyRow) -> list[AnyRow]:
 def record_of(connection: Connection, decision_id: str, *, reviewer: str | None = None) -> DecisionRecord:
     """A `reviewer` sees no opinion that could sway their own: the model's, or a colleague's."""
     row = find(connection, decision_id)
-    history = {reading.number: _as_sent(reading) for reading in readings_of(connection, row)}
+    task = task_of(row)
+    history = {reading.number: _as_sent(reading, task) for reading in readings_of(connection, row)}
     is_still_to_read = (
         reviewer is not None and row.waiting and all(each.reviewer != reviewer for each in history.values())
     )
     if is_still_to_read:
         history = {}
     hides_prediction = is_still_to_read or (reviewer is not None and not row.reviewed)
+    latest = history.get(row.reading)  # of the readings that settled it. Findings may be from several.
     return DecisionRecord(
         decision_id=row.id,
         time=row.time,
         model=ModelId(name=row.model, version=row.version),
         source=row.source,
         case=row.case_id,
-        prediction=None if hides_prediction else Prediction.model_validate_json(row.prediction),
+        prediction=None if hides_prediction else _prediction(connection, row),
         waiting=row.waiting,
         has_image=files.is_stored(connection, row.image),
-        verdict=history.get(row.reading),
+        verdict=latest and latest.model_copy(update=task.as_verdict(row.verdict)),
         verdicts=list(history.values()),
     )
 
 
-def _as_sent(reading: AnyRow) -> Verdict:
-    comment = (reading.comment or "").strip(ERASED) or None
+def _prediction(connection: Connection, decision: AnyRow) -> Prediction:
+    prediction = Prediction.model_validate_json(decision.prediction)
+    if prediction.mask and (png := outlines.content_of(connection, decision.image, decision.question)):
+        return prediction.model_copy(
+            update={"mask": prediction.mask.model_copy(update={"png": b64encode(png).decode()})}
+        )
+    return prediction
+
+
+def _as_sent(reading: AnyRow, task: Task) -> Verdict:
     return Verdict(
-        label=reading.value, comment=comment, reviewer=reading.reader, time=reading.time, withdrawn=reading.withdrawn
+        **task.as_verdict(reading.value),
+        comment=(reading.comment or "").strip(ERASED) or None,
+        reviewer=reading.reader,
+        time=reading.time,
+        withdrawn=reading.withdrawn,
     )
 
 
@@ -116,7 +135,7 @@ def _row(decision: Decision) -> dict[str, Any]:
         "model": prediction.model.name,
         "version": prediction.model.version,
         "shadow": False,
-        "label": prediction.label,
+        "label": decision.opinion,
         "abstained": prediction.abstain,
         "confident": decision.confident,
         "certified": decision.covered_by_certificate,

@@ -5,9 +5,12 @@ from sqlalchemy import Connection, func, select
 from demur.review import decisions as records
 from demur.review import files, panels
 from demur.review.decisions import about_the_same
+from demur.review.models import task_of
 from demur.review.tables import AnyRow, decisions, queue, readings, verdicts
 from demur.schema import ModelInfo
 from demur.schema.readers import Disagreement, DisagreementPage
+from demur.tasks import task_for
+from demur.watch.readers import Reading
 
 
 def page(
@@ -36,13 +39,19 @@ def page(
 
     found = [_disagreement(connection, records.find(connection, row.decision_id), caller) for row in rows[:limit]]
     following = rows[limit - 1].image if len(rows) > limit else None
-    return DisagreementPage(labels=model.labels, disagreements=list(filter(None, found)), next=following)
+    choices = list(task_for(model.task, model.labels).choices)
+    return DisagreementPage(labels=choices, task=model.task, disagreements=list(filter(None, found)), next=following)
 
 
 def _disagreement(connection: Connection, decision: AnyRow, caller: str) -> Disagreement | None:
     panel = panels.of(connection, decision.image, decision.question)
-    evidence = panel.evidence_on(decision.label)
-    if evidence and evidence.value == decision.label:
+    task = task_of(decision)
+    contradicted: list[Reading | None] = []  # the evidence on each such answer, where there is any yet
+    for its_panel, said in zip(panel.by_question(task), task.split(decision.label), strict=True):
+        if said is not None and any(not entry.withdrawn and entry.value != said for entry in its_panel.entries):
+            evidence = its_panel.evidence_on(said)
+            contradicted += [] if evidence and evidence.value == said else [evidence]
+    if not contradicted:
         return None
     record = records.record_of(connection, decision.id, reviewer=caller)
     can_settle = decision.waiting and caller not in panel.readers
@@ -54,8 +63,8 @@ def _disagreement(connection: Connection, decision: AnyRow, caller: str) -> Disa
         has_image=files.is_stored(connection, decision.image),
         waiting=decision.waiting,
         can_settle=can_settle,
-        counted=evidence is not None and evidence.value is not None,
-        label=None if can_settle else decision.label,
+        counted=any(evidence and evidence.value is not None for evidence in contradicted),
+        label=None if can_settle else task.in_words(decision.label),
         verdict=record.verdict,
         readings=record.verdicts,
     )

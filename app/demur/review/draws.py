@@ -57,7 +57,7 @@ def note_change_of(connection: Connection, image: int) -> None:
 
 
 def opinions(connection: Connection, image: int, question: int) -> set[tuple[str, str]]:
-    """The decisions on the image that were drawn, as (model, label)."""
+    """The decisions on the image that were drawn, as (model, opinion)."""
     query = "SELECT model, label FROM decisions WHERE image = :image AND question = :question AND audited"
     return {(model, label) for model, label in direct.every_row(connection, query, image=image, question=question)}
 

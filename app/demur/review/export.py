@@ -13,15 +13,18 @@ from demur.datasets.columns import RANDOM_SAMPLE, SAMPLE_GAPS
 from demur.datasets.table import EXPORT_NAME, LABELLED, UNLABELLED
 from demur.errors import DataError
 from demur.images.decoding import suffix_for
-from demur.review import panels
+from demur.review import outlines, panels
 from demur.review.decisions import CASE_ID, IN_FULL, REVIEWED, VERDICT
 from demur.review.files import content_of
+from demur.review.models import OF_ITS_TASK, task_of
 from demur.review.tables import AnyRow, decisions, files, images, models
 from demur.spreadsheet import ENCODING, write_csv
 from demur.storage import atomic_write
+from demur.tasks.mask import ACCEPT
 from demur.watch.readers import settling
 
 MAX_GAPS = 0.1
+MASKS, REJECTED = "masks", "rejected"  # folders
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Exported:
     images: int
     random: int  # of them, those that may certify
     gaps: int  # drawn at random, but passed over, answered with "cannot tell" or not settled
+    rejected: int | None = None  # outlines, if those are what was judged
 
 
 def export(connection: Connection, selection: Selection, folder: Path) -> Exported:
@@ -58,6 +62,12 @@ def export(connection: Connection, selection: Selection, folder: Path) -> Export
             f"{selection.model} has no reviewed image that fits. Images are deleted after their retention time."
         )
 
+    task = task_of(labelled[-1])
+    if any(row.task != task.name for row in labelled):
+        raise DataError(f"{selection.model} has done more than one task. Choose the latest with --since.")
+    if task.draws_pixels:
+        return _export_outlines(connection, labelled, folder)
+
     # What has not been reached yet leaves the sample fair. What was passed over may be just the hard images.
     sound = {row.number for row in labelled if row.in_the_sample and _is_sound(connection, row)}
     first, last = min(sound, default=0), max(sound, default=0)
@@ -65,19 +75,42 @@ def export(connection: Connection, selection: Selection, folder: Path) -> Export
     is_fair = len(gaps) <= MAX_GAPS * (len(gaps) + len(sound))
 
     entries = [
-        _as_entry(row, _write_image(connection, row, folder, LABELLED))
+        _as_entry(row, _write_image(connection, row, folder, LABELLED), _cells(row))
         | {RANDOM_SAMPLE: row.number in sound and is_fair, SAMPLE_GAPS: len(gaps)}
         for row in labelled
     ]
     for row in gaps:
         if is_fair and row.stored is not None:
             _write_image(connection, row, folder, UNLABELLED)
-    has_cases = any(row.case_id for row in labelled)
+    _write_table(entries, folder)
+    return Exported(len(labelled), len(sound) if is_fair else 0, len(gaps))
+
+
+def _export_outlines(connection: Connection, judged: Sequence[AnyRow], folder: Path) -> Exported:
+    """An accepted mask is the model's own, and would have a Dice of 1. So it may train, but never certify."""
+    entries = []
+    for row in judged:
+        is_accepted, png = row.verdict == ACCEPT, outlines.content_of(connection, row.image, row.question)
+        if png is None:  # its image was deleted, and has since come back for another model
+            continue
+        image = _write_image(connection, row, folder, LABELLED if is_accepted else f"{REJECTED}/{LABELLED}")
+        mask = f"{MASKS}/{row.id}.png"
+        with atomic_write(folder / mask if is_accepted else folder / REJECTED / mask) as file:
+            file.write(png)
+        if is_accepted:
+            entries.append(_as_entry(row, image, {"mask": mask}) | {RANDOM_SAMPLE: False})
+    if entries:
+        _write_table(entries, folder)
+    return Exported(len(entries), random=0, gaps=0, rejected=sum(row.verdict != ACCEPT for row in judged))
+
+
+def _write_table(entries: list[dict[str, Any]], folder: Path) -> None:
+    has_cases = any(entry["group"] for entry in entries)
+    columns = dict.fromkeys(column for entry in entries for column in entry)  # versions may differ in their findings
     table = StringIO()
-    write_csv(table, [column for column in entries[0] if has_cases or column != "group"], entries)
+    write_csv(table, [column for column in columns if has_cases or column != "group"], entries)
     with atomic_write(folder / EXPORT_NAME) as file:
         file.write(table.getvalue().encode(ENCODING))
-    return Exported(len(labelled), len(sound) if is_fair else 0, len(gaps))
 
 
 def _candidates(connection: Connection, selection: Selection) -> Sequence[AnyRow]:
@@ -90,7 +123,7 @@ def _candidates(connection: Connection, selection: Selection) -> Sequence[AnyRow
         raise DataError(f"The database has no model {selection.model!r}. It has {known}.")
     columns = [decisions.c[name] for name in ("number", "id", "time", "source", "image", "question", "label")]
     in_the_sample = _in_the_sample(connection, selection).label("in_the_sample")
-    query = select(*columns, in_the_sample, CASE_ID, REVIEWED, VERDICT, files.c.image.label("stored"))
+    query = select(*columns, *OF_ITS_TASK, in_the_sample, CASE_ID, REVIEWED, VERDICT, files.c.image.label("stored"))
     query = query.select_from(IN_FULL.outerjoin(files, files.c.image == images.c.number)).where(
         *selection.conditions, images.c.frame == selection.frame, or_(decisions.c.audited, REVIEWED)
     )
@@ -115,12 +148,17 @@ def _in_the_sample(connection: Connection, selection: Selection) -> ColumnElemen
 
 
 def _is_sound(connection: Connection, row: AnyRow) -> bool:
-    """Its verdict is settled, and was not changed to the model's opinion once that had been seen."""
-    panel = panels.of(connection, row.image, row.question)
-    if panel.blind and panel.awaits_a_reader and panel.is_in_dispute([row.label]):
+    """Its verdict is whole and settled, and was not changed to the model's opinion once that had been seen."""
+    task, panel = task_of(row), panels.of(connection, row.image, row.question)
+    if panel.blind and panel.awaits_a_reader and panel.disputes([row.label], task):
         return False
-    unswayed = settling(panel.blind or panel.entries[:1])
-    return unswayed is not None and (row.verdict != row.label or unswayed.value == row.label)
+    for its_panel, said, verdict in zip(
+        panel.by_question(task), task.split(row.label), task.split(row.verdict), strict=True
+    ):
+        unswayed = settling(its_panel.blind or its_panel.entries[:1])
+        if verdict is None or unswayed is None or verdict == said != unswayed.value:
+            return False
+    return True
 
 
 def _write_image(connection: Connection, row: AnyRow, folder: Path, subfolder: str) -> str:
@@ -131,9 +169,20 @@ def _write_image(connection: Connection, row: AnyRow, folder: Path, subfolder: s
     return path
 
 
-def _as_entry(row: AnyRow, path: str) -> dict[str, Any]:
+def _cells(row: AnyRow) -> dict[str, Any]:
+    """Its label, or a column for each finding that is blank where it is unknown."""
+    task = task_of(row)
+    answers = zip(task.findings, task.split(row.verdict), strict=False)
+    return {finding: answer and task.answers.index(answer) for finding, answer in answers} or {"label": row.verdict}
+
+
+def _as_entry(row: AnyRow, path: str, cells: dict[str, Any]) -> dict[str, Any]:
     time = datetime.fromtimestamp(row.time, UTC).isoformat(timespec="seconds")
-    return {"path": path, "label": row.verdict, "group": row.case_id, "source": row.source, "time": time}
+    if taken := sorted(cells.keys() & {"path", "group", "source", "time", "split", RANDOM_SAMPLE, SAMPLE_GAPS}):
+        raise DataError(
+            f"A finding is named {taken[0]!r}, as another column of the table is, so it cannot be exported."
+        )
+    return {"path": path, **cells, "group": row.case_id, "source": row.source, "time": time}
 
 
 def _is_gap(row: AnyRow, first: int, last: int) -> bool:

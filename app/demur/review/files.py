@@ -56,6 +56,13 @@ def keep(connection: Connection, image: int, content: bytes, time: float) -> Non
     _count(connection, stored=len(content))
 
 
+def add_to_size(connection: Connection, image: int, size: int) -> None:
+    """Of something that is kept beside its file."""
+    change = "UPDATE files SET size = size + :size WHERE image = :image RETURNING needed"
+    [is_needed] = direct.run(connection, change, size=size, image=image)
+    _count(connection, stored=size, needed=size if is_needed else 0)
+
+
 def note_need(connection: Connection, image: int) -> None:
     """Call it when the image has joined the queue, or left it."""
     _note_needs(connection, "image = :image", image=image)

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, select
 
 from demur.review import audits, calls, direct, draws, files, panels
 from demur.review.closings import Detail
+from demur.review.models import task_of
 from demur.review.queue import HAS_A_VERDICT
 from demur.review.tables import AnyRow, images, queue
 from demur.watch.readers import Panel
@@ -30,12 +31,13 @@ class SecondReading:
 
 def ask_if_needed(connection: Connection, decision: AnyRow, rules: SecondReading | None) -> None:
     """Call it when the image has a verdict and does not wait."""
-    labels = {label for _, label in draws.opinions(connection, decision.image, decision.question)}
-    if rules is None or not labels or not files.is_stored(connection, decision.image):
+    opinions = {opinion for _, opinion in draws.opinions(connection, decision.image, decision.question)}
+    if rules is None or not opinions or not files.is_stored(connection, decision.image):
         return
     panel = panels.of(connection, decision.image, decision.question)
-    chance = _chance(connection, decision.image, panel, labels, rules)
-    is_tied = len(panel.blind) > 1 and panel.is_in_dispute(labels)  # then no reading can stand, however long it waits
+    is_disputed = panel.disputes(opinions, task_of(decision))
+    chance = 1 if is_disputed else _chance(connection, decision.image, panel, rules)
+    is_tied = len(panel.blind) > 1 and is_disputed  # then no reading can stand, however long it waits
     due = None if is_tied else (panel.blind or panel.entries)[-1].time + rules.seconds
     if chance and rules.readers.difference(panel.readers) and (due is None or due > time.time()):
         about = {"decision": decision.number, "image": decision.image, "question": decision.question}
@@ -60,10 +62,8 @@ def stop_waiting_for_overdue(connection: Connection) -> None:
         calls.settle(connection, case)
 
 
-def _chance(connection: Connection, image: int, panel: Panel, labels: set[str], rules: SecondReading) -> float | None:
-    """With which it goes on, if it does."""
-    if panel.is_in_dispute(labels):
-        return 1
+def _chance(connection: Connection, image: int, panel: Panel, rules: SecondReading) -> float | None:
+    """With which it goes on although nothing is in dispute, if it does."""
     if len(panel.blind) == 1:
         return rules.share if draws.lot(draws.key(connection), "second reading", image) < rules.share else None
     is_a_find = len(panel.blind) == 2 and panel.blind[0].value in _labels_that_overturn_a_call(connection, image)

@@ -7,11 +7,15 @@ from sqlalchemy import Connection, select
 
 from demur.bundle import Manifest
 from demur.review import audits
-from demur.review.tables import models, questions
+from demur.review.tables import AnyRow, models, questions
 from demur.schema import ModelId
+from demur.tasks import Task, task_for
 from demur.watch.lineage import Lineage
 
-TASK = "class"
+OF_ITS_TASK = (
+    select(questions.c.task).where(questions.c.number == models.c.question).scalar_subquery().label("task"),
+    models.c.labels,
+)
 
 
 def note(connection: Connection, name: str, manifest: Manifest) -> int:
@@ -31,6 +35,11 @@ def note(connection: Connection, name: str, manifest: Manifest) -> int:
     connection.execute(models.insert(), row)
     audits.start(connection, ModelId(name=name, version=manifest.version))
     return question
+
+
+def task_of(row: AnyRow) -> Task:
+    """From a row with the columns `OF_ITS_TASK`."""
+    return task_for(row.task, json.loads(row.labels))
 
 
 def has_served(connection: Connection, model: ModelId) -> bool:
@@ -68,6 +77,8 @@ def replaced(connection: Connection) -> set[tuple[str, str]]:
 
 
 def _question(connection: Connection, manifest: Manifest) -> int:
-    asked = {"task": TASK, "labels": json.dumps(sorted(manifest.labels))}
+    """To accept one version's outline says nothing of another's."""
+    version = manifest.version if manifest.as_task().draws_pixels else None
+    asked = {"task": manifest.task, "labels": json.dumps(sorted(manifest.labels)), "version": version}
     known = connection.scalar(select(questions.c.number).filter_by(**asked))
     return int(known or connection.scalar(questions.insert().returning(questions.c.number), asked))

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from sqlalchemy import ColumnElement, Connection, and_, func, select
 
-from demur.review.tables import decisions, queue, readings
+from demur.review.models import OF_ITS_TASK, task_of
+from demur.review.tables import decisions, models, queue, readings
 from demur.watch.readers import Panel, Reading
 
 LATEST_READINGS = 100_000
@@ -31,11 +32,16 @@ def where(connection: Connection, condition: ColumnElement[bool]) -> dict[tuple[
 
 
 def read_again(connection: Connection, model: str) -> list[tuple[Panel, str | None]]:
-    """The model's audited images that have lately had a further reading, each with its answer if it gave one."""
+    """Each question of the model's audited images that were lately read again, with its answer if it gave one."""
     last = connection.scalar(select(func.max(readings.c.number))) or 0
     further = readings.alias()
     images = select(further.c.image).where(further.c.chance.is_not(None), further.c.number > last - LATEST_READINGS)
-    drawn = select(decisions).where(decisions.c.image.in_(images), decisions.c.model == model, decisions.c.audited)
-    answers = {(row.image, row.question): row.label if row.confident else None for row in connection.execute(drawn)}
+    drawn = select(decisions, *OF_ITS_TASK).join_from(decisions, models)
+    drawn = drawn.where(decisions.c.image.in_(images), decisions.c.model == model, decisions.c.audited)
     found = where(connection, readings.c.image.in_(images))
-    return [(found[key], answer) for key, answer in answers.items()]
+    questions: list[tuple[Panel, str | None]] = []
+    for key, row in {(row.image, row.question): row for row in connection.execute(drawn)}.items():
+        task = task_of(row)
+        answers = task.split(row.label if row.confident else None)
+        questions += zip(found[key].by_question(task), answers, strict=True)
+    return questions

@@ -3,7 +3,6 @@
 Within one case, the looks that its call waits for come first, in their order.
 """
 
-import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +12,9 @@ from sqlalchemy import ColumnElement, Connection, Select, bindparam, exists, fal
 
 from demur.review import files, identity
 from demur.review.decisions import CASE_ID, IN_FULL, about_the_same
+from demur.review.models import OF_ITS_TASK, task_of
 from demur.review.panels import ITS_PLACE_IN_THE_QUEUE
-from demur.review.tables import AnyRow, decisions, images, models, queue, readings, verdicts
+from demur.review.tables import AnyRow, decisions, images, queue, readings, verdicts
 from demur.schema.review import Review, ReviewPage
 from demur.schema.watch import Backlog
 
@@ -141,7 +141,7 @@ def _page(
 ) -> ReviewPage:
     columns = [decisions.c[name] for name in ("id", "time", "model", "source")]
     query = (
-        select(*columns, CASE_ID, models.c.labels, queue.c.rank)
+        select(*columns, CASE_ID, *OF_ITS_TASK, queue.c.rank)
         .select_from(IN_FULL)
         .where(decisions.c.number.in_(numbers))
     )
@@ -150,7 +150,8 @@ def _page(
             decision_id=row.id,
             time=row.time,
             model=row.model,
-            labels=json.loads(row.labels),
+            labels=list(task_of(row).choices),
+            task=row.task,
             source=row.source,
             case=row.case_id,
             look=wanted.case is not None and row.rank is not None,

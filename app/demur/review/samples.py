@@ -7,22 +7,25 @@ from sqlalchemy import Connection, func, select
 from demur.review import panels
 from demur.review.audits import AuditState
 from demur.review.tables import AnyRow, closings, decisions, draws, readings
+from demur.tasks import Task
 from demur.watch.audit import POSITIVE
 from demur.watch.call_truth import truth_of_a_case
 from demur.watch.readers import Panel
 from demur.watch.tally import Drawn
 
 
-def images(connection: Connection, audit: AuditState, first: int, end: int) -> list[Drawn]:
+def images(connection: Connection, audit: AuditState, first: int, end: int, task: Task) -> list[Drawn]:
     """Of the copies of an image, the first that has a label counts, unless an earlier one is still in dispute."""
-    sample: dict[int, Drawn] = {}
-    final: set[int] = set()
+    sample: dict[tuple[int, int], Drawn] = {}  # by the image's place and the question
+    final: set[tuple[int, int]] = set()
     for row, panel in _draws(connection, audit, first, end):
-        drawn = Drawn.as_read(panel, row.case, row.label, confident=row.confident, weight=row.weight)
-        if row.image_place not in sample or (row.image_place not in final and drawn.reviewed):
-            sample[row.image_place] = drawn
-        if drawn.verdict is not None or (drawn.unsettled and panel.blind):
-            final.add(row.image_place)
+        questions = Drawn.each_question(panel, task, row.case, row.label, confident=row.confident, weight=row.weight)
+        for question, drawn in enumerate(questions):
+            place = row.image_place, question
+            if place not in sample or (place not in final and drawn.reviewed):
+                sample[place] = drawn
+            if drawn.verdict is not None or (drawn.unsettled and panel.blind):
+                final.add(place)
     return list(sample.values())
 
 

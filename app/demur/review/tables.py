@@ -207,7 +207,8 @@ queue = Table(
     Index("queue_by_its_holder", "holder"),
 )
 
-# A `value` is a label, or for the other tasks JSON: the findings, or the judgement of a mask. Null is "cannot tell".
+# A `value`, like a decision's `label`, is text that the task writes: a class, findings as JSON, or the judgement of
+# an outline. Null is "cannot tell".
 readings = Table(
     "readings",
     metadata,
@@ -357,8 +358,8 @@ refusals = Table(
 )
 
 
-# Nothing writes to these yet. They are part of the format, so backups hold them, and erasure and retention reach
-# the two that take patient data: `headers` and `outputs`.
+# Nothing writes to `headers` and `outbox` yet. They are part of the format, so backups hold them, and erasure and
+# retention reach the one that takes patient data.
 
 # What a report on an image needs to know of its patient.
 headers = Table(

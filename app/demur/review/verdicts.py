@@ -1,14 +1,14 @@
 """Take people's readings, and keep the verdict in step with them. A correction or an undo is a further entry."""
 
-import json
 import time
 
 from sqlalchemy import Connection, select
 
-from demur.errors import ConflictError, RefusedError
+from demur.errors import ConflictError
 from demur.review import calls, draws, files, further, identity, panels
 from demur.review.decisions import find, readings_of
 from demur.review.further import SecondReading
+from demur.review.models import task_of
 from demur.review.tables import AnyRow, images, queue, readings, verdicts
 from demur.schema.review import NewVerdict
 from demur.watch.readers import Panel, Reading
@@ -23,12 +23,11 @@ def give(
     replace: bool = True,
     is_operator: bool = False,
     second_reading: SecondReading | None = None,
-) -> set[tuple[str, str]]:
-    """Returns the audited decisions on its image, as (model, label)."""
+) -> dict[str, bool]:
+    """Returns the models that have an audited decision on its image, each with whether it bears them out."""
     decision = find(connection, decision_id)
-    labels = json.loads(decision.labels)
-    if given.label is not None and given.label not in labels:
-        raise RefusedError(f"{decision.model} has no label {given.label[:100]!r}. Use one of {labels[:50]}, or null.")
+    task = task_of(decision)
+    value = task.reading(given, decision.model)
     if given.comment and decision.erased:
         raise ConflictError("This decision's case has been erased, so it takes no comment.")
 
@@ -36,20 +35,22 @@ def give(
     is_blind = _is_blind(connection, decision, panel, reader)
     is_a_voter = reader in panel.voters or (decision.waiting and reader not in panel.readers)
     is_a_vote = is_a_voter and (decision.waiting or panel.is_put_to_a_vote)  # which may differ from the others
-    if decision.reviewed and decision.verdict != given.label and not (replace or is_a_vote):
+    if decision.reviewed and decision.verdict != value and not (replace or is_a_vote):
         raise ConflictError("A colleague has just given this image another verdict, which stands.")
 
     is_a_correction = decision.reviewed and replace and not is_blind
     overrules = is_a_correction and (is_operator or not is_a_voter)
-    if not _is_a_retry(connection, decision, panel, reader, given, overrules=overrules):
+    if not _is_a_retry(connection, decision, panel, reader, value, given.comment, overrules=overrules):
         chance = decision.further_chance if is_blind else None
-        fields = {"value": given.label, "comment": given.comment or None, "chance": chance}
+        fields = {"value": value, "comment": given.comment or None, "chance": chance}
         fields |= {"blind": is_blind, "overrules": overrules}
         verdict = _add_reading(connection, decision, reader, **fields)
         connection.execute(queue.delete().filter_by(**_about(decision)))
         further.ask_if_needed(connection, decision, second_reading)
         _follow_up(connection, decision, reader, verdict)
-    return draws.opinions(connection, decision.image, decision.question)
+    opinions = draws.opinions(connection, decision.image, decision.question)
+    contradicted = {model for model, opinion in opinions if task.contradicts(value, opinion)}
+    return {model: model not in contradicted for model, _ in opinions}
 
 
 def withdraw(connection: Connection, decision_id: str, reader: str, holder: str, seconds: float) -> None:
@@ -84,15 +85,22 @@ def _is_blind(connection: Connection, decision: AnyRow, panel: Panel, reader: st
 
 
 def _is_a_retry(
-    connection: Connection, decision: AnyRow, panel: Panel, reader: str, given: NewVerdict, *, overrules: bool
+    connection: Connection,
+    decision: AnyRow,
+    panel: Panel,
+    reader: str,
+    value: str | None,
+    comment: str | None,
+    *,
+    overrules: bool,
 ) -> bool:
     """It says what this reader has said already, and would change nothing."""
     own = panel.last_words.get(reader)
-    if own is None or own.value != given.label or not decision.reviewed:
+    if own is None or own.value != value or not decision.reviewed:
         return False
-    [comment] = (each.comment for each in readings_of(connection, decision) if each.number == own.number)
+    [earlier] = (each.comment for each in readings_of(connection, decision) if each.number == own.number)
     is_outvoted = panel.is_put_to_a_vote and not overrules
-    return comment == (given.comment or None) and (decision.verdict == given.label or is_outvoted)
+    return earlier == (comment or None) and (decision.verdict == value or is_outvoted)
 
 
 def _add_reading(connection: Connection, decision: AnyRow, reader: str, **fields: object) -> Reading | None:
@@ -101,7 +109,7 @@ def _add_reading(connection: Connection, decision: AnyRow, reader: str, **fields
     connection.execute(readings.insert(), _about(decision) | entry | fields)
     draws.note_change_of(connection, decision.image)
     connection.execute(verdicts.delete().filter_by(**_about(decision)))
-    verdict = panels.of(connection, decision.image, decision.question).verdict
+    verdict = panels.of(connection, decision.image, decision.question).whole_verdict(task_of(decision))
     if verdict:
         connection.execute(verdicts.insert(), _about(decision) | {"value": verdict.value, "reading": verdict.number})
     return verdict

@@ -35,6 +35,8 @@ def sample_members(xp: Any, members: Sequence[tuple[Any, Any]], inputs: Values, 
     features = []
     for number, (normalise, sampler) in enumerate(members):
         own = [sample for sample in span if sample % count == number]
+        if not own:  # the last of a mask's chunks may be short
+            continue
         draws = sampler(normalise(inputs), range(own[0] // count, own[-1] // count + 1))
         by_sample |= dict(zip(own, draws.outputs.reshape(len(own), len(inputs), -1), strict=True))
         features.append(draws.features)

@@ -11,6 +11,7 @@ from demur.errors import ModelError
 
 Activation = Literal["softmax", "sigmoid", "none"]
 TINY = 1e-300
+MAX_PROBABILITY = 1 + 1e-6  # a network's own softmax may round up
 
 
 class Moments(NamedTuple):
@@ -25,6 +26,21 @@ def class_moments(outputs: NDArray[Any], activation: Activation = "softmax") -> 
     """Moments of [T, B, classes] outputs, in float64: a float32 softmax is exactly 1 at a logit gap of 17."""
     with np.errstate(all="ignore"):
         return Moments(*moments_with(np, outputs.astype(np.float64), activation))
+
+
+def finding_moments(outputs: NDArray[Any], activation: Activation) -> Moments:
+    """Each of [T, B, findings] is a class against its absence, so the entropies are [B, findings] too."""
+
+    def entropy(present: Floats) -> Floats:
+        absent = 1 - present
+        return np.asarray(-present * np.log(present.clip(TINY)) - absent * np.log(absent.clip(TINY)))
+
+    with np.errstate(all="ignore"):
+        scores = outputs.astype(np.float64)
+        draws = scores if activation == "none" else 1 / (1 + np.exp(-scores))
+        mean, variance = mean_and_variance(draws)
+        total = entropy(mean)
+        return Moments(draws, mean, variance, total, (total - entropy(draws).mean(0)).clip(0))
 
 
 def class_scores(xp: Any, outputs: Any, classes: int, activation: Activation, *, single_output: bool) -> Any:

@@ -37,6 +37,25 @@ class FoldedLinear(nn.Module):
         return rows if self.bias is None else rows + self.bias
 
 
+class FoldedPointwise(nn.Module):
+    """x [B, channels, H, W], mask [T, channels, 1, 1] -> [T x B, outputs, H, W], for a 1 x 1 convolution.
+
+    Here the weights are smaller than the contributions, so it is they that are masked.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.weight, self.bias = weight, bias
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        batch, _, height, width = x.shape
+        outputs = self.weight.shape[0]
+        kernels = (mask.flatten(1).unsqueeze(1) * self.weight.flatten(1)).flatten(0, 1)  # [T x outputs, channels]
+        maps = (kernels @ x.flatten(2)).reshape(batch, -1, outputs, height, width)
+        rows = maps.transpose(0, 1).reshape(-1, outputs, height, width)
+        return rows if self.bias is None else rows + self.bias.view(-1, 1, 1)
+
+
 class FoldedConv(nn.Module):
     """x [B, channels, H, W], mask [T, channels, 1, 1] -> [T x B, outputs, H', W']
 
@@ -120,8 +139,11 @@ def _fold_linear(x: Node, layer: Node, mask_shape: torch.Size, settings: list[An
 def _fold_convolution(x: Node, layer: Node, mask_shape: torch.Size, settings: list[Any]) -> Fold | None:
     weight, bias, stride, padding, dilation, groups = settings + CONV_DEFAULTS[len(settings) :]
     drops_whole_channels = mask_shape[2:] == (1, 1)
-    is_plain = stride == dilation == [1, 1] and groups == 1 and weight.shape[2:] != (1, 1)
-    if not (drops_whole_channels and is_plain and mask_shape[1] <= MAX_GROWTH):
+    if not (drops_whole_channels and stride == dilation == [1, 1] and groups == 1):
+        return None
+    if weight.shape[2:] == (1, 1):
+        return Fold(FoldedPointwise(weight, bias), x, layer) if padding == [0, 0] else None
+    if mask_shape[1] > MAX_GROWTH:
         return None
     pool = _max_pool_after_relu(layer)
     return Fold(FoldedConv(weight, bias, padding, pool=pool is not None), x, pool or layer)

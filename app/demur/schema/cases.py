@@ -1,9 +1,9 @@
 """What the routes of cases send back. `CaseReport`, which they all build on, is in `review`."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from demur.schema import Message
+from demur.schema import MAY_GROW, Message
 
 Call = Literal["positive", "negative"]
 CaseState = Literal["open", "waiting", "done"]
@@ -62,8 +62,8 @@ class CaseChange(Message):
     change: str
     """`opened`, `closed`, `settled`, `amended` or `reopened`."""
     by: str | None
-    state: CaseState
-    call: Call | None
+    state: Annotated[CaseState, MAY_GROW]
+    call: Annotated[Call, MAY_GROW] | None
 
 
 class CaseSummary(Message):
@@ -73,8 +73,8 @@ class CaseSummary(Message):
     """Of its first image."""
     since: datetime
     """Of the latest entry in its history."""
-    state: CaseState
-    call: Call | None
+    state: Annotated[CaseState, MAY_GROW]
+    call: Annotated[Call, MAY_GROW] | None
     reasons: list[str]
     overdue: bool
     """It has been open for too long."""

@@ -1,8 +1,9 @@
 """What only operators may see of the audit: how its readers agree, with each other and with the model."""
 
 from datetime import datetime
+from typing import Annotated
 
-from demur.schema import Message
+from demur.schema import MAY_GROW, Message, TaskName
 from demur.schema.review import Verdict
 
 
@@ -19,13 +20,14 @@ class Disagreement(Message):
     counted: bool
     """The audit counts it as the model's error. No later correction changes that."""
     label: str | None
-    """The model's answer."""
+    """The model's answer, in words."""
     verdict: Verdict | None
     readings: list[Verdict]
 
 
 class DisagreementPage(Message):
     labels: list[str]
+    task: Annotated[TaskName, MAY_GROW] = "class"
     disagreements: list[Disagreement]
     """Newest first."""
     next: int | None = None
@@ -33,7 +35,7 @@ class DisagreementPage(Message):
 
 
 class Agreement(Message):
-    """Between the first two blind readings of an image."""
+    """Between the first two blind readings of an image. For findings, each one of an image counts by itself."""
 
     readers: list[str]
     images: int

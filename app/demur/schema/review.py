@@ -1,10 +1,11 @@
 """What the review routes take and send back."""
 
 from datetime import datetime
+from typing import Annotated, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, model_validator
 
-from demur.schema import Guarantee, Message, ModelId, Prediction, Watch
+from demur.schema import MAY_GROW, Guarantee, Message, ModelId, Prediction, TaskName, Watch, unless_none
 from demur.schema.cases import Call, CaseChange, CaseImage, CaseState, Share, UnreadableImage
 
 
@@ -15,10 +16,12 @@ class Review(Message):
     time: datetime
     model: str
     labels: list[str]
+    """What a verdict chooses from: classes, findings, or `accept` and `reject` for an outline."""
     source: str
     case: str | None
     look: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
     """Only where one case was asked for: it is among the most suspicious, and the call waits for it."""
+    task: Annotated[TaskName, MAY_GROW] = "class"
 
 
 class ReviewPage(Message):
@@ -30,8 +33,14 @@ class ReviewPage(Message):
 
 
 class NewVerdict(Message):
-    label: str | None
-    """Null is "cannot tell"."""
+    """It needs a `label` or `findings`."""
+
+    model_config = ConfigDict(json_schema_extra={"anyOf": [{"required": ["label"]}, {"required": ["findings"]}]})
+
+    label: str | None = None
+    """A class, or `accept` or `reject` for an outline. Null, with no findings, is "cannot tell"."""
+    findings: dict[str, bool | None] | None = unless_none()
+    """For each of the model's findings, whether it is present. Null is "cannot tell"."""
     comment: str | None = Field(
         default=None,
         max_length=2000,
@@ -39,6 +48,12 @@ class NewVerdict(Message):
         exclude_if=lambda text: text is None,
     )
     """It is erased with the case."""
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.model_fields_set.isdisjoint({"label", "findings"}):
+            raise ValueError("a verdict needs a label, which may be null, or findings")
+        return self
 
 
 class Verdict(NewVerdict):
@@ -69,9 +84,13 @@ class CaseReport(Message):
 
     case: str
     model: str
+    task: Annotated[TaskName, MAY_GROW] = "class"
     images: int
     counts: dict[str, int]
-    """By label: a person's verdict where there is one, and otherwise the model's answer."""
+    """By label: a person's verdict where there is one, and otherwise the model's answer.
+
+    An image counts under each finding that it has, and an outline as `accept` or `reject`.
+    """
     answered: int
     reviewed: int
     cannot_tell: int
@@ -79,9 +98,9 @@ class CaseReport(Message):
     """Abstained, and so in no count yet."""
     expired: int
     """Abstained, and deleted before anyone looked."""
-    state: CaseState = "open"
+    state: Annotated[CaseState, MAY_GROW] = "open"
     closed: bool = False
-    call: Call | None = None
+    call: Annotated[Call, MAY_GROW] | None = None
     """Null while it is open or waits, and where there can be none."""
     call_label: str | None = None
     """The label that makes it positive."""
@@ -108,7 +127,7 @@ class CaseReport(Message):
     unreadable_images: list[UnreadableImage] = []
     history: list[CaseChange] = []
     """Oldest first."""
-    image_list: list[CaseImage] | None = Field(default=None, exclude_if=lambda value: value is None)
+    image_list: list[CaseImage] | None = unless_none()
     """With `include=images`: the most suspicious first."""
 
 

@@ -1,8 +1,9 @@
 """What `GET /models/{name}/shadow` says: how a second model does on the same live images."""
 
 from datetime import datetime
+from typing import Annotated
 
-from demur.schema import Guarantee, Message, ModelId, WatchStatus
+from demur.schema import MAY_GROW, Guarantee, Message, ModelId, WatchStatus
 
 
 class Estimate(Message):
@@ -18,7 +19,7 @@ class Contender(Message):
 
     model: ModelId
     guarantee: Guarantee | None
-    status: WatchStatus
+    status: Annotated[WatchStatus, MAY_GROW]
     """Its standing, or that which it would have once it is live."""
     answered: int
     """Of all the images that both saw. The rest is from the random sample."""

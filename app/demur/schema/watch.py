@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from demur.schema import Guarantee, Message, ModelId, WatchStatus
+from demur.schema import MAY_GROW, Guarantee, Message, ModelId, WatchStatus, unless_none
 
 Conclusion = Literal["kept", "broken", "inconclusive"]
 EventKind = Literal["drifted", "reset", "suspended", "resumed", "reloaded"]
@@ -17,21 +17,21 @@ class Event(Message):
     """A change in a model's standing."""
 
     time: datetime
-    kind: EventKind
+    kind: Annotated[EventKind, MAY_GROW]
     model: str
     version: str
     source: str | None = None
     by: str | None = None
     """The operator, unless Demur itself decided."""
     reason: str = ""
-    cause: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    cause: str | None = unless_none()
     """`broken_promise` where a source has `drifted` by its own audit. `cleared` where verdicts have `reset` it.
 
     `promoted` or `went_back` where it was `reloaded` by changing places with its shadow.
     """
-    folder: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    folder: str | None = unless_none()
     """The name of the `--shadow` folder, if that is the one that became live."""
-    since: datetime | None = Field(default=None, exclude_if=lambda value: value is None)
+    since: datetime | None = unless_none()
     """About when the change began that raised this alarm."""
     at_once: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
     """That was with the source's first images, or its first after a reset."""
@@ -45,8 +45,9 @@ class Bounds(Message):
 
 class PromiseReport(Message):
     promise: str
-    kind: Literal["error", "miss", "false"]
+    kind: Annotated[Literal["error", "miss", "false"], MAY_GROW]
     label: str | None
+    """The class or the finding that it is about."""
     limit: float
     judged: int
     errors: int
@@ -56,7 +57,7 @@ class PromiseReport(Message):
     high: float
     evidence: float
     """That the promise is broken, as a share of what shows it."""
-    conclusion: Conclusion
+    conclusion: Annotated[Conclusion, MAY_GROW]
     course: list[Bounds]
     """The bounds as the sample grew."""
 
@@ -71,7 +72,7 @@ class AuditReport(Message):
     """Those among the unreviewed that have been read, but not blind or not to agreement."""
     confidence: float
     """With which each bound holds at all times at once."""
-    conclusion: Conclusion
+    conclusion: Annotated[Conclusion, MAY_GROW]
     promises: list[PromiseReport]
     verdicts_needed: int | None = None
     """About how many more would show it kept. Null if it is decided, or if no number like those so far would."""
@@ -81,7 +82,7 @@ class AuditReport(Message):
 
 class SourceReport(Message):
     source: str
-    status: WatchStatus
+    status: Annotated[WatchStatus, MAY_GROW]
     images: int
     """Distinct images that have been watched since its last reset."""
     cases: int
@@ -93,7 +94,7 @@ class SourceReport(Message):
     label_mix_changed: bool
     """That alone withdraws nothing, though a guarantee assumes its mix."""
     audit_verdicts: int = 0
-    """On images that the model answered."""
+    """On images, or findings, that the model answered."""
     audit_errors: int = 0
     cause: str | None = None
     """As in a prediction's `watch`."""
@@ -119,7 +120,7 @@ class WatchReport(Message):
     model: ModelId
     guarantee: Guarantee | None
     """As certified, whether or not it is being sent."""
-    status: WatchStatus | None
+    status: Annotated[WatchStatus, MAY_GROW] | None
     """The worst of any source. Null if there is nothing to watch."""
     watches_drift: bool
     expected_label_mix: dict[str, float]
@@ -129,7 +130,7 @@ class WatchReport(Message):
     case_audit: AuditReport | None = None
     """Of the calls on cases, if those are certified. It counts cases."""
     backlog: Backlog | None = None
-    shadow: ModelId | None = Field(default=None, exclude_if=lambda value: value is None)
+    shadow: ModelId | None = unless_none()
     events: list[Event]
     replaced: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
     """A reload has replaced this version. The replica that answered sends no guarantee until its folder catches up."""

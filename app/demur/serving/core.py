@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TextIO, TypeVar
 from demur.decision import NOT_DECIDED, Decision, Upload
 from demur.errors import DatabaseError, DatabaseFullError, DeadlineError, ImageError, InferenceError, SingleFrameError
 from demur.images.decoding import Job
-from demur.images.display import as_png
+from demur.images.display import ForDisplay, as_png
 from demur.images.preprocessing import unpack
 from demur.images.reading import SMALL_BYTES, may_be_small, read_if_small
 from demur.predictor import Predictor
@@ -25,7 +25,7 @@ from demur.serving.recorder import Recorder
 from demur.serving.registry import Registry, load_predictors, load_shadows
 from demur.serving.settings import Settings
 from demur.serving.watch_metrics import WatchCollector
-from demur.serving.work import Task
+from demur.serving.work import Assignment
 from demur.serving.workers import Workers
 
 if TYPE_CHECKING:
@@ -103,17 +103,19 @@ class Core:
             raise
 
     async def preview(self, upload: Upload) -> bytes:
-        """The image as its model sees it."""
-        return await self.picture(_job(self.registry.get(upload.model), upload))
+        """The image as its model sees it. One that gets a mask keeps its shape, so that the mask fits it."""
+        predictor = self.registry.get(upload.model)
+        job = _job(predictor, upload)
+        if predictor.task.draws_pixels:
+            job = replace(job, preprocessing=ForDisplay.like(job.preprocessing))
+        return await self.picture(job)
 
     async def picture(self, job: Job) -> bytes:
         """A file's pixels as a PNG. Nothing is decided or kept."""
         deadline = time.monotonic() + self.settings.request_timeout_seconds
         async with self._until(deadline):
-            pixels = await asyncio.to_thread(read_if_small, job)
-            if pixels is None:
-                pixels = unpack(await self.lanes.read(job, deadline))
-            return await asyncio.to_thread(as_png, pixels)
+            decoded = await asyncio.to_thread(read_if_small, job) or await self.lanes.read(job, deadline)
+            return await asyncio.to_thread(as_png, unpack(decoded.pixels))
 
     @property
     def fault(self) -> str | None:
@@ -162,14 +164,14 @@ class Core:
 
     async def _draft(self, predictor: Predictor, upload: Upload, deadline: float) -> Draft:
         job = _job(predictor, upload)
-        task = Task(job, upload.frame, upload.top_k, upload.draws, upload.request_id)
+        assignment = Assignment(job, upload.frame, upload.top_k, upload.draws, upload.request_id)
         opinion = None
         if may_be_small(upload.content):  # the usual way: one worker decodes it and runs the model
-            opinion = await self.workers.assess_file(predictor, task)
+            opinion = await self.workers.assess_file(predictor, assignment)
         if opinion is None:
             with self.metrics.decode_seconds.time():
-                pixels = await self.lanes.read(job, deadline)
-            opinion = await self.workers.assess_pixels(predictor, task, pixels)
+                decoded = await self.lanes.read(job, deadline)
+            opinion = await self.workers.assess_decoded(predictor, assignment, decoded)
         return Draft(upload, await _sha256(upload.content), opinion)
 
     @asynccontextmanager

@@ -7,7 +7,7 @@ from functools import partial
 
 from demur.errors import OverloadError
 from demur.images.decoding import Job
-from demur.images.preprocessing import PackedPixels, Pixels, pack
+from demur.images.geometry import Decoded
 from demur.images.reading import read_if_ordinary, read_large
 from demur.processes import NICENESS, lower_priority
 from demur.serving.settings import Settings
@@ -19,13 +19,13 @@ SHARE_OF_THE_QUEUE = 3 / 4  # that one lane may hold
 class Lane:
     """Threads that each drive a decoder's process, and a bound on what may wait for them."""
 
-    def __init__(self, read: Callable[[Job, float], Pixels | None], threads: int, capacity: int) -> None:
+    def __init__(self, read: Callable[[Job, float], Decoded | None], threads: int, capacity: int) -> None:
         self.room = capacity
         self._read = read
         # A decoder inherits this priority, which is the workers' own. So it gets as much of a busy core as they do.
         self.pool = ThreadPoolExecutor(threads, "lane", partial(lower_priority, NICENESS))
 
-    async def read(self, job: Job, deadline: float) -> PackedPixels | None:
+    async def read(self, job: Job, deadline: float) -> Decoded | None:
         if not self.room:
             raise OverloadError("Too many large images are waiting.")
         self.room -= 1
@@ -36,9 +36,9 @@ class Lane:
             self.room += 1
             pending.clear()  # a cancelled call stays in the pool's queue, and would keep its file in memory
 
-    def _read_packed(self, job: Job, deadline: float) -> PackedPixels | None:
-        pixels = self._read(job, deadline)
-        return None if pixels is None else pack(pixels)
+    def _read_packed(self, job: Job, deadline: float) -> Decoded | None:
+        decoded = self._read(job, deadline)
+        return None if decoded is None else decoded.packed()
 
 
 class Lanes:
@@ -50,12 +50,12 @@ class Lanes:
         self.ordinary = Lane(read_if_ordinary, decoders, capacity)
         self.large = Lane(read_large, 1, capacity)
 
-    async def read(self, job: Job, deadline: float) -> PackedPixels:
-        pixels = await self.ordinary.read(job, deadline)
-        if pixels is None:
-            pixels = await self.large.read(job, deadline)
-        assert pixels is not None, "the last lane reads a file, or raises"
-        return pixels
+    async def read(self, job: Job, deadline: float) -> Decoded:
+        decoded = await self.ordinary.read(job, deadline)
+        if decoded is None:
+            decoded = await self.large.read(job, deadline)
+        assert decoded is not None, "the last lane reads a file, or raises"
+        return decoded
 
     def close(self) -> None:
         for lane in (self.ordinary, self.large):

@@ -13,6 +13,7 @@ from demur.review.draws import Pace
 from demur.review.totals import Totals
 from demur.schema import Guarantee, ModelInfo
 from demur.schema.watch import AuditReport
+from demur.tasks import task_for
 from demur.watch.audit import Audit, Terms
 
 FURTHEST_FORECAST = 100 * 365 * 86_400  # seconds
@@ -38,7 +39,7 @@ class Ledger:
     """Updating it takes a transaction that may write."""
 
     def __init__(self, model: ModelInfo, guarantee: Guarantee) -> None:
-        self.model, self._guarantee = model, guarantee
+        self.model, self._guarantee, self._task = model, guarantee, task_for(model.task, model.labels)
         self.lines: dict[str, Line] = {}  # by scope. It is replaced whole, so a copy of the ledger is independent.
 
     @property
@@ -55,7 +56,8 @@ class Ledger:
 
     @property
     def probations(self) -> dict[str, Line]:
-        return self._by_source(ON_PROBATION)
+        """Readers who accept outlines have measured no Dice, so they cannot win a guarantee on one back."""
+        return {} if self._task.draws_pixels else self._by_source(ON_PROBATION)
 
     def is_current(self, connection: Connection) -> bool:
         return audits.current(connection, self.model) == {scope: line.state for scope, line in self.lines.items()}
@@ -86,6 +88,6 @@ class Ledger:
         if scope == CALLS:
             terms = Terms.of_calls(self._guarantee)
             return terms, Totals(connection, state, terms, partial(samples.calls, str(self._guarantee.case_call)))
-        terms_of = Terms.of_a_probation if scope.startswith(ON_PROBATION) else Terms.of
-        terms = terms_of(self._guarantee, self.model.labels)
-        return terms, Totals(connection, state, terms, samples.images)
+        task = self._task
+        terms = (Terms.of_a_probation if scope.startswith(ON_PROBATION) else Terms.of_a_task)(self._guarantee, task)
+        return terms, Totals(connection, state, terms, partial(samples.images, task=task))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,8 +12,10 @@ from demur.decision import Decision
 from demur.predictor import Predictor
 from demur.schema import REASONS
 from demur.serving.worker_process import WorkerProcess
+from demur.tasks.findings import ABSENT, PRESENT
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+ABSTAINED = "abstained"
 SCORES = (1e-6, 1e-5, 1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
 
 
@@ -47,7 +50,10 @@ class Metrics:
         self.oldest_review_seconds = gauge("oldest_review_seconds", "How long the oldest has waited.", "model")
         self.shadow_images = counter("shadow_images", "Live images that a shadow saw, or skipped.", "model", "outcome")
 
-        self._predictions = counter("predictions", "Predictions by likeliest label.", "model", "label")
+        self._predictions = counter(
+            "predictions", "Predictions by likeliest class, which other tasks leave empty.", "model", "label"
+        )
+        self._findings = counter("findings", "Findings: present, absent or abstained.", "model", "finding", "answer")
         self._reviews = counter("reviews", "Predictions that abstained, for any reason.", "model")
         self._abstentions = counter("abstentions", "Abstentions. One can have several reasons.", "model", "reason")
         self._score = histogram("uncertainty_score", "The score that the policy uses.", SCORES, "model", "score")
@@ -72,8 +78,11 @@ class Metrics:
         self._info.labels(model.name, model.version, model.architecture, engine, certified).set(1)
         self._threshold.labels(model.name, model.score).set(model.threshold)
         self._reviews.labels(model.name)
-        for label in model.labels:
+        task = predictor.task
+        for label in model.labels if task.is_one_class else [""]:
             self._predictions.labels(model.name, label)
+        for finding, answer in product(task.findings, [*task.answers, ABSTAINED]):
+            self._findings.labels(model.name, finding, answer)
         for reason in REASONS:
             self._abstentions.labels(model.name, reason)
         if certificate:
@@ -88,7 +97,10 @@ class Metrics:
     def count(self, decision: Decision) -> None:
         prediction = decision.prediction
         model = prediction.model.name
-        self._predictions.labels(model, prediction.label).inc()
+        self._predictions.labels(model, prediction.label or "").inc()
+        for finding in prediction.findings:
+            answer = ABSTAINED if finding.abstain else PRESENT if finding.present else ABSENT
+            self._findings.labels(model, finding.label, answer).inc()
         self._score.labels(model, prediction.uncertainty.score).observe(prediction.uncertainty.value)
         if prediction.abstain:
             self._reviews.labels(model).inc()

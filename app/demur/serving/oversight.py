@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from demur.decision import Decision, Draw, Upload
 from demur.errors import ConflictError
 from demur.predictor import Predictor
-from demur.schema import BROKEN_PROMISE, ODD_CASE, UNLISTED_SOURCE, ModelId, ModelInfo, Reason, Watch
+from demur.schema import BROKEN_PROMISE, ODD_CASE, UNLISTED_SOURCE, ModelId, ModelInfo, Watch
 from demur.schema.watch import Event, EventKind
 from demur.serving.renewal import carried_over, lineage_of
 from demur.serving.settings import Settings
@@ -168,21 +168,21 @@ class Oversight:
         changes: dict[str, object] = {"decision_id": decision_id, "watch": watch}
         if self.is_behind(own.model):
             changes["guarantee"] = None
-        is_withheld = False
+        answer, is_withheld = own, False
         if watch and watch.status != "ok":
             changes["guarantee"] = None
             is_known_to_be_unsafe = watch.status == "suspended" or watch.cause in (ODD_CASE, BROKEN_PROMISE)
-            if is_withheld := is_known_to_be_unsafe or self.settings.on_drift == "abstain":
-                reasons: list[Reason] = [*own.reasons, watch.status]
-                changes |= {"abstain": True, "reasons": reasons}
+            is_withheld = is_known_to_be_unsafe or self.settings.on_drift == "abstain"
+            answer = own.withheld(watch.status) if is_withheld else own
         with self._lock:
             self.traffic[own.model.name].note(source)
         return Decision(
             id=decision_id,
-            prediction=own.model_copy(update=changes),
+            prediction=answer.model_copy(update=changes),
             upload=draft.upload,
             image_sha256=draft.image_sha256,
-            confident=not own.abstain,
+            opinion=draft.opinion.text,
+            confident=draft.opinion.answers_any,
             covered_by_certificate=own.guarantee is not None,
             draw=self._draw(draft, Overseen(source, watch, is_withheld)),
             suspicion=draft.opinion.suspicion,

@@ -93,7 +93,7 @@ class Recorder:
 def log_line(decision: Decision) -> str:
     """Of the image it holds only a hash, and of the case nothing."""
     prediction = decision.prediction
-    line = {
+    line: dict[str, object] = {
         "time": decision.time.isoformat(timespec="milliseconds"),
         "decision_id": decision.id,
         "request_id": prediction.request_id,
@@ -102,6 +102,7 @@ def log_line(decision: Decision) -> str:
         "source": decision.upload.source,
         "model": prediction.model.name,
         "model_version": prediction.model.version,
+        "task": prediction.task,
         "label": prediction.label,
         "probability": prediction.probability,
         "score": prediction.uncertainty.score,
@@ -112,4 +113,6 @@ def log_line(decision: Decision) -> str:
         "certified": prediction.guarantee is not None,
         "watch": prediction.watch and prediction.watch.status,
     }
+    if prediction.findings:
+        line["findings"] = {each.label: None if each.abstain else each.present for each in prediction.findings}
     return json.dumps(line)

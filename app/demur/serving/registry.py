@@ -13,7 +13,6 @@ from demur.errors import ConflictError, DemurError, ModelError, NotFoundError, R
 from demur.predictor import Predictor
 from demur.runtime.options import SamplerOptions
 from demur.serving.settings import Settings
-from demur.spelling import require_the_same_task
 from demur.storage import cache_dir
 
 log = logging.getLogger(__name__)
@@ -133,7 +132,9 @@ def load_shadows(live: Mapping[str, Predictor], settings: Settings) -> dict[str,
 
 
 def _as_a_shadow_of(live: Predictor, shadow: Predictor) -> Predictor:
-    require_the_same_task(live.name, live.info.labels, str(shadow.folder), shadow.info.labels)
+    live.task.require_like(live.name, shadow.task, str(shadow.folder))
+    if not live.task.is_one_class:
+        raise ModelError(f"Only a classifier can have a shadow. Compare {live.name} with `demur evaluate --against`.")
     return shadow
 
 
@@ -169,6 +170,8 @@ def _load_again(old: Predictor, settings: Settings) -> Predictor:
     if old.folder is None:
         raise ModelError(f"{old.name} did not come from a folder.")
     new = _load(old.folder, settings, old.name)
+    if new.task.name != old.task.name:
+        raise ModelError(f"{old.folder} now does the task {new.task.name}, which callers of {old.name} do not expect.")
     if old.certificate and new.manifest.certificate and not new.certificate:
         raise ModelError(f"The certificate in {old.folder} does not hold for the model there.")
     return new

@@ -103,6 +103,7 @@ class Reviewed(Oversight):
             prediction=prediction,
             upload=Upload(bytes(size), source=secrets.token_hex(), case=secrets.token_hex()),
             image_sha256=secrets.token_hex(),
+            opinion="",
             confident=True,
             covered_by_certificate=True,
             draw=Draw(1, {POOLED: 1}),

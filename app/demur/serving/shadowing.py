@@ -135,4 +135,4 @@ def _answer(decision: Decision, said: Said, live: Predictor, shadow: Predictor) 
     of_the_shadow = said._replace(label=said.label and spelt_as(said.label, live.info.labels))
     made_either = any(has_spent(model.spent, decision.image_sha256) for model in (live, shadow))
     is_evidence = decision.audited and not made_either
-    return Answer(decision.id, is_evidence, Said(decision.prediction.label, decision.confident), of_the_shadow)
+    return Answer(decision.id, is_evidence, Said(decision.opinion, decision.confident), of_the_shadow)

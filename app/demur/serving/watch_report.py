@@ -71,6 +71,7 @@ def source_reports(model: ModelInfo, oversight: Oversight, auditor: "Auditor | N
         mix, mix_changed = watch.label_mix(source) if watch and source.labels else (None, False)
         rate = auditor.rate_for(model, name) if auditor else 0
         audit = own_audits[name].report(rate) if name in own_audits else None
+        of_errors = [each for each in audit.promises if each.kind == "error"] if audit else []
         return SourceReport(
             source=name,
             status=status.status,
@@ -80,8 +81,8 @@ def source_reports(model: ModelInfo, oversight: Oversight, auditor: "Auditor | N
             strongest_sign=alarm.reason if alarm else source.strongest.strongest_sign,
             label_mix={} if mix is None else _by_label(model, mix),
             label_mix_changed=mix_changed,
-            audit_verdicts=audit.promises[0].judged if audit else 0,
-            audit_errors=audit.promises[0].errors if audit else 0,
+            audit_verdicts=sum(each.judged for each in of_errors),
+            audit_errors=sum(each.errors for each in of_errors),
             cause=status.cause,
             withdrawal=withdrawal,
             audit=audit,

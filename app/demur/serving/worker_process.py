@@ -15,7 +15,7 @@ from demur.predictor import Predictor
 from demur.processes import NICENESS, Child, ChildEndedError, lower_priority, portable
 from demur.runtime.engine import OnnxEngine
 from demur.runtime.masks import fixed_noise
-from demur.serving.work import Done, Result, Task, work
+from demur.serving.work import Assignment, Done, Result, work
 
 log = logging.getLogger(__name__)
 
@@ -71,14 +71,14 @@ class WorkerProcess:
         with self._in_use:
             self._numbers.pop(predictor, None)
 
-    def work(self, predictor: Predictor | None, tasks: list[Task]) -> Done:
-        """If the process ends, its successor takes the tasks one by one, in case one of them ended it."""
+    def work(self, predictor: Predictor | None, assignments: list[Assignment]) -> Done:
+        """If the process ends, its successor takes the images one by one, in case one of them ended it."""
         give_up_at = time.monotonic() + self._patience_seconds
-        if done := self._try(predictor, tasks):
+        if done := self._try(predictor, assignments):
             return done
         results: list[Result] = []
-        for task in tasks:
-            done = self._try(predictor, [task]) if time.monotonic() < give_up_at else None
+        for assignment in assignments:
+            done = self._try(predictor, [assignment]) if time.monotonic() < give_up_at else None
             results += done.results if done else [InferenceError("A worker ended on this image. A person must look.")]
         return Done(results)
 
@@ -91,11 +91,11 @@ class WorkerProcess:
             with self._in_use:
                 self._child.stop()
 
-    def _try(self, predictor: Predictor | None, tasks: list[Task]) -> Done | None:
+    def _try(self, predictor: Predictor | None, assignments: list[Assignment]) -> Done | None:
         try:
             with self._turn() as child:
                 number = self._numbers[predictor] if predictor else None
-                return child.call(_work_here, number, tasks, still_wanted=set(self._numbers.values()))
+                return child.call(_work_here, number, assignments, still_wanted=set(self._numbers.values()))
         except ChildEndedError:
             return None
         except Exception:
@@ -175,9 +175,9 @@ def _load_here(number: int, pickled: bytes) -> None:
     _copies[number] = predictor
 
 
-def _work_here(number: int | None, tasks: list[Task], still_wanted: set[int]) -> Done:
+def _work_here(number: int | None, assignments: list[Assignment], still_wanted: set[int]) -> Done:
     for unwanted in _copies.keys() - still_wanted:
         del _copies[unwanted]
-    done = work(None if number is None else _copies[number], tasks)
+    done = work(None if number is None else _copies[number], assignments)
     done.results = [portable(result) if isinstance(result, Exception) else result for result in done.results]
     return done

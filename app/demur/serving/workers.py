@@ -7,24 +7,22 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import numpy as np
-
 from demur.errors import ModelError
-from demur.images.preprocessing import PackedPixels
+from demur.images.geometry import Decoded
 from demur.predictor import Predictor
 from demur.processes import NICENESS, lower_priority
 from demur.serving.batcher import Batcher
 from demur.serving.metrics import Metrics
 from demur.serving.settings import Settings
-from demur.serving.work import Done, Opinion, Result, Task, work
+from demur.serving.work import Assignment, Done, Opinion, Result, work
 from demur.serving.worker_process import WorkerProcess
 
-Work = Callable[[Predictor | None, list[Task]], Done]
+Work = Callable[[Predictor | None, list[Assignment]], Done]
 
 
 @dataclass(frozen=True)
 class Queued:
-    task: Task
+    assignment: Assignment
     predictor: Predictor | None  # without one, the image is only decoded
     since: float = field(default_factory=time.perf_counter)
 
@@ -51,17 +49,17 @@ class Workers:
             stack.callback(self.torch_queue.close)
             self.close = stack.pop_all().close
 
-    async def assess_file(self, predictor: Predictor, task: Task) -> Opinion | None:
+    async def assess_file(self, predictor: Predictor, assignment: Assignment) -> Opinion | None:
         """None if the file turns out not to be small."""
         if _needs_torch(predictor):
-            pixels = await self.queue.submit(Queued(task, predictor=None))
-            return await self.assess_pixels(predictor, task, pixels) if isinstance(pixels, np.ndarray) else None
-        opinion = await self.queue.submit(Queued(task, predictor))
+            decoded = await self.queue.submit(Queued(assignment, predictor=None))
+            return await self.assess_decoded(predictor, assignment, decoded) if isinstance(decoded, Decoded) else None
+        opinion = await self.queue.submit(Queued(assignment, predictor))
         return opinion if isinstance(opinion, Opinion) else None
 
-    async def assess_pixels(self, predictor: Predictor, task: Task, pixels: PackedPixels) -> Opinion:
+    async def assess_decoded(self, predictor: Predictor, assignment: Assignment, decoded: Decoded) -> Opinion:
         queue = self.torch_queue if _needs_torch(predictor) else self.queue
-        opinion = await queue.submit(Queued(replace(task, image=pixels), predictor))
+        opinion = await queue.submit(Queued(replace(assignment, image=decoded), predictor))
         assert isinstance(opinion, Opinion), "a model turns pixels into an opinion, or raises"
         return opinion
 
@@ -114,7 +112,7 @@ class Workers:
 
     def _run_batch(self, worker: Work, batch: list[Queued]) -> list[Result]:
         began, metrics = time.perf_counter(), self._metrics
-        done = worker(batch[0].predictor, [queued.task for queued in batch])
+        done = worker(batch[0].predictor, [queued.assignment for queued in batch])
 
         for seconds in done.decode_seconds:
             metrics.decode_seconds.observe(seconds)

@@ -1,4 +1,4 @@
-"""Start training from a model folder, whose classes need not be those of the new images."""
+"""Start training from a model folder, whose labels and task need not be those of the new images."""
 
 import logging
 import math
@@ -10,15 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from demur.arrays import Indices
-from demur.bundle import Bundle, Manifest
+from demur.bundle import Architecture, Bundle, Manifest
 from demur.bundle.manifest import ENSEMBLE, ONNX, Parent
 from demur.datasets import ImageSet, Part
+from demur.datasets.labels import Labelled, Labels
 from demur.datasets.record import Record
 from demur.datasets.splits import PARTS, split_for_training
 from demur.errors import ModelError
 from demur.images import Preprocessing
+from demur.importing.from_checkpoint import has_dropout
+from demur.importing.request import ADDED_DROPOUT
 from demur.networks.catalogue import OWN_PREPROCESSING
-from demur.training.preparing import Flags
+from demur.tasks import TASKS
+from demur.training.carrying import carry_trunk, counterpart
+from demur.training.objectives import OBJECTIVES
+from demur.training.preparing import Flags, manifest_for
 from demur.wording import counted, listed
 
 log = logging.getLogger(__name__)
@@ -35,36 +41,62 @@ class AdaptedStart:
 
     def __init__(self, parent: Bundle, flags: Flags) -> None:
         _require_trainable(parent)
-        _require_its_preprocessing(parent, flags.preprocessing)
+        before = parent.manifest
         self._parent, self._flags = parent, flags
-        self.known_labels, self.symmetries = parent.manifest.labels, parent.manifest.symmetries
+        self._changes_kind = TASKS[flags.task].draws_pixels != before.as_task().draws_pixels
+        self._preprocessing = _preprocessing_for(parent, flags, changes_kind=self._changes_kind)
+        self.labels = (
+            Labels(known=before.labels, mask_values=before.mask_values) if flags.task == before.task else Labels()
+        )
+        self.symmetries = () if self._changes_kind else before.symmetries
         self.spent = Record(parent.arrays("splits"))
 
-    def network(self, labels: tuple[str, ...]) -> tuple[Manifest, nn.Module]:
+    def network(self, data: Labelled) -> tuple[Manifest, nn.Module]:
         """The parent's, with a row in its classifier for each label. No certificate carries over."""
         parent, before, flags = self._parent, self._parent.manifest, self._flags
-        manifest = Manifest(
-            architecture=_with_outputs(before, len(labels)).architecture,
-            labels=labels,
-            preprocessing=before.preprocessing,
+        if self._changes_kind:
+            architecture = counterpart(before.architecture, draws_pixels=TASKS[flags.task].draws_pixels)
+        else:
+            architecture = _with_outputs(before.architecture, len(data.labels))
+        manifest = manifest_for(
+            flags.task,
+            data,
+            architecture.model_copy(update={"dropout": flags.dropout or architecture.dropout}),
+            preprocessing=self._preprocessing,
             samples=before.samples,
             seed=before.seed,
             credit=" ".join(dict.fromkeys(filter(None, [before.credit, flags.credit]))) or None,
             origin=before.origin,
             parent=Parent(name=parent.name, version=before.version),
-        ).with_architecture(dropout=flags.dropout or before.architecture.dropout)
-
-        # The tensors that have a row for each class are those that grow with one more.
+        )
         weights = parent.network(trust_code=flags.trust_code).state_dict()
-        wider = _with_outputs(before, len(before.labels) + 1).new_network(trust_code=flags.trust_code).state_dict()
-        by_class = [key for key, tensor in weights.items() if tensor.shape != wider[key].shape]
-        if not by_class and (labels != before.labels or before.architecture.single_output):
+        torch.manual_seed(flags.seed)
+        if not self._changes_kind:
+            return manifest, self._with_new_rows(manifest, weights)
+        if not has_dropout(manifest, manifest.new_network()):
+            manifest = manifest.with_architecture(dropout=ADDED_DROPOUT)
+        network = manifest.new_network()
+        carry_trunk(weights, network, parent.name)
+        return manifest, network
+
+    def _with_new_rows(self, manifest: Manifest, weights: dict[str, Tensor]) -> nn.Module:
+        before, trust_code = self._parent.manifest, self._flags.trust_code
+        # The tensors that have a row for each label are those that grow with one more.
+        count = len(before.labels) + 1
+        stand_in = {"labels": tuple(map(str, range(count))), "architecture": _with_outputs(before.architecture, count)}
+        wider = before.model_copy(update=stand_in).new_network(trust_code=trust_code).state_dict()
+        by_label = [key for key, tensor in weights.items() if tensor.shape != wider[key].shape]
+        if not by_label and (manifest.labels, manifest.outputs) != (before.labels, before.outputs):
             raise ModelError(f"{before.architecture.name} takes no num_classes, so its classes cannot be changed.")
 
-        network = manifest.new_network(trust_code=flags.trust_code)
-        network.load_state_dict(weights | {key: _rows_for(labels, weights[key], before) for key in by_class})
-        _report_classes(parent, labels)
-        return manifest, network
+        network = manifest.new_network(trust_code=trust_code)
+        if manifest.task == before.task:
+            rows = {key: _rows_for(manifest, weights[key], before) for key in by_label}
+            _report_classes(self._parent, manifest.labels)
+        else:  # the old rows answered another question
+            rows = {key: network.state_dict()[key] for key in by_label}
+        network.load_state_dict(weights | rows)
+        return network
 
     def split(self, images: ImageSet, shares: Sequence[float] | None) -> dict[Part, Indices]:
         """What trained the parent can judge its child no better, so it is never cut out for another part."""
@@ -89,6 +121,8 @@ class AdaptedStart:
     def usual_recipe(self, parts: Mapping[Part, Indices], batch_size: int | None) -> dict[str, Any]:
         """A few images need small batches and many passes."""
         steps_per_epoch = max(1, len(parts["train"]) // (batch_size or BATCH_SIZE))
+        if self._changes_kind:  # much of the network is new
+            return OBJECTIVES[self._flags.task].usual_recipe | {"learning_rate": LEARNING_RATE}
         is_large = self._parent.manifest.architecture.name not in OWN_PREPROCESSING
         return {
             "batch_size": BATCH_SIZE,
@@ -108,31 +142,34 @@ def _require_trainable(parent: Bundle) -> None:
         raise ModelError(f"The network of {parent.name} ends in probabilities, and training needs its logits.")
 
 
-def _require_its_preprocessing(parent: Bundle, chosen: Mapping[str, Any]) -> None:
-    own, usual = parent.manifest.preprocessing, Preprocessing(size=1)
+def _preprocessing_for(parent: Bundle, flags: Flags, *, changes_kind: bool) -> Preprocessing:
+    """The parent's own. To or from a mask, the size may change, and a mask takes no crop."""
+    own, usual, chosen = parent.manifest.preprocessing, Preprocessing(size=1), flags.preprocessing
+    if changes_kind:
+        own = own.model_copy(update={"size": chosen.get("size", own.size), "crop": None})
     given = {name: value for name, value in chosen.items() if name not in ALWAYS_SET or value != getattr(usual, name)}
     asked = Preprocessing(**dict(own) | given)
     if changed := [f"--{name}" for name in given if getattr(asked, name) != getattr(own, name)]:
         raise ModelError(f"--from keeps the preprocessing of {parent.name}. Leave out {listed(changed)}.")
+    return own
 
 
-def _with_outputs(manifest: Manifest, classes: int) -> Manifest:
-    """One output for each class. Only their number matters to the network, so the labels are stand-ins."""
-    head = manifest.architecture.head
+def _with_outputs(architecture: Architecture, outputs: int) -> Architecture:
+    head = architecture.head
     if head:
         last = max(place for place, (kind, *_) in enumerate(head.layers) if str(kind).startswith("linear"))
-        layers = (*head.layers[:last], (*head.layers[last][:2], classes), *head.layers[last + 1 :])
+        layers = (*head.layers[:last], (*head.layers[last][:2], outputs), *head.layers[last + 1 :])
         head = head.model_copy(update={"layers": layers})
-    architecture = dict(manifest.architecture) | {"head": head, "single_output": False}
-    return manifest.replace(architecture=architecture, labels=tuple(map(str, range(classes))))
+    return architecture.model_copy(update={"head": head, "single_output": False})
 
 
-def _rows_for(labels: Sequence[str], rows: Tensor, before: Manifest) -> Tensor:
-    """A new class starts as the average of the old ones."""
+def _rows_for(manifest: Manifest, rows: Tensor, before: Manifest) -> Tensor:
+    """A new label starts as the average of the old ones."""
     if before.architecture.single_output:  # a softmax of these two is its sigmoid
         rows = torch.cat([-rows / 2, rows / 2])
     by_label = dict(zip(before.labels, rows, strict=True))
-    return torch.stack([by_label.get(label, rows.mean(0)) for label in labels])
+    new_rows = torch.stack([by_label.get(label, rows.mean(0)) for label in manifest.labels])
+    return new_rows[1:] - new_rows[:1] if manifest.architecture.single_output else new_rows
 
 
 def _report_classes(parent: Bundle, labels: Sequence[str]) -> None:

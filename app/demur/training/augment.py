@@ -1,7 +1,7 @@
 """Random changes to a batch of square images, [B, C, H, W] from 0 to 1, drawn anew for each image."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from io import BytesIO
 
 import numpy as np
@@ -28,10 +28,18 @@ def shift(images: Tensor) -> Tensor:
     """Half the time, move by up to 6%, rotate by up to 10 degrees and zoom by up to 10%."""
     angle, zoom = _uniform(images, math.radians(10)), 1 + _uniform(images, 0.1)
     cos, sin = zoom * angle.cos(), zoom * angle.sin()
-    matrix = torch.stack([cos, -sin, _uniform(images, 0.12), sin, cos, _uniform(images, 0.12)], dim=1)
-    grid = affine_grid(matrix.view(-1, 2, 3), list(images.shape), align_corners=False)
+    matrix = [cos, -sin, _uniform(images, 0.12), sin, cos, _uniform(images, 0.12)]
     # Resampling softens. A network that saw only softened images does worse on the sharp ones it is sent.
-    return _half_the_time(grid_sample(images, grid, padding_mode="border", align_corners=False), images)
+    return _half_the_time(_moved(images, matrix), images)
+
+
+def warp(images: Tensor) -> Tensor:
+    """Nearly always: move by up to 12%, rotate by up to 30 degrees, and stretch each side from 0.7 to 1.4 times."""
+    angle, zoom, aspect = _uniform(images, math.radians(30)), _uniform(images, 0.25), _uniform(images, 0.1)
+    across, down = (zoom + aspect).exp(), (zoom - aspect).exp()
+    first_row = [across * angle.cos(), -across * angle.sin(), _uniform(images, 0.24)]
+    second_row = [down * angle.sin(), down * angle.cos(), _uniform(images, 0.24)]
+    return _sometimes(_moved(images, first_row + second_row), images, 0.85)
 
 
 def focus(images: Tensor) -> Tensor:
@@ -88,6 +96,7 @@ AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "flip": flip,
     "turn": turn,
     "shift": shift,
+    "warp": warp,
     "focus": focus,
     "light": light,
     "stain": stain,
@@ -96,6 +105,24 @@ AUGMENTATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "noise": noise,
     "jpeg": jpeg,
 }
+MOVE_PIXELS = {"flip", "turn", "shift", "warp"}
+
+
+def augment_with_masks(images: Tensor, masks: Tensor, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+    """`masks` are [B, classes, H, W]. They go along as further channels through whatever moves the pixels."""
+    channels = [images.shape[1], masks.shape[1]]
+    for name in names:
+        if name in MOVE_PIXELS:
+            images, masks = AUGMENTATIONS[name](torch.cat([images, masks], dim=1)).split(channels, dim=1)
+        else:
+            images = AUGMENTATIONS[name](images)
+    return images, masks
+
+
+def _moved(images: Tensor, matrix: list[Tensor]) -> Tensor:
+    """By an affine matrix of two rows and three columns, given entry by entry."""
+    grid = affine_grid(torch.stack(matrix, dim=1).view(-1, 2, 3), list(images.shape), align_corners=False)
+    return grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 def _uniform(images: Tensor, reach: float) -> Tensor:

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from demur.errors import ModelError
 from demur.networks import classifier_of
 from demur.networks.outputs import scores_of
 from demur.training.augment import AUGMENTATIONS
+from demur.training.objectives import OBJECTIVES
 from demur.training.trainer import Trainer, checkpoint_in, read_checkpoint
 from demur.values import Value
 
@@ -73,9 +74,9 @@ class ClassifierTrainer(Trainer):
     ) -> None:
         self.rules = rules
         self.manifest, self.images, self.validation, self.recipe = manifest, images, parts["val"], recipe
-        self.classes = images.class_numbers(manifest.labels)
+        self.objective = OBJECTIVES[manifest.task](manifest, images)
         self.best: dict[str, Any] = {}
-        self.accuracy: float | None = None
+        self.on_val = ""  # the objective's figure after the latest epoch, in words
         # Channels-last is faster, but breaks the `x.view(len(x), -1)` that users' networks often hold.
         is_users = manifest.architecture.name.startswith("python:")
         self.layout = torch.contiguous_format if is_users else torch.channels_last
@@ -121,19 +122,26 @@ class ClassifierTrainer(Trainer):
     def fetch(self, indices: Tensor) -> tuple[Tensor, Tensor]:
         return self._batch(self.dataset[indices.numpy()], self.recipe.augment)
 
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return self.objective.loss(outputs, targets)
+
     def status(self, loss: float) -> str:
-        return super().status(loss) + ("" if self.accuracy is None else f", val accuracy {self.accuracy:.2%}")
+        return ", ".join(filter(None, [super().status(loss), self.on_val]))
+
+    def in_words(self, figure: float) -> str:
+        return f"val {self.objective.figure} {figure:.2%}" if len(self.validation) else ""
 
     def at_milestone(self, milestone: int) -> None:
-        accuracy, loss = self._validate() if len(self.validation) else (0, 0)
-        self.accuracy = accuracy if len(self.validation) else None
-        if self.recipe.keep_last or not self.best or (accuracy, -loss) > (self.best["accuracy"], -self.best["loss"]):
+        figure, loss = self.objective.validate(self._validation_batches()) if len(self.validation) else (0, 0)
+        self.on_val = self.in_words(figure)
+        # Stored checkpoints call any figure accuracy.
+        if self.recipe.keep_last or not self.best or (figure, -loss) > (self.best["accuracy"], -self.best["loss"]):
             weights = {key: value.clone() for key, value in self.ema_model.state_dict().items()}
-            self.best = {"accuracy": accuracy, "loss": loss, "epoch": milestone, "weights": weights}
+            self.best = {"accuracy": figure, "loss": loss, "epoch": milestone, "weights": weights}
         self.save(LATEST)
         is_reported = milestone % math.ceil(self.recipe.epochs / MAX_EPOCHS_REPORTED) == 0
         if is_reported and self.accelerator.is_main_process:
-            on_val = f": val loss {loss:.4f}, val accuracy {accuracy:.2%}" if len(self.validation) else ""
+            on_val = f": val loss {loss:.4f}, {self.on_val}" if self.on_val else ""
             log.info("Epoch %d of %d%s", milestone, self.recipe.epochs, on_val)
 
     def state(self) -> dict[str, Any]:
@@ -149,7 +157,7 @@ class ClassifierTrainer(Trainer):
     def _run(self) -> dict[str, Any]:
         """What must not change between a run and its resumption."""
         used = np.concatenate([self.dataset, self.validation])
-        data = hashlib.sha256(self.images.fingerprints[used].tobytes() + self.classes[used].astype(np.int64).tobytes())
+        data = hashlib.sha256(self.images.fingerprints[used].tobytes() + self.objective.identity(used))
         model = {"model settings": self.manifest.version, "processes": self.accelerator.num_processes}
         model["parent"] = self.manifest.parent.version if self.manifest.parent else ""
         split = {"data": data.hexdigest()} | dict.fromkeys(self.rules, True)
@@ -157,18 +165,12 @@ class ClassifierTrainer(Trainer):
 
     def _batch(self, indices: Indices, augment: tuple[str, ...] = ()) -> tuple[Tensor, Tensor]:
         pixels = torch.from_numpy(self.images.pixels(indices))
-        for name in augment:
-            pixels = AUGMENTATIONS[name](pixels)
+        pixels, targets = self.objective.augment(pixels, self.objective.targets(indices), augment)
         inputs = torch.from_numpy(self.manifest.preprocessing.normalise(pixels.numpy()))
-        targets = torch.from_numpy(self.classes[indices]).long()
         return inputs.to(self.device, memory_format=self.layout), targets.to(self.device)
 
     @torch.no_grad()
-    def _validate(self) -> tuple[float, float]:
-        right, loss = 0, 0.0
+    def _validation_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         for start in range(0, len(self.validation), self.batch_size):
             inputs, targets = self._batch(self.validation[start : start + self.batch_size])
-            logits = scores_of(self.ema_model(inputs))
-            right += int((logits.argmax(1) == targets).sum())
-            loss += float(nn.functional.cross_entropy(logits, targets, reduction="sum"))
-        return right / len(self.validation), loss / len(self.validation)
+            yield scores_of(self.ema_model(inputs)), targets

@@ -5,7 +5,6 @@ import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,8 @@ from demur.arrays import Indices
 from demur.bundle import Architecture, Manifest
 from demur.certify.advice import MEANWHILE, best_rate, least_units, new_units_needed
 from demur.certify.promises import LARGE_GROUP
-from demur.datasets import ImageSet, LabelledImage, Part, read_labelled_images
-from demur.datasets.columns import TableOptions
-from demur.datasets.layouts import among_labels, labels_of
+from demur.datasets import ImageSet, Part
+from demur.datasets.labels import Labelled, Labels
 from demur.datasets.record import Record
 from demur.datasets.splits import split_for_training
 from demur.errors import DataError
@@ -27,8 +25,11 @@ from demur.importing.from_checkpoint import has_dropout, require_dropout
 from demur.importing.request import ADDED_DROPOUT
 from demur.networks import published_preprocessing
 from demur.sampling.cuda import choose_device
+from demur.schema import TaskName
+from demur.tasks import TASKS
 from demur.training.classifier import LOOKALIKES, SQUASH
-from demur.wording import counted, stated
+from demur.training.objectives import OBJECTIVES
+from demur.wording import counted, listed, stated
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ USUAL_RATE, CONFIDENCE = 0.01, 0.95
 class Flags:
     """What was asked of the network. `preprocessing` holds the fields that flags set."""
 
+    task: TaskName
     preprocessing: Mapping[str, Any]
     dropout: float | None
     credit: str | None
@@ -50,7 +52,7 @@ class Flags:
 class FreshStart:
     """From random or published weights. `adapting.AdaptedStart` has the same members."""
 
-    known_labels: tuple[str, ...] = ()
+    labels = Labels()
     symmetries: tuple[str, ...] = ()
     spent = Record()
 
@@ -59,12 +61,10 @@ class FreshStart:
         published = published_preprocessing(architecture.name) | ({} if SQUASH in rules else {"squash": False})
         self._preprocessing = Preprocessing.overriding(published, flags.preprocessing)
 
-    def network(self, labels: tuple[str, ...]) -> tuple[Manifest, nn.Module]:
+    def network(self, data: Labelled) -> tuple[Manifest, nn.Module]:
         """A network with dropout, and the manifest that describes it."""
         architecture, flags = self._architecture, self._flags
-        manifest = Manifest(
-            architecture=architecture, labels=labels, preprocessing=self._preprocessing, credit=flags.credit
-        )
+        manifest = manifest_for(flags.task, data, architecture, preprocessing=self._preprocessing, credit=flags.credit)
         if architecture.dropout is None and not has_dropout(
             manifest, manifest.new_network(trust_code=flags.trust_code)
         ):
@@ -87,21 +87,31 @@ class FreshStart:
     def usual_recipe(self, parts: Mapping[Part, Indices], batch_size: int | None) -> dict[str, Any]:
         """The `Recipe` fields for flags that were left out."""
         is_fine_tuning = self._pretrained and not self._flags.freeze_backbone
-        return {"epochs": 30, "batch_size": 64, "learning_rate": 5e-4 if is_fine_tuning else 3e-3}
+        return OBJECTIVES[self._flags.task].usual_recipe | {"learning_rate": 5e-4 if is_fine_tuning else 3e-3}
 
 
-def images_and_classes(
-    data: Path, table: TableOptions, names: tuple[str, ...] | None, known: Sequence[str]
-) -> tuple[list[LabelledImage], tuple[str, ...]]:
-    """Unless `names` says otherwise, the classes that a parent knows keep their spelling and their order."""
-    images = read_labelled_images(data, names, table)
-    if names is None:
-        images = among_labels(images, known)
-        found = labels_of(images)
-        names = (*(label for label in known if label in found), *(label for label in found if label not in known))
-    if len(names) < 2:
-        raise DataError(f"{data} holds only the class {names[0]!r}. Training needs at least two.")
-    return images, names
+def manifest_for(task: TaskName, data: Labelled, architecture: Architecture, **fields: Any) -> Manifest:
+    """Of a network that is to be trained. One outline takes a single output, which halves the cost of its samples."""
+    single_output = TASKS[task].draws_pixels and len(data.labels) == 2
+    return Manifest(
+        task=task,
+        architecture=architecture.model_copy(update={"single_output": single_output}),
+        labels=data.labels,
+        mask_values=data.mask_values,
+        activation="sigmoid" if single_output else TASKS[task].usual_activation,
+        policy=TASKS[task].usual_policy,
+        **fields,
+    )
+
+
+def require_examples(manifest: Manifest, images: ImageSet, train: Indices, known: Collection[str]) -> None:
+    """A rare finding must not block the others. It will always abstain."""
+    shown = OBJECTIVES[manifest.task](manifest, images).labels_among(train)
+    untrained = sorted(set(manifest.labels) - {*shown, *known})
+    if untrained and manifest.as_task().findings and shown:
+        log.warning("The train part has no image with %s, so the model cannot learn that.", listed(untrained))
+    elif untrained:
+        raise DataError(f"The train part has no readable image of {untrained}.")
 
 
 @contextmanager

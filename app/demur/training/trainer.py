@@ -124,6 +124,9 @@ class Trainer:
             inputs, targets = default_collate([self.dataset[index] for index in indices.tolist()])
         return inputs.to(self.device), targets.to(self.device)
 
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (_cross_entropy if self.task == "classification" else _mean_squared_error)(outputs, targets)
+
     def status(self, loss: float) -> str:
         return f"loss {loss:.4f}"
 
@@ -146,12 +149,11 @@ class Trainer:
 
     def _steps(self) -> Iterator[Tensor]:
         self._average.n_averaged.fill_(self.step)  # at zero it starts afresh, which a resumed run must not
-        loss_of = _cross_entropy if self.task == "classification" else _mean_squared_error
         while self.step < self.train_num_steps:
             self._seed_step()
             inputs, targets = self.fetch(self._indices())
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.amp):
-                loss = loss_of(scores_of(self._parallel(inputs)), targets)
+                loss = self.loss(scores_of(self._parallel(inputs)), targets)
             self.accelerator.backward(loss)
             for group in self.optimizer.param_groups:
                 group["lr"] = self.learning_rate()

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur.arrays import Array, Flags, Floats
-from demur.runtime.moments import Moments
+from demur.runtime.moments import MAX_PROBABILITY, Moments
+from demur.runtime.outlines import Outline
 from demur.triage.familiarity import KnownData, sharpness
-
-MAX_PROBABILITY = 1 + 1e-6  # a network's own softmax may round up
 
 
 class Measures(NamedTuple):
@@ -18,15 +17,22 @@ class Measures(NamedTuple):
     features: Array
     mean: Floats  # [images, classes]
     variance: Floats  # [images, classes]
-    entropy: Floats
+    entropy: Floats  # this and the next are [images, findings] for findings
     mutual_information: Floats
     distance: Floats
     sharpness: Floats
     are_probabilities: Flags
+    outlines: tuple[Outline, ...] = ()  # only of masks
 
 
 def measure(
-    pixels: Array, moments: Moments, features: Array, known: KnownData | None, *, takes_sharpness: bool
+    pixels: Array,
+    moments: Moments,
+    features: Array,
+    known: KnownData | None,
+    *,
+    takes_sharpness: bool,
+    outlines: tuple[Outline, ...] = (),
 ) -> Measures:
     draws = moments.draws
     return Measures(
@@ -39,6 +45,7 @@ def measure(
         distance=known.distance(features) if known else np.full(len(pixels), np.nan),
         sharpness=sharpness(pixels) if takes_sharpness else np.full(len(pixels), np.nan),
         are_probabilities=are_probabilities_with(np, draws),
+        outlines=outlines,
     )
 
 

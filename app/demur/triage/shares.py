@@ -18,13 +18,15 @@ def error_allowance(guarantee: Guarantee | None, *, was_certified: bool) -> floa
     return 1 if was_certified else 0
 
 
-def shares_of(counts: Mapping[str, int], labels: Sequence[str], *, unknown: int, wrong: float) -> dict[str, Share]:
+def shares_of(
+    counts: Mapping[str, int], labels: Sequence[str], *, unknown: int, wrong: float, counted: int | None = None
+) -> dict[str, Share]:
     """Clopper and Pearson's exact interval, made wide enough for what is not known.
 
-    The `unknown` images have no label yet, so all or none of them may be of this one. And `wrong` of the counted
-    ones may be the model's mistakes.
+    The `unknown` images have no label yet, so all or none of them may be of this one. And `wrong` of the `counted`
+    ones may be the model's mistakes. By default each of those has one label.
     """
-    counted = sum(counts.values())
+    counted = sum(counts.values()) if counted is None else counted
     images = counted + unknown
     margin = wrong / images if images else 0
 

@@ -12,9 +12,10 @@ from functools import cached_property
 from demur.certify.promises import Promise, Target
 from demur.schema import Guarantee
 from demur.schema.watch import AuditReport, Bounds, Conclusion, PromiseReport
+from demur.tasks import ClassTask, Task
 from demur.watch.sequential import CONFIDENCE, Units, convincing
 from demur.watch.tally import Drawn, PromiseTally, Tally
-from demur.wording import promised, promised_of_cases
+from demur.wording import promised_of_cases
 
 CALM = 0.5  # with more evidence of a recent break, a good past no longer shows the promise kept
 SUSPECT = 0.5  # with so much evidence against it, a source takes the blame for a broken pool
@@ -29,18 +30,33 @@ class Terms:
 
     promises: list[Promise]
     words: list[str]  # for each promise
-    labels: Sequence[str]
+    labels: Sequence[str]  # the answers to a question
     by_patient: bool = False  # each case counts the same, however many images it has
     confidence: float = CONFIDENCE
+    findings: Sequence[str] = ()
 
     @classmethod
     def of(cls, guarantee: Guarantee, labels: Sequence[str]) -> "Terms":
-        return cls(Target.of(guarantee, labels).promises, promised(guarantee), labels, guarantee.per_group)
+        """For a classifier."""
+        return cls.of_a_task(guarantee, ClassTask(tuple(labels)))
 
     @classmethod
-    def of_a_probation(cls, guarantee: Guarantee, labels: Sequence[str]) -> "Terms":
+    def of_a_task(cls, guarantee: Guarantee, task: Task) -> "Terms":
+        """Any one finding could suspend the model, so they share the risk of a false alarm."""
+        questions = task.questions(guarantee)
+        promises = [
+            replace(promise, question=question.number)
+            for question in questions
+            for promise in Target.of(question.guarantee, question.classes).promises
+        ]
+        words = [promise for question in questions for promise in task.audited(question)]
+        confidence = CONFIDENCE if len(questions) == 1 else 1 - (1 - CONFIDENCE) / len(questions)
+        return cls(promises, words, task.answers, guarantee.per_group, confidence, task.findings)
+
+    @classmethod
+    def of_a_probation(cls, guarantee: Guarantee, task: Task) -> "Terms":
         """To clear a source is to certify it anew, so that takes the guarantee's own confidence."""
-        return replace(cls.of(guarantee, labels), confidence=guarantee.confidence)
+        return replace(cls.of_a_task(guarantee, task), confidence=guarantee.confidence)
 
     @classmethod
     def of_calls(cls, guarantee: Guarantee) -> "Terms":
@@ -52,7 +68,15 @@ class Terms:
         return cls(promises, promised_of_cases(guarantee), CALL_LABELS)
 
     def tally(self, drawn: Sequence[Drawn]) -> Tally:
-        return Tally.of(drawn, self.promises, self.labels, by_patient=self.by_patient)
+        return Tally.of(
+            drawn, self.promises, self.labels, by_patient=self.by_patient, questions=len(self.findings) or 1
+        )
+
+    def subject_of(self, promise: Promise) -> str | None:
+        """The finding or the class that it is about."""
+        if self.findings:
+            return self.findings[promise.question]
+        return None if promise.label is None else self.labels[promise.label]
 
 
 @dataclass(frozen=True)
@@ -169,7 +193,7 @@ class Audit:
         return PromiseReport(
             promise=test.words,
             kind=promise.kind,
-            label=None if promise.label is None else self.terms.labels[promise.label],
+            label=self.terms.subject_of(promise),
             limit=promise.rate,
             judged=tally.judged,
             errors=tally.errors,

@@ -4,9 +4,11 @@ The two can differ. A verdict is people's last word. The audit takes only what t
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
+
+from demur.tasks import Task
 
 
 class Reading(NamedTuple):
@@ -24,6 +26,34 @@ class Reading(NamedTuple):
 class Panel:
     entries: Sequence[Reading] = ()  # oldest first
     awaits_a_reader: bool = False  # a further one
+
+    def by_question(self, task: Task) -> list["Panel"]:
+        """Each finding is settled by itself. Whole readings of many findings would seldom be equal."""
+        if not task.findings:
+            return [self]
+        answers = [task.split(entry.value) for entry in self.entries]
+        return [
+            replace(
+                self,
+                entries=[entry._replace(value=own[number]) for entry, own in zip(self.entries, answers, strict=True)],
+            )
+            for number in range(len(task.findings))
+        ]
+
+    def whole_verdict(self, task: Task) -> Reading | None:
+        """Each question's verdict, joined in the latest of the readings that gave them."""
+        verdicts = [verdict for panel in self.by_question(task) if (verdict := panel.verdict)]
+        if not verdicts:
+            return None
+        latest = max(verdicts, key=lambda verdict: verdict.number)
+        return latest._replace(value=task.join([verdict.value for verdict in verdicts]))
+
+    def disputes(self, opinions: Collection[str], task: Task) -> bool:
+        """Whether some question takes a further blind reading, for models with these opinions."""
+        by_question = zip(self.by_question(task), zip(*map(task.split, opinions), strict=True), strict=True)
+        return any(
+            panel.is_in_dispute([said for said in answers if said is not None]) for panel, answers in by_question
+        )
 
     @cached_property
     def readers(self) -> list[str]:

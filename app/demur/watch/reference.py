@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from demur.arrays import Array, Arrays, Floats, Indices, under, with_prefix
-from demur.certify.promises import class_mix
+from demur.tasks.questions import class_mix
 from demur.watch.signs import SIGNS
 
 QUANTILES = 200

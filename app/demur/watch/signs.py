@@ -21,7 +21,7 @@ SAMPLED_SIDE = 24  # enough pixels for steady means, whatever the network's size
 
 def signs_of(colours: Array, found: Assessment, score: Score) -> Array:
     """[images, signs], in the order of `SIGNS`. `colours` come from `colour_signs`."""
-    return np.column_stack([found.distance, found.scores[score], found.sharpness, colours]).astype(np.float32)
+    return np.column_stack([found.distance, found.highest(score), found.sharpness, colours]).astype(np.float32)
 
 
 def strongest_of(strengths: NDArray[Any]) -> str:

@@ -12,16 +12,17 @@ from pydantic import TypeAdapter
 
 from demur.arrays import Flags, Floats, Indices
 from demur.certify.promises import Promise
+from demur.tasks import Task
+from demur.tasks.questions import UNKNOWN, is_wrong
 from demur.watch.readers import Panel
 from demur.watch.sequential import Cusum, Units
 
 TALLY_FORMAT = 3  # tallies are stored. Raise it with any change in what they count, and they are made again.
-UNKNOWN = -1
 
 
 @dataclass(frozen=True)
 class Drawn:
-    """One image of the sample."""
+    """One question on one image of the sample."""
 
     case: Hashable | None
     label: str
@@ -38,6 +39,17 @@ class Drawn:
         if reading is None:
             return cls(case, label, confident, False, None, weight, unsettled=bool(panel.entries))
         return cls(case, label, confident, True, reading.value, weight, recheck_chance=panel.recheck_chance(label) or 1)
+
+    @classmethod
+    def each_question(
+        cls, panel: Panel, task: Task, case: Hashable | None, opinion: str, *, confident: bool, weight: float
+    ) -> list["Drawn"]:
+        return [
+            cls.as_read(
+                its_panel, case, said or task.answers[0], confident=confident and said is not None, weight=weight
+            )
+            for its_panel, said in zip(panel.by_question(task), task.split(opinion), strict=True)
+        ]
 
 
 @dataclass(frozen=True)
@@ -67,17 +79,26 @@ class Tally:
     promises: list[PromiseTally]
 
     @classmethod
-    def of(cls, drawn: Sequence[Drawn], promises: list[Promise], labels: Sequence[str], *, by_patient: bool) -> "Tally":
-        """All of a case's images must be in one stretch."""
-        sample = _Sample.of(drawn, labels)
+    def of(
+        cls,
+        drawn: Sequence[Drawn],
+        promises: list[Promise],
+        labels: Sequence[str],
+        *,
+        by_patient: bool,
+        questions: int = 1,
+    ) -> "Tally":
+        """`drawn` has each image's questions in a row. All of a case's images must be in one stretch."""
+        samples = [_Sample.of(drawn[number::questions], labels) for number in range(questions)]
+        images = [drawn[start : start + questions] for start in range(0, len(drawn), questions)]
         return cls(
-            drawn=len(drawn),
-            cases=len(np.unique(sample.cases)),
-            reviewed=sum(each.reviewed for each in drawn),
-            labelled=int((sample.truth != UNKNOWN).sum()),
-            unsettled=sum(each.unsettled for each in drawn),
-            with_a_case=sum(each.case is not None for each in drawn),
-            promises=[_count(promise, sample, by_patient=by_patient) for promise in promises],
+            drawn=len(images),
+            cases=len(np.unique(samples[0].cases)),
+            reviewed=sum(all(each.reviewed for each in image) for image in images),
+            labelled=int(np.all([sample.truth != UNKNOWN for sample in samples], axis=0).sum()),
+            unsettled=sum(any(each.unsettled for each in image) for image in images),
+            with_a_case=sum(image[0].case is not None for image in images),
+            promises=[_count(promise, samples[promise.question], by_patient=by_patient) for promise in promises],
         )
 
     def __add__(self, later: "Tally") -> "Tally":
@@ -135,7 +156,7 @@ class _Sample:
 def _count(promise: Promise, sample: _Sample, *, by_patient: bool) -> PromiseTally:
     has_verdict = sample.truth != UNKNOWN
     trials = promise.trials(sample.answered, sample.predicted, sample.truth) & has_verdict
-    failures = trials & sample.answered & (sample.predicted != sample.truth)
+    failures = trials & sample.answered & is_wrong(sample.predicted, sample.truth)
     unresolved = ~has_verdict & _could_fail(promise, sample)
 
     seen = worst = sample.weights

@@ -1,22 +1,23 @@
 // Draw one result. Labels and file names only ever enter the page as text.
 
 import { address, send } from "./api.js";
-import { element, row, shape } from "./dom.js";
-import { CAUSES, describeGuarantee, percent } from "./words.js";
+import { ANSWERS } from "./answers.js";
+import { breakable, classed, element, row } from "./dom.js";
+import { fromBase64, outlined, swatch, unsureSwatch } from "./outline.js";
+import { CAUSES, describeGuarantee } from "./words.js";
 
-const CLASSES_SHOWN = 3;
+const OUTLINE_SIDE = 640;
 const NEEDS_REVIEW = "▲ Needs review";
 const WHY = {
   uncertain: "The model is unsure.",
   unfamiliar: "Unfamiliar: the image is unlike those that the model knows, so it puts no label forward.",
+  uncertified: "Some findings have no certificate, so a person always decides those.",
   drifted: "Images from this source have changed since the model was certified.",
   suspended: "The model is suspended, because an audit found too many wrong answers.",
 };
 const FOR_OPERATORS = /(^|\s)--\w|DEMUR_|pip install|\?frame/;
 
 const short = (value) => (value !== 0 && value < 1e-4 ? value.toExponential(1) : String(Number(value.toPrecision(3))));
-const breakable = (text) => element("span", ...text.split(/(?<=[_/.])/).flatMap((part) => [part, element("wbr")]));
-const classed = (className, made) => Object.assign(made, { className });
 
 export function newCard(file, name) {
   const card = document.querySelector("#result").content.firstElementChild.cloneNode(true);
@@ -27,12 +28,17 @@ export function newCard(file, name) {
 
 export function drawCard(each, chooseFrame) {
   const { card, state, prediction, error } = each;
-  const [headline, why, ...rest] = prediction ? opinion(prediction) : trouble(state, error, chooseFrame);
+  const [headline, why, ...rest] = prediction ? opinion(prediction, each.name) : trouble(state, error, chooseFrame);
   if (card.contains(document.activeElement)) card.focus({ preventScroll: true });
   card.className = `result ${state}`;
   card.querySelector(".outcome").replaceChildren(element("h2", headline), classed("why", element("p", why)), ...rest);
 
   const picture = card.querySelector("img");
+  if (each.withOutline) {
+    URL.revokeObjectURL(each.withOutline);
+    [picture.src, each.withOutline] = [URL.createObjectURL(each.file), null];
+  }
+  if (prediction?.mask && !prediction.reasons.includes("unfamiliar")) return showOutline(each);
   picture.onerror = () => {
     picture.hidden = true;
     if (prediction) showAsTheModelSawIt(each);
@@ -41,14 +47,34 @@ export function drawCard(each, chooseFrame) {
 }
 
 // For what a browser cannot show, such as DICOM, TIFF and one frame of many.
-async function showAsTheModelSawIt({ card, file, model, frame }) {
-  const picture = card.querySelector("img");
+async function preview({ file, model, frame }) {
+  return (await send(address(["models", model, "preview"], { frame }), { method: "POST", body: file })).blob();
+}
+
+async function showAsTheModelSawIt(each) {
+  const picture = each.card.querySelector("img");
   picture.onerror = null;
   try {
-    const response = await send(address(["models", model, "preview"], { frame }), { method: "POST", body: file });
-    Object.assign(picture, { src: URL.createObjectURL(await response.blob()), hidden: false });
+    Object.assign(picture, { src: URL.createObjectURL(await preview(each)), hidden: false });
   } catch {
     // The card does without a picture.
+  }
+}
+
+// It is drawn on the server's reading of the image, since a browser may turn or tone a file otherwise.
+async function showOutline(each) {
+  const { card, prediction } = each;
+  const [picture, legendLine] = [card.querySelector("img"), card.querySelector(".legend")];
+  card.classList.add("outlined");
+  picture.onerror = null;
+  try {
+    const [mask, variance] = [prediction.mask.png, prediction.mask.variance_png].map(fromBase64);
+    const { url, legend } = await outlined(await preview(each), mask, { variance, side: OUTLINE_SIDE });
+    if (each.prediction !== prediction) return URL.revokeObjectURL(url); // another model has answered meanwhile
+    Object.assign(picture, { src: (each.withOutline = url), hidden: false });
+    legendLine.replaceChildren(...legend.map(({ colour, label }) => swatch(colour, label)), unsureSwatch());
+  } catch {
+    legendLine.textContent = "The outline could not be drawn on the picture. Add the image again to see it.";
   }
 }
 
@@ -75,44 +101,34 @@ function forPeople(message) {
   return plain.join(" ");
 }
 
-function opinion(prediction) {
-  const { abstain, label, reasons, probability, familiarity, model, watch, guarantee } = prediction;
-  const details = element("details", element("summary", "The figures"));
+function opinion(prediction, fileName) {
+  const { task, abstain, reasons, familiarity, model, watch, guarantee } = prediction;
+  const answer = ANSWERS[task](prediction, fileName);
   const isUnfamiliar = reasons.includes("unfamiliar");
-  details.addEventListener("toggle", () => details.append(...figures(prediction, isUnfamiliar)), { once: true });
-  const classes = isUnfamiliar ? [] : [classTable(prediction, 0, CLASSES_SHOWN)];
+  const details = element("details", element("summary", "The figures"));
+  details.addEventListener("toggle", () => details.append(...(isUnfamiliar ? [] : answer.rest()), measures(prediction)), { once: true });
+  const shown = isUnfamiliar ? [] : answer.shown;
   const footnote = (words) => classed("guarantee", element("p", `${model.name} ${model.version}. ${words}`));
   const explain = (reason) => (reason === "drifted" && CAUSES[watch?.cause]) || WHY[reason];
-
+  const withdrawn = explain(watch?.status);
+  const promise = withdrawn ? `Guarantee withdrawn. ${withdrawn}` : describeGuarantee(guarantee);
   if (abstain) {
     const why = reasons.filter((reason) => !(isUnfamiliar && reason === "uncertain")).map(explain);
-    return [NEEDS_REVIEW, why.join(" "), ...classes, details, footnote("The guarantee covers only answers.")];
+    return [NEEDS_REVIEW, why.join(" "), ...shown, details, footnote(answer.answersSome ? promise : "The guarantee covers only answers.")];
   }
-  const why = `The model is sure enough (${percent(probability)})${familiarity ? ", and the image is like those that it knows" : ""}.`;
-  const withdrawn = explain(watch?.status);
-  return [`✓ Answered: ${label}`, why, ...classes, details, footnote(withdrawn ? `Guarantee withdrawn. ${withdrawn}` : describeGuarantee(guarantee))];
+  const why = `The model is sure enough${answer.howSure ? ` (${answer.howSure})` : ""}${familiarity ? ", and the image is like those that it knows" : ""}.`;
+  return [`✓ Answered: ${answer.inBrief}`, why, ...shown, details, footnote(promise)];
 }
 
-function classTable({ classes, draws }, start, end) {
-  const rows = classes.slice(start, end).map(({ label, probability }, place) => {
-    const samples = draws.map((draw) => draw[start + place]);
-    return row(breakable(label), dots(probability, samples), percent(probability));
-  });
-  const caption = start ? [] : [element("caption", "Each dot is one sample, from 0 to 100%. The bar is their mean.")];
-  return classed("classes", element("table", ...caption, element("tbody", ...rows)));
-}
-
-function figures(prediction, isUnfamiliar) {
-  const { uncertainty, familiarity } = prediction;
-  const measures = [measure("Doubt", uncertainty.value, "at most", uncertainty.threshold)];
+function measures({ uncertainty, familiarity }) {
+  const lines = [measure("Doubt", uncertainty.value, "at most", uncertainty.threshold)];
   if (familiarity) {
-    measures.push(
+    lines.push(
       measure("Strangeness", familiarity.distance, "at most", familiarity.max_distance),
       measure("Sharpness", familiarity.sharpness, "at least", familiarity.min_sharpness),
     );
   }
-  const table = classed("measures", element("table", element("tbody", ...measures)));
-  return isUnfamiliar ? [table] : [classTable(prediction, CLASSES_SHOWN), table];
+  return classed("measures", element("table", element("tbody", ...lines)));
 }
 
 function measure(name, value, bound, limit) {
@@ -120,13 +136,4 @@ function measure(name, value, bound, limit) {
   const line = row(name, `${short(value)}, ${past ? "past" : "within"} its limit of ${bound} ${short(limit)}`);
   line.classList.toggle("over", past);
   return line;
-}
-
-function dots(mean, samples) {
-  const range = `Samples from ${percent(Math.min(...samples))} to ${percent(Math.max(...samples))}`;
-  const strip = shape("svg", { role: "img", "aria-label": range });
-  // The golden ratio spreads the dots evenly from top to bottom.
-  samples.forEach((sample, t) => strip.append(shape("circle", { cx: percent(sample), cy: 3 + 14 * ((t * 0.618) % 1), r: 2.5 })));
-  strip.append(shape("line", { x1: percent(mean), x2: percent(mean), y1: 0, y2: 20 }));
-  return strip;
 }

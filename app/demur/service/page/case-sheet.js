@@ -81,8 +81,8 @@ function guaranteeOf({ guarantee, call_label: label, state, call }) {
   return state === "done" && !call ? "None, since there is no result." : describeCaseGuarantee(guarantee);
 }
 
-function drawShares({ shares, counts, images, unreadable, guarantee }) {
-  const labelled = Object.values(counts).reduce((sum, count) => sum + count, 0);
+function drawShares({ task, shares, counts, images, answered, reviewed, unreadable, guarantee }) {
+  const labelled = task === "findings" ? answered + reviewed : Object.values(counts).reduce((sum, count) => sum + count, 0);
   const commonest = Object.entries(shares).sort(([, a], [, b]) => b.share - a.share);
   const rows = commonest
     .filter(([, { share }], place) => share || place < LABELS_SHOWN)

@@ -2,8 +2,10 @@
 
 import { address, ask, onKey } from "./api.js";
 import { drawSheet } from "./case-sheet.js";
-import { asked, claim, giveVerdict, inTurn, keyedButton, keysFor, onKeys, pictureOf, poll, preload, putOnTheDesk, takeBack } from "./desk.js";
+import { asVerdict, asked, claim, giveVerdict, inTurn, keyedButton, keysFor, onKeys, pictureOf, poll, preload, putOnTheDesk, takeBack } from "./desk.js";
 import { $, element } from "./dom.js";
+import { formFor } from "./judging.js";
+import { youSaid } from "./words.js";
 import { makeZoomable } from "./zoom.js";
 
 const HELD = 3;
@@ -37,7 +39,7 @@ async function refresh() {
   if (drawn !== JSON.stringify(report)) {
     drawn = JSON.stringify(report);
     drawGallery(gallery);
-    drawAnswers();
+    if (report.task === "class") drawAnswers();
   }
   await show(chosen?.decision ?? looks[0] ?? null);
   $("held").hidden = report.state !== "waiting" || Boolean(shown);
@@ -57,6 +59,8 @@ async function show(decision) {
   shown = null; // no key counts until the new picture is on the screen
   try {
     if (decision) $("origin").textContent = await putOnTheDesk(decision);
+    const form = decision && (await formFor({ task: report.task, labels: Object.keys(report.shares), decision }, give));
+    if (form) [$("question").textContent, answers] = [form.question, form.keys];
     zoom.fit();
     shown = decision;
   } finally {
@@ -93,14 +97,14 @@ function drawAnswers() {
   $("question").textContent = wanted ? `Is it ${wanted}?` : "What is it?";
 }
 
-function give(label) {
+function give(said) {
   const decision = shown;
   if (!decision) return;
   asked(async () => {
     try {
-      await giveVerdict(decision, label, { replace: chosen?.isJudged });
+      await giveVerdict(decision, said, { replace: chosen?.isJudged });
       given.push(decision);
-      $("last").textContent = `You said ${label ?? "that you cannot tell"}.`;
+      $("last").textContent = youSaid(asVerdict(said));
     } catch (error) {
       if (error.status !== 409) throw error;
       $("last").textContent = error.message;

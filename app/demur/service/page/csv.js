@@ -21,6 +21,18 @@ const COLUMNS = {
   certified: ({ prediction }) => prediction?.abstain === false && prediction.guarantee !== null,
 };
 
+// The columns of the other tasks are there only if some image has them.
+function ownCells({ prediction }) {
+  const { findings, mask, reasons } = prediction ?? {};
+  if (findings) {
+    const named = (holds) => findings.filter(holds).map(({ label }) => label).join("|");
+    return [["present", named((each) => each.present && !each.abstain)], ["undecided", named((each) => each.abstain)]];
+  }
+  if (!mask || reasons.includes("unfamiliar")) return [];
+  const areas = Object.entries(mask.areas).flatMap(([label, { pixels, mm2 }]) => [[`pixels_${label}`, pixels], [`mm2_${label}`, mm2 ?? ""]]);
+  return [["expected_dice", mask.expected_dice], ...areas];
+}
+
 function cell(value = "") {
   if (typeof value !== "string") return String(value);
   const inert = /^\s*[=+\-@]/.test(value) ? `'${value}` : value; // or it would run as a formula
@@ -28,8 +40,10 @@ function cell(value = "") {
 }
 
 export function downloadCsv(images) {
-  const rows = images.map((each) => Object.values(COLUMNS).map((read) => cell(read(each))));
-  const text = [Object.keys(COLUMNS), ...rows].map((cells) => `${cells.join(",")}\r\n`).join("");
+  const own = images.map((each) => new Map(ownCells(each)));
+  const more = [...new Set(own.flatMap((cells) => [...cells.keys()]))];
+  const rows = images.map((each, place) => [...Object.values(COLUMNS).map((read) => read(each)), ...more.map((name) => own[place].get(name))].map((value) => cell(value)));
+  const text = [[...Object.keys(COLUMNS), ...more.map((name) => cell(name))], ...rows].map((cells) => `${cells.join(",")}\r\n`).join("");
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
   link.download = "triage.csv";

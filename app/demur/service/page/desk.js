@@ -34,8 +34,11 @@ export async function poll(step) {
 export const claim = (wanted) => ask(address(["reviews", "claim"], { ...wanted, holder: sessionStorage.holder }), { method: "POST" });
 
 // Unless the reader means to correct it, a verdict that a colleague has just given stands.
-export const giveVerdict = (id, label, { replace = false, comment = "" } = {}) =>
-  ask(address(["decisions", id, "verdict"], { replace }), { method: "PUT", json: { label, comment: comment.trim() || null } });
+export const giveVerdict = (id, said, { replace = false, comment = "" } = {}) =>
+  ask(address(["decisions", id, "verdict"], { replace }), { method: "PUT", json: { ...asVerdict(said), comment: comment.trim() || null } });
+
+// A reader says a label, the findings, or null for "cannot tell".
+export const asVerdict = (said) => (said && typeof said === "object" ? { findings: said } : { label: said });
 
 // Returns the verdict that stands now, which is a colleague's.
 export async function takeBack(id) {
@@ -84,7 +87,7 @@ export function keysFor(labels) {
 }
 
 export function keyedButton(key, words, act) {
-  const button = element("button", ...(key ? [element("kbd", key.toUpperCase()), " "] : []), words);
+  const button = element("button", ...(key ? [element("kbd", key[0].toUpperCase() + key.slice(1)), " "] : []), words);
   button.onclick = act;
   return button;
 }
@@ -93,6 +96,8 @@ export function keyedButton(key, words, act) {
 export function onKeys(commandFor) {
   document.onkeydown = (event) => {
     if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
+    const pressesAControl = event.key === "Enter" && event.target.matches("a, button:not(.finding)");
+    if (pressesAControl) return;
     const command = commandFor(event.key.toLowerCase());
     if (!command) return;
     event.preventDefault();

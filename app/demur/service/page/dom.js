@@ -24,3 +24,8 @@ export function notify(message) {
   $("notice").hidden = !message;
   $("notice").textContent = message ?? "";
 }
+
+export const classed = (className, made) => Object.assign(made, { className });
+
+// A label or a file name, which may wrap between its words.
+export const breakable = (text) => element("span", ...text.split(/(?<=[_/.])/).flatMap((part) => [part, element("wbr")]));

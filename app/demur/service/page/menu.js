@@ -5,6 +5,7 @@ import { $ } from "./dom.js";
 import { describeGuarantee } from "./words.js";
 
 const LABELS_NAMED = 12;
+const LABELS_ARE = { class: "Classes", findings: "Findings", mask: "It outlines" };
 const WITHDRAWN = {
   drifted: "The guarantee is withdrawn: the images have changed since the model was certified.",
   broken_promise: "The guarantee is withdrawn: an audit found too many wrong answers from this source. Every image now needs review.",
@@ -29,7 +30,7 @@ export async function refreshMenu() {
 }
 
 export async function describeModel() {
-  const { name, labels, guarantee } = models[$("model").selectedIndex];
+  const { name, task, labels, guarantee } = models[$("model").selectedIndex];
   $("examples").hidden = labels.join("") !== "0123456789"; // they are handwritten digits
   const { sources, status } = await ask(address(["models", name, "watch"]));
   if (name !== chosenModel()) return;
@@ -37,8 +38,9 @@ export async function describeModel() {
   // This page names no source, so another source's drift does not concern it.
   const unnamed = sources.find(({ source }) => source === "default");
   const own = status === "suspended" ? status : (unnamed?.cause ?? unnamed?.status);
-  const named = labels.slice(0, LABELS_NAMED).join(", ") + (labels.length > LABELS_NAMED ? ", …" : "");
-  $("about").textContent = `Classes: ${named}. ${WITHDRAWN[own] ? "" : describeGuarantee(guarantee)}`;
+  const listed = task === "mask" ? labels.slice(1) : labels;
+  const named = listed.slice(0, LABELS_NAMED).join(", ") + (listed.length > LABELS_NAMED ? ", …" : "");
+  $("about").textContent = `${LABELS_ARE[task]}: ${named}. ${WITHDRAWN[own] ? "" : describeGuarantee(guarantee)}`;
   $("withdrawn").hidden = !WITHDRAWN[own];
   $("withdrawn").firstElementChild.textContent = WITHDRAWN[own] ?? "";
 }

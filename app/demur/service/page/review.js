@@ -1,9 +1,10 @@
 // Work through the queue. The server holds a few images for this tab, and a verdict is stored before the next is shown.
 
 import { ask, onKey } from "./api.js";
-import { LABEL_KEYS, asked, claim, giveVerdict, inTurn, keyedButton, keysFor, onKeys, poll, preload, putOnTheDesk, takeBack } from "./desk.js";
+import { LABEL_KEYS, asVerdict, asked, claim, giveVerdict, inTurn, keyedButton, keysFor, onKeys, poll, preload, putOnTheDesk, takeBack } from "./desk.js";
 import { $ } from "./dom.js";
-import { counted, when } from "./words.js";
+import { formFor } from "./judging.js";
+import { counted, describeOpinion, when, youSaid } from "./words.js";
 import { makeZoomable } from "./zoom.js";
 
 const HELD = 3; // the one on show, and those that are preloaded
@@ -16,6 +17,7 @@ const remember = () => (sessionStorage.reviewSitting = JSON.stringify(sitting));
 
 const zoom = makeZoomable($("stage"));
 let shown = null;
+let form = null; // unless the task is a class
 let again = null; // taken back, but out of the queue, since a colleague's verdict stands
 
 async function listModels() {
@@ -47,12 +49,17 @@ async function show(review) {
   }
 }
 
-async function showPicture({ decision_id: id, labels, model, source, time }) {
+async function showPicture({ decision_id: id, task, labels, model, source, time }) {
   const fault = await putOnTheDesk(id);
   zoom.fit();
   $("comment").value = "";
   $("origin").textContent = `${model}, from ${source}, ${when(time)}. ${fault}`.trim();
-  showLabels(labels);
+  form = await formFor({ task, labels, decision: id }, give);
+  $("question").textContent = form?.question ?? "What is it?";
+  if (!form) return showLabels(labels);
+  $("find").hidden = true;
+  $("labels").classList.remove("short");
+  delete $("labels").dataset.named;
 }
 
 function showLabels(labels) {
@@ -76,20 +83,19 @@ function filterLabels() {
   for (const button of $("labels").children) button.hidden = !button.value.toLowerCase().includes(wanted);
 }
 
-function give(label) {
+function give(said) {
   const review = shown;
   if (!review) return;
   asked(async () => {
     const replace = review === again;
-    const { prediction } = await giveVerdict(review.decision_id, label, { replace, comment: $("comment").value }).catch((error) => {
+    const { prediction } = await giveVerdict(review.decision_id, said, { replace, comment: $("comment").value }).catch((error) => {
       if (error.status !== 409) throw error;
       $("last").textContent = error.message;
       return {};
     });
     if (replace) again = null;
     if (!prediction) return refill();
-    const opinion = prediction.abstain ? `abstained, leaning to ${prediction.label}` : `answered ${prediction.label}`;
-    const words = `You said ${label ?? "that you cannot tell"}. The model ${opinion}.`;
+    const words = `${youSaid(asVerdict(said))} The model ${describeOpinion(prediction)}.`;
     sitting.given = [...sitting.given, { review: { ...review, case: null }, words }].slice(-UNDO_DEPTH);
     sitting.count++;
     showLast();
@@ -118,6 +124,7 @@ function showLast() {
 const COMMANDS = { u: undo, x: () => give(null), "+": zoom.in, "=": zoom.in, "-": zoom.out, "/": () => $("find").focus() };
 
 onKeys((key) => {
+  if (form) return (shown && form.keys.get(key)) || COMMANDS[key];
   const label = key.length === 1 && shown?.labels[keysFor(shown.labels).indexOf(key)];
   return label ? () => give(label) : COMMANDS[key];
 });

@@ -5,12 +5,15 @@ import { $, element } from "./dom.js";
 import { counted, day, percent, stated } from "./words.js";
 
 const CONCLUSIONS = { kept: "Shown to hold.", broken: "Shown to be broken.", inconclusive: "Not shown either way." };
+const BY_EYE =
+  " Readers accept or reject an outline by eye. That finds outlines that are plainly wrong, but measures no Dice: " +
+  "only outlines that are drawn afresh can show that promise kept.";
 const number = (count) => count.toLocaleString("en");
 
 export function showAudit({ audit, case_audit: caseAudit, guarantee, status, sources }) {
   const takenOut = sources.filter((each) => each.cause === "broken_promise").map((each) => each.source);
   const leftOut = takenOut.length ? ` This leaves out ${takenOut.join(", ")}.` : "";
-  $("audit-note").textContent = audit ? describeAudit(audit) + leftOut : "There is none. It needs a certified model and a review database.";
+  $("audit-note").textContent = audit ? describeAudit(audit) + leftOut + (guarantee.min_dice ? BY_EYE : "") : "There is none. It needs a certified model and a review database.";
   $("forecast").textContent = audit && status !== "suspended" ? forecast(audit, "show the promise kept") : "";
   const unit = guarantee?.per_group ? "Cases" : "Images";
   $("promises").replaceChildren(...(audit?.promises ?? []).map((promise) => promiseFigure(promise, audit.confidence, "image", unit)));

@@ -3,7 +3,8 @@
 import { address, ask, send } from "./api.js";
 import { giveVerdict, keyedButton } from "./desk.js";
 import { $, element, row } from "./dom.js";
-import { counted, percent, when } from "./words.js";
+import { formFor } from "./judging.js";
+import { counted, describeVerdict, percent, when } from "./words.js";
 import { makeZoomable } from "./zoom.js";
 
 const ON_A_PAGE = 10;
@@ -23,11 +24,11 @@ export async function loadReaders(model) {
 }
 
 export function showReaders({ page, agreement }) {
-  const { disagreements, labels, next } = page;
+  const { disagreements, next } = page;
   const isPartial = next || pages.length || $("only-waiting").checked;
   $("extent").textContent = isPartial ? "This is only a part of the list, newest first." : disagreements.length ? "" : "Nowhere so far.";
   $("disagreements").hidden = !disagreements.length;
-  $("disagreements").tBodies[0].replaceChildren(...disagreements.map((each) => disagreementRow(each, labels)));
+  $("disagreements").tBodies[0].replaceChildren(...disagreements.map((each) => disagreementRow(each, page)));
   $("newer").hidden = !pages.length;
   $("older").hidden = !next;
   $("newer").onclick = () => turnTo(pages.slice(0, -1));
@@ -37,7 +38,7 @@ export function showReaders({ page, agreement }) {
   if (lines.length > 1) lines.push(agreementRow("All", agreement.overall));
   $("readers").hidden = !lines.length;
   $("readers").tBodies[0].replaceChildren(...lines);
-  $("readers-note").textContent = describeReaders(agreement);
+  $("readers-note").textContent = describeReaders(agreement) + (page.task === "findings" ? " Here each finding of an image counts by itself." : "");
 }
 
 function turnTo(others) {
@@ -45,23 +46,23 @@ function turnTo(others) {
   changed();
 }
 
-function disagreementRow(disagreement, labels) {
+function disagreementRow(disagreement, page) {
   const { time, source, case: id, label, readings, counted: isCounted, waiting, can_settle: canSettle, has_image: hasImage } = disagreement;
-  const said = readings.map(({ reviewer, label, comment, withdrawn }) =>
-    element("div", `${reviewer}: ${withdrawn ? "took it back" : (label ?? "cannot tell")}`, element("small", comment ?? "")),
+  const said = readings.map((reading) =>
+    element("div", `${reading.reviewer}: ${reading.withdrawn ? "took it back" : describeVerdict(reading)}`, element("small", reading.comment ?? "")),
   );
   const unsettled = waiting ? "Waits for another reader" : "Not settled";
-  const open = hasImage ? keyedButton(null, canSettle ? "Settle" : "Open", () => openImage(disagreement, labels)) : element("small", "Image deleted");
+  const open = hasImage ? keyedButton(null, canSettle ? "Settle" : "Open", () => openImage(disagreement, page)) : element("small", "Image deleted");
   const line = row(when(time), label ?? "Hidden", canSettle ? "Hidden" : said, isCounted ? "Counts as an error" : unsettled, open);
   line.firstChild.append(element("small", [source, id].filter(Boolean).join(", ")));
   return line;
 }
 
-async function openImage({ decision_id: id, can_settle: canSettle }, labels) {
+async function openImage({ decision_id: id, can_settle: canSettle }, { task, labels }) {
   const attempt = (step) => step().catch((error) => ($("settling-fault").textContent = error.message));
-  const give = (label) =>
+  const give = (said) =>
     attempt(async () => {
-      await giveVerdict(id, label, { replace: !canSettle, comment: $("comment").value });
+      await giveVerdict(id, said, { replace: !canSettle, comment: $("comment").value });
       $("settling").close();
       changed();
     });
@@ -79,7 +80,9 @@ async function openImage({ decision_id: id, can_settle: canSettle }, labels) {
     $("picture").src = URL.createObjectURL(picture);
     await $("picture").decode();
     zoom.fit();
-    $("labels").replaceChildren(...[...labels, null].map((label) => keyedButton(null, label ?? "Cannot tell", () => give(label))));
+    const form = await formFor({ task, labels, decision: id }, give);
+    $("settling-title").textContent = form?.question ?? "What is it?";
+    $("labels").append(...[...(form ? [] : labels), null].map((label) => keyedButton(null, label ?? "Cannot tell", () => give(label))));
   });
 }
 

@@ -26,11 +26,13 @@ export const CAUSES = {
 export function describeGuarantee(guarantee) {
   if (!guarantee) return "No guarantee: this model is not certified.";
   const byLabel = (rates, say) => Object.entries(rates ?? {}).map(([label, rate]) => say(label, stated(rate)));
-  const promises = [
+  const ofClasses = [
     `at most ${stated(guarantee.max_error)} of answers are wrong`,
     ...byLabel(guarantee.max_miss, (label, rate) => `at most ${rate} of ${label} images are answered as something else`),
     ...byLabel(guarantee.max_false, (label, rate) => `at most ${rate} of the answers ${label} are wrong`),
   ];
+  const ofOutlines = guarantee.min_dice && [`at most ${stated(guarantee.max_error)} of answered outlines have a Dice below ${guarantee.min_dice}`];
+  const promises = ofOutlines ?? (guarantee.findings ? promisedOfFindings(guarantee) : ofClasses);
   const mix = byLabel(guarantee.prevalence, (label, share) => `${share} are ${label}`).join(" and ");
   return (
     `Certified with ${stated(guarantee.confidence)} confidence: ${promises.join(", and ")}, ` +
@@ -38,6 +40,35 @@ export function describeGuarantee(guarantee) {
     (guarantee.per_group ? " Each patient counts equally." : "")
   );
 }
+
+function promisedOfFindings({ findings, max_error: error, max_miss: misses = {}, max_false: falses = {} }) {
+  const byWords = new Map([[`at most ${stated(error)} of the answers are wrong`, findings]]);
+  const note = (rates, say) => {
+    for (const finding of findings.filter((each) => Object.hasOwn(rates, each))) {
+      const words = say(stated(rates[finding]));
+      byWords.set(words, [...(byWords.get(words) ?? []), finding]);
+    }
+  };
+  note(misses, (rate) => `at most ${rate} of the images with it are answered as without`);
+  note(falses, (rate) => `at most ${rate} of the answers that it is present are wrong`);
+  return [...byWords].map(([words, some]) => `for ${some.length > 1 ? "each of " : ""}${some.join(", ")}, ${words}`);
+}
+
+// What a reader said.
+export function describeVerdict({ label, findings }) {
+  if (!findings) return label ?? "cannot tell";
+  const those = (state) => Object.keys(findings).filter((finding) => findings[finding] === state).join(", ");
+  return (those(true) || (those(null) ? "none present" : "no finding")) + (those(null) ? ` (undecided: ${those(null)})` : "");
+}
+
+export function describeOpinion({ abstain, label, findings, mask }) {
+  if (mask) return abstain ? "had sent it for review" : "had answered with it";
+  if (!findings) return abstain ? `abstained, leaning to ${label}` : `answered ${label}`;
+  if (findings.every((each) => each.abstain)) return "abstained on every finding";
+  return `said ${describeVerdict({ findings: Object.fromEntries(findings.map((each) => [each.label, each.abstain ? null : each.present])) })}`;
+}
+
+export const youSaid = (verdict) => `You said ${verdict.findings || verdict.label ? describeVerdict(verdict) : "that you cannot tell"}.`;
 
 export function describeCaseGuarantee(guarantee) {
   const { confidence, case_call: label, max_missed_cases: missed, max_false_cases: wrong, certified_cases: cases } = guarantee;

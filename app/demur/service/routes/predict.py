@@ -27,7 +27,7 @@ predict_router = APIRouter(
 
 @predict_router.post("/predict", response_model=Prediction, openapi_extra=upload_operation("predict"))
 async def predict(request: Request) -> Response:
-    """Classify one image with the first model. Abstaining is a 200."""
+    """Answer for one image with the first model. Abstaining is a 200."""
     with admitted(request) as ticket:
         [sent] = await read_files(request, ticket, most=1)
         _require_few_draws(request, [sent.upload])
@@ -40,7 +40,7 @@ async def predict(request: Request) -> Response:
     "/models/{name}/predict", response_model=Prediction, openapi_extra=upload_operation("predict_with_model")
 )
 async def predict_with_model(request: Request, name: str) -> Response:
-    """Classify one image with the named model."""
+    """Answer for one image with the named model."""
     return await predict(request)
 
 
@@ -48,7 +48,7 @@ async def predict_with_model(request: Request, name: str) -> Response:
     "/predict/batch", response_model=BatchResult, openapi_extra=upload_operation("predict_batch", many=True)
 )
 async def predict_batch(request: Request) -> Response:
-    """Classify several images with the first model. A bad file fails alone."""
+    """Answer for several images with the first model. A bad file fails alone."""
     core = core_of(request)
     with admitted(request) as ticket:
         files = await read_files(request, ticket, most=core.settings.batch_limit)
@@ -70,7 +70,7 @@ async def predict_batch(request: Request) -> Response:
     openapi_extra=upload_operation("predict_batch_with_model", many=True),
 )
 async def predict_batch_with_model(request: Request, name: str) -> Response:
-    """Classify several images with the named model."""
+    """Answer for several images with the named model."""
     return await predict_batch(request)
 
 
@@ -81,7 +81,7 @@ async def predict_batch_with_model(request: Request, name: str) -> Response:
     openapi_extra=upload_operation("preview", options=PREVIEW_OPTIONS),
 )
 async def preview(request: Request, name: str) -> Response:
-    """The image as the named model sees it, as a PNG. Nothing is decided or kept."""
+    """The image as the named model sees it, as a PNG: for a mask, in its own shape. Nothing is decided or kept."""
     core = core_of(request)
     with admitted(request) as ticket:
         [sent] = await read_files(request, ticket, most=1, options=PREVIEW_OPTIONS)
@@ -105,8 +105,9 @@ def _require_few_draws(request: Request, uploads: Sequence[Upload]) -> None:
     draws = 0
     for upload in uploads:
         if upload.draws:
-            model = core_of(request).registry.get(upload.model).info
-            draws += model.samples * min(upload.top_k, len(model.labels))
+            predictor = core_of(request).registry.get(upload.model)
+            labels = len(predictor.task.labels)
+            draws += predictor.info.samples * (min(upload.top_k, labels) if predictor.task.is_one_class else labels)
     if draws > MAX_DRAWS:
         raise HTTPException(422, f"That is {draws:,} draws, and the limit is {MAX_DRAWS:,}. Lower top_k.")
 

@@ -5,10 +5,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from demur.errors import NotFoundError
 from demur.images import Preprocessing
 from demur.images.decoding import Job
 from demur.images.display import ForDisplay
-from demur.review import decisions, files, queue, verdicts
+from demur.review import decisions, files, outlines, queue, verdicts
 from demur.review.database import Database
 from demur.schema.review import DecisionRecord, NewVerdict, ReviewPage
 from demur.service.http.access import KeyedRoute, RecordRoute, ReviewerRoute, core_of
@@ -79,12 +80,25 @@ async def image(request: Request, decision_id: Name) -> Response:
     return Response(await core_of(request).picture(job), media_type="image/png")
 
 
+@for_reviewers.get(
+    "/decisions/{decision_id}/mask", response_class=Response, responses={200: {"content": {"image/png": BINARY}}}
+)
+def mask(request: Request, decision_id: Name) -> Response:
+    """The outline that a reader judges, as a PNG. It does not show how sure the model was."""
+    with database_of(request).reading() as connection:
+        row = decisions.find(connection, decision_id)
+        png = outlines.content_of(connection, row.image, row.question)
+    if png is None:
+        raise NotFoundError("This decision has no mask: its model draws none, or its image is not stored.")
+    return Response(png, media_type="image/png")
+
+
 @for_reviewers.put("/decisions/{decision_id}/verdict")
 def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict, replace: bool = True) -> DecisionRecord:
     """Give or correct the verdict. A null label is "cannot tell". Unless it may `replace` another, that is a 409."""
     caller, core, rules = request.state.caller, core_of(request), reviewed_of(request).second_reading
     with database_of(request).writing() as connection:
-        audited = verdicts.give(
+        agrees_with = verdicts.give(
             connection,
             decision_id,
             verdict,
@@ -95,8 +109,8 @@ def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict, repla
         )
         record = decisions.record_of(connection, decision_id)
     for predictor in core.registry:
-        if core.auditor and (labels := {label for model, label in audited if model == predictor.name}):
-            core.auditor.after_a_verdict(predictor, agrees=labels == {verdict.label})
+        if core.auditor and predictor.name in agrees_with:
+            core.auditor.after_a_verdict(predictor, agrees=agrees_with[predictor.name])
     return record
 
 

@@ -12,11 +12,12 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic_core import to_json
 
 from demur import __version__
 from demur.errors import NotFoundError, RefusedError
 from demur.predictor import Predictor
-from demur.schema import Prediction
+from demur.schema import Prediction, TaskName
 from demur.service.http.access import ModelRoute, UploadRoute, core_of
 from demur.service.http.json_images import fields_of, from_base64, in_turn, parse
 from demur.service.http.options import Fields, last_given, upload_of
@@ -34,10 +35,24 @@ PROTOCOL_FIELDS = (
     *("binary_data_output", "binary_data_size", "content_type"),
 )
 INPUT = {"name": "image", "datatype": "BYTES", "shape": [-1]}
-OUTPUTS: dict[str, tuple[str, Callable[[Prediction], Any]]] = {
-    "label": ("BYTES", lambda each: each.label),
-    "probability": ("FP64", lambda each: each.probability),
-    "variance": ("FP64", lambda each: each.variance),
+
+Outputs = dict[str, tuple[str, Callable[[Any], Any]]]  # by name, its type and how to take it from a prediction
+# No other task has a `label` or a `probability`, so a client that wants a class fails rather than misread it.
+OF_EACH_TASK: dict[TaskName, Outputs] = {
+    "class": {
+        "label": ("BYTES", lambda each: each.label),
+        "probability": ("FP64", lambda each: each.probability),
+        "variance": ("FP64", lambda each: each.variance),
+    },
+    "findings": {"findings": ("BYTES", lambda each: to_json(each.findings).decode())},
+    "mask": {
+        "png": ("BYTES", lambda each: each.mask.png),
+        "variance_png": ("BYTES", lambda each: each.mask.variance_png),
+        "expected_dice": ("FP64", lambda each: each.mask.expected_dice),
+        "areas": ("BYTES", lambda each: to_json(each.mask.areas).decode()),
+    },
+}
+OF_ALL_TASKS: Outputs = {
     "abstain": ("BOOL", lambda each: each.abstain),
     "reasons": ("BYTES", lambda each: " ".join(each.reasons)),
     "guarantee": ("BYTES", lambda each: each.guarantee.model_dump_json() if each.guarantee else "null"),
@@ -98,7 +113,8 @@ async def server_metadata() -> dict[str, Any]:
 
 async def model_metadata(request: Request) -> dict[str, Any]:
     model = _named(request).info
-    outputs = [{"name": name, "datatype": datatype, "shape": [-1]} for name, (datatype, _) in OUTPUTS.items()]
+    offered = _outputs_of(model.task)
+    outputs = [{"name": name, "datatype": datatype, "shape": [-1]} for name, (datatype, _) in offered.items()]
     return {"name": model.name, "versions": [model.version], "platform": "demur", "inputs": [INPUT], "outputs": outputs}
 
 
@@ -114,7 +130,9 @@ async def infer(request: Request, name: str, version: str | None = None) -> Resp
     with admitted(request) as ticket:
         read = partial(_read_request, header_length=_header_length(request), most=core.settings.batch_limit)
         asked, images, fields = await in_turn(read, await read_body(request, ticket))
-        _named(request)  # only now, since another version may have been loaded during the upload
+        offered = _outputs_of(_named(request).info.task)  # only now: another version may have come during the upload
+        if unknown := [output.name for output in asked.outputs if output.name not in offered]:
+            raise RefusedError(f"There is no output {unknown[0][:100]!r}. There are {', '.join(offered)}.")
         uploads = [upload_of(request, image, fields, OPTIONS, body_first=True) for image in images]
         with while_the_client_waits(request):
             decisions = await decide(request, uploads, ticket)
@@ -147,6 +165,10 @@ def _named(request: Request) -> Predictor:
     return predictor
 
 
+def _outputs_of(task: TaskName) -> Outputs:
+    return OF_EACH_TASK[task] | OF_ALL_TASKS
+
+
 def _header_length(request: Request) -> int | None:
     """How much of the body is JSON, where binary tensors follow it."""
     given = request.headers.get(HEADER_LENGTH)
@@ -162,8 +184,6 @@ def _read_request(body: bytes, header_length: int | None, most: int) -> tuple[In
         asked = Inference.model_validate(document)
     except ValidationError as error:
         raise RefusedError(f"{explain(error)}.") from None
-    if unknown := [output.name for output in asked.outputs if output.name not in OUTPUTS]:
-        raise RefusedError(f"There is no output {unknown[0][:100]!r}. There are {', '.join(OUTPUTS)}.")
 
     [tensor] = asked.inputs
     count = tensor.shape[0]
@@ -186,9 +206,9 @@ def _write_response(
     asked: Inference, predictions: Sequence[Prediction], warnings: list[str]
 ) -> tuple[bytes, list[bytes]]:
     """The JSON, and the binary tensors that follow it."""
-    tensors, tails = [], []
-    for output in asked.outputs or [Output(name=name) for name in OUTPUTS]:
-        datatype, read = OUTPUTS[output.name]
+    tensors, tails, offered = [], [], _outputs_of(predictions[0].task)
+    for output in asked.outputs or [Output(name=name) for name in offered]:
+        datatype, read = offered[output.name]
         values = [read(prediction) for prediction in predictions]
         tensor: dict[str, Any] = {"name": output.name, "datatype": datatype, "shape": asked.inputs[0].shape}
         is_binary = output.parameters.binary_data

@@ -1,0 +1,44 @@
+"""Demur's own network for outlines. It returns logits for each pixel."""
+
+from itertools import pairwise
+
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from demur.networks.trunks import build_trunk, two_convolutions
+
+
+class CompactUNet(nn.Module):
+    """A U-Net (Ronneberger et al. 2015) with one dropout, just before its last layer, so samples cost little.
+
+    Its logits have half the input's width and height. They are smooth, so enlarging them keeps the outline.
+    """
+
+    def __init__(
+        self,
+        in_channels: int = 3,
+        num_classes: int = 1,
+        *,
+        base_channels: int | None = None,
+        dropout_rate: float = 0.3,
+        trunk: str = "deep",
+    ) -> None:
+        super().__init__()
+        layers, self.skip_widths = build_trunk(trunk, in_channels, base_channels)
+        rising = list(self.skip_widths.values())[::-1]
+        self.features = nn.Sequential(*layers)
+        self.narrow = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for coarse, fine in pairwise(rising))
+        self.up = nn.ModuleList(nn.Sequential(*two_convolutions(width, width)) for width in rising[1:])
+        self.dropout = nn.Dropout2d(dropout_rate)
+        self.classifier = nn.Conv2d(rising[-1], num_classes, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for place, layer in enumerate(self.features):
+            x = layer(x)
+            if place in self.skip_widths:
+                skips.append(x)
+        for narrow, block, skip in zip(self.narrow, self.up, reversed(skips[:-1]), strict=True):
+            x = block(skip + interpolate(narrow(x), skip.shape[2:], mode="bilinear"))
+        logits: Tensor = self.classifier(self.dropout(x))
+        return logits
