@@ -35,7 +35,6 @@ def ensemble_of(members: Sequence[Bundle]) -> Bundle:
         task=first.task,
         labels=first.labels,
         mask_values=first.mask_values,
-        policy=first.as_task().usual_policy,
         preprocessing=first.preprocessing.model_copy(update={"mean": (0.0,), "std": (1.0,), "bgr": False}),
         activation=first.activation,
         origin=", ".join(filter(None, (member.manifest.origin for member in members))) or None,

@@ -18,7 +18,7 @@ from demur.storage import atomic_write, shipped
 from demur.values import explain
 
 MANIFEST = "model.json"
-BUNDLED = ("digits", "blood-cells")
+BUNDLED = ("digits", "blood-cells", "fetal-head")
 
 
 def is_bundled(folder: Path) -> bool:

@@ -60,9 +60,7 @@ def _each_finding(trial: Trial) -> Iterator[str]:
         )
     if failed := [each for each in trial.questions if each.threshold is None]:
         yield f"  It always abstains on {counted(len(failed), 'finding')}, so every image goes to a person for those."
-        if trial.request.certify:
-            yield f"  For all to hold together, each is tested with {stated(failed[0].target.confidence)} confidence."
-        yield from (f"    {trial.explain(each)}" for each in failed)
+        yield from (f"  {line}" for line in trial.explanations())
 
 
 def _promises(task: Task, guarantee: Guarantee) -> Iterator[str]:

@@ -10,7 +10,7 @@ from demur.calibration.cases import CaseTrial, labelled_cases
 from demur.calibration.measuring import Marked, assess_gaps, mark_all, with_gaps
 from demur.calibration.request import Request
 from demur.calibration.tuning import tune
-from demur.certify.advice import explain_failure
+from demur.certify.advice import explain_briefly, explain_failure, least_units
 from demur.certify.promises import has_large_groups
 from demur.certify.questions import QuestionTrial, target_for
 from demur.datasets import ImageSet
@@ -19,6 +19,7 @@ from demur.predictor import Predictor
 from demur.schema import Guarantee, Reason
 from demur.triage.assessment import Assessment
 from demur.triage.policy import Policy
+from demur.wording import counted, percent, stated
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ class Trial:
         of_cases = list(self.cases.shortfalls()) if self.cases else []
         if self.passed:
             return of_cases
-        explanations = [self.explain(each) for each in self.questions]
+        explanations = self.explanations()
+        if self.predictor.task.findings:
+            explanations.insert(0, "No finding gets a threshold.")
         if not self.request.certify:
             return explanations
         if self.cases is None:
@@ -69,15 +72,30 @@ class Trial:
         subject = f"Single images are certified too, at --max-error {self.request.guarantee.max_error:g}."
         return [*(of_cases or ["The call on cases would pass."]), subject, *explanations]
 
-    def explain(self, failed: QuestionTrial) -> str:
-        """Why that question got no threshold."""
+    def explanations(self) -> list[str]:
+        """Why some questions got no threshold."""
+        failed = [each for each in self.questions if each.threshold is None]
+        lines = [self._explain(each) for each in failed]
+        if self.request.certify and failed and len(self.questions) > 1:
+            target, units = failed[0].target, len(np.unique(self.marked.units))
+            least = least_units(target.max_error, target.confidence, every_image=target.every_image)
+            lines.append(
+                f"For all to hold together, each is tested with {percent(target.confidence)} confidence. "
+                f"Then {stated(target.max_error)} takes at least {counted(least, self.noun)} with no error, "
+                f"and there are {units:,}."
+            )
+        return lines
+
+    def _explain(self, failed: QuestionTrial) -> str:
+        finding = failed.question.finding
         if failed.too_few:
             why = failed.too_few
         elif not self.request.certify:
             why = "No threshold meets the target even on these images. Loosen it, or improve the model."
         else:
-            why = explain_failure(failed.tuning, failed.at_worst, failed.target, failed.question.classes, self.noun)
-        return f"{failed.question.finding}: {' '.join(why.splitlines())}" if failed.question.finding else why
+            explain = explain_briefly if finding else explain_failure
+            why = explain(failed.tuning, failed.at_worst, failed.target, failed.question.classes, self.noun)
+        return f"  {finding}: {why}" if finding else why
 
     def issue(self, provenance: Provenance) -> Bundle:
         """The model with its thresholds and, unless none was asked for, its certificate."""

@@ -31,7 +31,7 @@ def tune(
 ) -> tuple[Bundle, Marked]:
     """That model, and what it does on the tuning images. `targets` are by question."""
     task, indices = bundle.manifest.as_task(), split.tuning
-    bundle = bundle.with_manifest(policy=task.usual_policy)
+    bundle = bundle.with_manifest(policy=Policy())
     predictor = Predictor(bundle, features=True, trust_code=request.trust_code, options=request.options)
     marked = mark_all(predictor, images, indices, "Tuning", request.guarantee)
     found, units = marked.found, marked.units
@@ -74,7 +74,13 @@ def choose_operating_points(
         return shares[place], task.operating_points[place]
 
     by_score = {score: [best_for(question, score) for question in sorted(targets)] for score in scores}
-    score = max(scores, key=lambda name: sum(share for share, _ in by_score[name]))
+
+    def merit(score: Score) -> tuple[float, float]:
+        """Where none should pass, the one that ranks best."""
+        ranking_loss = sum(_ranking_loss(marked.outcomes(question, score)) for question in targets)
+        return sum(share for share, _ in by_score[score]), -ranking_loss
+
+    score = max(scores, key=merit)
     return score, [point for _, point in by_score[score]]
 
 
@@ -87,4 +93,4 @@ def _features_when_changed(predictor: Predictor, images: ImageSet, indices: Indi
 
 def _ranking_loss(outcomes: Outcomes) -> float:
     familiar = outcomes.among(outcomes.familiar)
-    return area_under_risk_coverage(familiar.scores, familiar.wrong)
+    return area_under_risk_coverage(familiar.scores, familiar.wrong) if len(familiar) else 0

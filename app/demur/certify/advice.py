@@ -87,6 +87,15 @@ def explain_failure(tuning: Outcomes, certifying: Outcomes, target: Target, labe
     return "\n".join([*lines, _reachable(tuning, certifying, target, labels, noun)])
 
 
+def explain_briefly(tuning: Outcomes, certifying: Outcomes, target: Target, labels: Sequence[str], noun: str) -> str:
+    """For one finding among many."""
+    return (
+        f"If it answered all {counted(len(certifying), 'image')}, {percent(certifying.wrong.mean())} would be wrong, "
+        f'and {percent(certifying.truth.mean())} with "always absent". '
+        + _reachable(tuning, certifying, target, labels, noun)
+    )
+
+
 def _subject(promise: Promise, labels: Sequence[str]) -> str:
     if promise.label is None:
         return "the answers"

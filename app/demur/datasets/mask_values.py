@@ -169,7 +169,7 @@ def _require_plain_classes(found: Mapping[int, list[str]], masks: int) -> None:
         strays += [WHITE] if len(numbers) > 1 else [min([WHITE, *numbers], key=lambda value: len(found[value]))]
     if strays or len(found) >= MAX_LABELS:
         raise DataError(
-            f"{_named(strays or sorted(found), found)}, which fits no class. Mend that. If each value is a class, "
+            f"{_named(sorted(set(strays) or found), found)}, which fits no class. Mend that. If each value is a class, "
             f"give their names in --labels, in the order {listed([in_words(value) for value in sorted(found)], 8)}."
         )
 

@@ -56,7 +56,7 @@ def _without_its_calibration(model: Bundle) -> Bundle:
     kept = ("task", "architecture", "labels", "mask_values", "preprocessing", "activation")
     kept_too = ("credit", "origin", "parent", "symmetries")
     fields = {field: getattr(model.manifest, field) for field in (*kept, *kept_too)}
-    bundle = Bundle(model.name, Manifest(**fields, policy=model.manifest.as_task().usual_policy))
+    bundle = Bundle(model.name, Manifest(**fields))
     for kind in ("weights", "splits"):
         if kind in model.files:
             bundle = bundle.with_file(kind, model.files[kind])

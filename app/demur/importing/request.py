@@ -85,7 +85,6 @@ class Request:
             architecture=architecture,
             labels=names,
             preprocessing=Preprocessing.overriding(published, self.preprocessing),
-            policy=task.usual_policy,
             **{"activation": self.activation or task.usual_activation} | fields,
         )
 

@@ -170,6 +170,10 @@ class Evaluation:
     def own_columns(self, row: int) -> Columns:
         return Columns({"probability": float(self.assessment.mean[row, self.predicted[row]])}, self.moments_of(row))
 
+    def remark(self, row: int) -> str:
+        """Under its picture."""
+        return f"labelled {self.answer_in_words(row)['true_label']}" if self.wrong[row] else "right"
+
     def thumbnail(self, row: int) -> bytes:
         """What the network saw."""
         return as_png(self.images.pixels([self.indices[row]])[0], THUMBNAIL_SIDE)

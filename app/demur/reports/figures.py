@@ -117,6 +117,7 @@ class OutlineFigures:
     mean_dice_answered: float | None
     mean_dice_dropout_off: float
     mean_expected_dice: float
+    rank_correlations: dict[str, float | None]  # of each score with the Dice
 
 
 @dataclass(frozen=True)

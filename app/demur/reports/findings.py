@@ -1,6 +1,7 @@
 """What an evaluation shows of findings: each by itself, beside what "always absent" would score."""
 
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from demur.arrays import Indices
@@ -9,6 +10,7 @@ from demur.reports.evaluation import Columns, MarkedEvaluation
 from demur.reports.figures import Bin, FindingFigures, Rate, reliability
 from demur.triage.assessment import Assessment
 from demur.triage.policy import FindingRule
+from demur.wording import listed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,16 @@ class FindingsEvaluation(MarkedEvaluation):
             cells[f"present_{label}"] = int(self.assessment.said[row, number])
             cells[f"abstain_{label}"] = not answered[number]
         return Columns({}, cells | self.moments_of(row))
+
+    def remark(self, row: int) -> str:
+        answered = self.assessment.questions_answered[row]
+        kinds = {"wrong on": self.marked.wrong[row] & answered, "abstained on": ~answered}
+        parts = [
+            f"{words} {listed(list(compress(self.model.labels, flags)))}"
+            for words, flags in kinds.items()
+            if flags.any()
+        ]
+        return "; ".join(parts) or "right"
 
     def _figures_of(self, number: int) -> FindingFigures:
         marked, rules = self.marked, self.predictor.manifest.policy.findings

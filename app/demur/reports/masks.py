@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from scipy.ndimage import maximum_filter, minimum_filter
+from scipy.stats import spearmanr
 
-from demur.arrays import Flags, Indices
+from demur.arrays import Flags, Floats, Indices
 from demur.images.display import ForDisplay, as_png
 from demur.images.masks import COLOURS, LabelMap, draw_mask
-from demur.reports.evaluation import Columns, MarkedEvaluation, Row
+from demur.reports.evaluation import SINGLE_PASS, Columns, MarkedEvaluation, Row
 from demur.reports.figures import Bin, OutlineFigures
 from demur.tasks.mask import min_dice_of
 from demur.triage.assessment import Assessment
@@ -38,6 +39,10 @@ class MaskEvaluation(MarkedEvaluation):
             mean_dice_answered=float(dice[answered].mean()) if answered.any() else None,
             mean_dice_dropout_off=float(self.marked_plainly.dice.mean()),
             mean_expected_dice=float(1 - self.assessment.scores["least_confidence"].mean()),
+            rank_correlations={
+                name: _rank_correlation(scores, self.marked_plainly.dice if name == SINGLE_PASS else dice)
+                for name, (scores, _) in self.rankings.items()
+            },
         )
         return {"outlines": outlines}
 
@@ -48,6 +53,11 @@ class MaskEvaluation(MarkedEvaluation):
     def own_columns(self, row: int) -> Columns:
         expected = 1 - self.assessment.scores["least_confidence"][row]
         return Columns({"dice": float(self.marked.dice[row]), "expected_dice": float(expected)}, {})
+
+    def remark(self, row: int) -> str:
+        return ("wrong" if self.wrong[row] else "right") + (
+            "" if self.assessment.answered[row] else ", sent to a person"
+        )
 
     def thumbnail(self, row: int) -> bytes:
         """The whole image, with the edges of its own mask and of the model's."""
@@ -63,6 +73,11 @@ class MaskEvaluation(MarkedEvaluation):
         for mask, colour in ((true, TRUE_COLOUR), (draw_mask(outline.mean, *size), MODELS_COLOUR)):
             picture[:, _edges(mask)] = np.array(colour)[:, None] / 255
         return as_png(picture)
+
+
+def _rank_correlation(scores: Floats, dice: Floats) -> float | None:
+    """Spearman's, between how sure it is and the Dice. Unlike an AUROC, it needs no wrong outlines."""
+    return float(spearmanr(-scores, dice).statistic) if np.ptp(scores) and np.ptp(dice) else None
 
 
 def _edges(mask: LabelMap) -> Flags:

@@ -134,7 +134,7 @@ def _rows(evaluation: Evaluation) -> Iterator[Row]:
 
 def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], galleries: bool, data_name: str | None) -> str:
     def gallery(chosen: Iterable[int]) -> list[Row]:
-        return [rows[row] | {"picture": evaluation.thumbnail(row)} for row in chosen]
+        return [rows[row] | {"picture": evaluation.thumbnail(row), "remark": evaluation.remark(row)} for row in chosen]
 
     by_certainty = np.argsort(evaluation.assessment.scores[evaluation.model.score], kind="stable")
     mistakes = by_certainty[evaluation.has_a_mistake[by_certainty]]

@@ -38,7 +38,6 @@ class MaskTask(Task):
     name = "mask"
     scores = ("variance", "least_confidence")
     usual_scores = ("variance",)
-    usual_policy = Policy(threshold=0.02)
     draws_pixels = True
 
     @classmethod

@@ -54,7 +54,6 @@ class Task(ABC):
     name: ClassVar[TaskName]
     scores: ClassVar[tuple[Score, ...]] = SCORES
     usual_scores: ClassVar[tuple[Score, ...]] = SCORES  # from which `--score auto` picks
-    usual_policy: ClassVar[Policy] = Policy()  # until it is calibrated
     usual_activation: ClassVar[Activation] = "softmax"
     operating_points: ClassVar[tuple[float, ...]] = ()  # from which each question gets its own
     least_positives: ClassVar[int] = 0  # independent ones, that a question needs to be certified

@@ -99,7 +99,6 @@ def manifest_for(task: TaskName, data: Labelled, architecture: Architecture, **f
         labels=data.labels,
         mask_values=data.mask_values,
         activation="sigmoid" if single_output else TASKS[task].usual_activation,
-        policy=TASKS[task].usual_policy,
         **fields,
     )
 
