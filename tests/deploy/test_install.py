@@ -23,7 +23,11 @@ def test_the_readmes_first_screen():
     with serve_in_process(command=WITHOUT_TORCH) as server:
         requests = [shlex.split(command.replace(":8000", f":{server.port}")) for command in commands]
         answers = [json.loads(subprocess.check_output(request, cwd=ROOT)) for request in requests]
-        assert [model["name"] for model in server.http.get("/models").json()["models"]] == ["digits", "blood-cells"]
+        assert [model["name"] for model in server.http.get("/models").json()["models"]] == [
+            "digits",
+            "blood-cells",
+            "fetal-head",
+        ]
 
     assert [answer["abstain"] for answer in answers] == [False, True]
     for answer, excerpt in zip(answers, shown, strict=True):
