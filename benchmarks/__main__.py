@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks import footprint, growth, in_process, over_http
+from benchmarks import footprint, growth, in_process, over_http, tasks
 from benchmarks.timing import Timing, hardware, short
 
 CHART = Path("docs/images/speed.png")
@@ -31,6 +31,7 @@ if __name__ == "__main__":
     print(hardware())
     draw_chart(in_process.main())
     growth.main()
+    tasks.main()
     over_http.main()
     footprint.main()
     print(f"\nThe run took {(time.perf_counter() - began) / 60:.0f} minutes.")

@@ -1,0 +1,81 @@
+"""Tables of findings."""
+
+from collections import Counter
+
+import pytest
+
+from demur.datasets import ImageSet
+from demur.datasets.columns import TableOptions
+from demur.datasets.findings import read_findings
+from demur.datasets.labels import Labels
+from demur.datasets.splits import split_for_training
+from demur.errors import DataError
+from demur.images import Preprocessing
+from support.scenes import write_scenes, write_table
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, names=None, **options):
+        (tmp_path / "t.csv").write_text(text)
+        found = read_findings(tmp_path / "t.csv", TableOptions(**options), Labels(names))
+        return found.labels, [image.findings for image in found.images]
+
+    return read
+
+
+def test_a_blank_or_minus_one_is_unknown(read):
+    text = "Path,Sex,Age,No Finding,Mass,Effusion\na,1,0,,1.0,\nb,0,1,1,-1.0,0\nc,1,1,,no,TRUE\nd,0,0,,NaN,-1\n"
+    known = [{"Mass": True}, {"Effusion": False}, {"Mass": False, "Effusion": True}, {}]
+    assert read(text) == (("Mass", "Effusion"), known)
+    assert read(text, blank="skip")[1] == known[:3]
+    assert read(text, blank="absent")[1][::3] == [{"Mass": True, "Effusion": False}, {"Mass": False}]
+    assert read(text, ("effusion",)) == (("effusion",), [{}, {"effusion": False}, {"effusion": True}, {}])
+
+
+@pytest.mark.parametrize("both", ["Effusion|Mass", '"Mass, Effusion"', "Mass;Effusion", "\"['Mass', 'Effusion']\""])
+@pytest.mark.parametrize("neither", ["No Finding", "no_finding", "[]", "none"])
+def test_lists(read, both, neither):
+    names, known = read(f"Image Index,Finding Labels,Follow-up #\na,{both},0\nb,{neither},1\nc,Mass,2\nd,,3\ne,-1,4\n")
+    assert names == ("Effusion", "Mass")
+    assert [[each.get(name) for name in names] for each in known] == [
+        *([True, True], [False, False], [False, True]),
+        *([None, None], [None, None]),
+    ]
+
+
+def test_one_finding_is_enough(read):
+    assert read("path,label\na,1\nb,0\n") == (("label",), [{"label": True}, {"label": False}])
+
+
+def test_a_finding_that_the_model_lacks_is_pointed_out(read, caplog):
+    assert read("path,labels\na,Mas|Effusion\nb,mass\n", ("Mass",))[1] == [{"Mass": False}, {"Mass": True}]
+    assert "Ignoring Effusion and Mas" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "message"),
+    [
+        ("path,a,b\n" + "".join(f"{n},1,0\n" for n in range(20)) + "x,maybe,0\n", None, "line 22: a is 'maybe'"),
+        ("path,a,b\nx,2,0\n", ("a", "b"), "line 2: a is '2'"),
+        ("path,a\nx,1\n", ("a", "b"), "no column for b"),
+        ("path,labels\nx,No Finding|Mass\n", None, "both 'No Finding' and 'Mass'"),
+        ("path,labels\nx,Mass\ny,mass|b\n", None, "Spell each class one way"),
+        ("path,labels\nx,cat\n", ("Mass",), "names none of the findings"),
+        ("path,a,b\nx,1,0\nx,1,1\n", None, "two labels"),
+        ("path,dx,a,b\nx,cat,1,0\n", None, "may give its findings in dx, or in a and b"),
+        ("path,note\nx,hello\n", None, "neither columns of 0 and 1 nor"),
+    ],
+)
+def test_what_cannot_be_read_is_named(read, text, names, message):
+    with pytest.raises(DataError, match=message):
+        read(text, names)
+
+
+def test_rare_sets_of_findings_reach_every_part(tmp_path):
+    write_scenes(tmp_path, 200)
+    rows = [(f"{number}.png", f"own{number}" if number % 2 else "No Finding") for number in range(200)]
+    found = read_findings(write_table(tmp_path / "rare.csv", [("path", "labels"), *rows]), TableOptions(), Labels())
+    images = ImageSet(found.images, Preprocessing(size=16))
+    parts, _ = split_for_training(images, 0, [0.7, 0.1, 0.1, 0.1])
+    assert Counter(images.labels[parts["calibration"]])["No Finding"] in range(4, 17)
