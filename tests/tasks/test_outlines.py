@@ -4,6 +4,7 @@ import itertools
 import tracemalloc
 
 import numpy as np
+import onnx
 import pydicom
 import pytest
 import torch
@@ -13,6 +14,7 @@ from scipy.special import expit, softmax
 from demur import Predictor
 from demur.bundle import load_bundle
 from demur.images import masks
+from demur.runtime import sigmoid
 from demur.runtime.options import SamplerOptions
 from demur.runtime.outlines import OutlineSums
 from demur.sampling.compiling import checked_network, probe_inputs, trace
@@ -46,6 +48,16 @@ def test_running_sums_give_what_all_samples_at_once_do(outputs, chunk):
     assert found.variance.ravel() == pytest.approx(probabilities.var(0).max(0), abs=1e-5)
     assert (found.agreement, found.expected_dice) == pytest.approx((min(agreements), min(expected)), abs=1e-5)
     assert sums.shares == pytest.approx(np.array([np.bincount(each, minlength=len(mean)) / 36 for each in drawn]))
+
+
+def test_the_stored_sigmoid_is_one_node_and_right():
+    made = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> sigmoid (float[n] x) => (float[n] y) {y = Sigmoid(x)}'
+    )
+    assert onnx.load(sigmoid.GRAPH) == made
+    logits = np.linspace(-100, 100, 20_000, dtype=np.float32).reshape(2, -1)
+    found = sigmoid.sigmoid(logits)
+    assert found == pytest.approx(expit(logits), abs=1e-6) and found.min() >= 0 and found.max() <= 1 + 1e-6
 
 
 def test_an_empty_answer_is_as_sure_as_the_share_of_empty_samples():

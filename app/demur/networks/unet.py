@@ -39,6 +39,13 @@ class CompactUNet(nn.Module):
             if place in self.skip_widths:
                 skips.append(x)
         for narrow, block, skip in zip(self.narrow, self.up, reversed(skips[:-1]), strict=True):
-            x = block(skip + interpolate(narrow(x), skip.shape[2:], mode="bilinear"))
+            x = block(skip + _enlarged(narrow(x), like=skip))
         logits: Tensor = self.classifier(self.dropout(x))
         return logits
+
+
+def _enlarged(x: Tensor, like: Tensor) -> Tensor:
+    """By a factor where one fits, since ONNX Runtime then keeps its fast layout for a batch of any size."""
+    is_half = [2 * side for side in x.shape[2:]] == list(like.shape[2:])
+    enlarged: Tensor = interpolate(x, None if is_half else like.shape[2:], 2 if is_half else None, mode="bilinear")
+    return enlarged

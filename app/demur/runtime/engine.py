@@ -23,6 +23,12 @@ import onnxruntime
 ANATOMY_KEY, IDENTITY_KEY = "demur.anatomy", "demur.identity"
 
 
+def session_on_one_thread(graph: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
 class OnnxEngine:
     """Safe to call from several threads."""
 

@@ -11,6 +11,7 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.errors import ModelError
 from demur.runtime.moments import MAX_PROBABILITY, Activation
+from demur.runtime.sigmoid import sigmoid
 
 
 class Outline(NamedTuple):
@@ -23,25 +24,29 @@ class Outline(NamedTuple):
 
 
 class OutlineSums:
+    """Passes over all the samples' pixels are most of what sampling costs, so there are as few as will do."""
+
     def __init__(self, activation: Activation) -> None:
         self._activation = activation
         self._samples = 0
         # Each is [outputs, pixels] from the first samples on. A single output scores label 1 against the background.
-        self._mean = self._squares = self._votes = np.zeros((1, 1), np.float32)
+        self._total = self._total_of_squares = self._votes = np.zeros((1, 1))
         self._shares: list[Floats] = []
 
     def add(self, outputs: Array) -> None:
-        """[samples, outputs, pixels]. Means and squared deviations are merged as by Chan, Golub and LeVeque (1979)."""
+        """[samples, outputs, pixels]"""
+        count, pixels = outputs.shape[1:]
         with np.errstate(all="ignore"):
             probabilities = _probabilities(outputs, self._activation)
-            self._count_votes(probabilities)
-            mean = probabilities.mean(0)
-            deviations, shift = probabilities - mean, mean - self._mean
-            before, added = self._samples, len(outputs)
-            self._samples = before + added
-            squares = np.einsum("top,top->op", deviations, deviations)
-            self._squares = self._squares + squares + shift**2 * (before * added / self._samples)
-            self._mean = self._mean + shift * (added / self._samples)
+            self._total = self._total + probabilities.sum(0)
+            self._total_of_squares = self._total_of_squares + np.einsum("top,top->op", probabilities, probabilities)
+        votes = probabilities > 0.5 if count == 1 else probabilities.argmax(1)[:, None] == np.arange(count)[:, None]
+        self._samples += len(outputs)
+        self._votes = self._votes + votes.view(np.uint8).sum(0, np.uint16)
+
+        shares = np.bitwise_count(np.packbits(votes, axis=2)).sum(2, np.uint32) / pixels
+        in_range = self._activation != "none" or 0 <= outputs.min() <= outputs.max() <= MAX_PROBABILITY
+        self._shares.append(shares if in_range and np.isfinite(outputs).all() else shares * np.nan)
 
     @property
     def shares(self) -> Floats:
@@ -49,29 +54,25 @@ class OutlineSums:
         return _with_background(np.concatenate(self._shares).T).T
 
     def outline(self) -> Outline:
-        mean, shares = _with_background(self._mean), self.shares
-        side, answer = math.isqrt(mean.shape[1]), mean.argmax(0)
-        votes = self._votes[1 - len(mean) :].astype(np.float64)  # without the background's
+        of_outputs = self._total / self._samples
+        # This form loses about 1e-6 to rounding, which no grey of the variance map could show.
+        variance = (self._total_of_squares / self._samples - of_outputs**2).max(0).clip(0)
+        mean = _with_background(of_outputs).astype(np.float32)
+        likeliest, votes = mean.max(0), self._votes[1 - len(mean) :]  # without the background's
 
         agreements, expected_dices = [], []
         for label in range(1, len(mean)):
-            inside, probabilities = answer == label, mean[label]
-            if inside.any():
+            probabilities = mean[label]
+            inside = (probabilities == likeliest) & (probabilities > mean[0])
+            if area := np.count_nonzero(inside):
                 agreements.append(_pooled_dice(votes[label - 1], self._samples))
-                expected_dices.append(2 * probabilities[inside].sum() / (inside.sum() + probabilities.sum()))
+                expected_dices.append(2 * probabilities.sum(where=inside) / (area + probabilities.sum()))
             else:  # to leave a label out has a Dice of 1 if it is truly absent, and otherwise of 0
-                agreements.append(float((shares[:, label] == 0).mean()))
+                agreements.append(float((self.shares[:, label] == 0).mean()))
                 expected_dices.append(1 - probabilities.max())
-        variance = (self._squares / self._samples).max(0).reshape(side, side)
-        return Outline(mean.reshape(-1, side, side), variance, min(agreements), float(min(expected_dices)))
-
-    def _count_votes(self, probabilities: Array) -> None:
-        outputs = probabilities.shape[1]
-        votes = probabilities > 0.5 if outputs == 1 else probabilities.argmax(1)[:, None] == np.arange(outputs)[:, None]
-        self._votes = self._votes + votes.sum(0, np.uint16)
-        shares = votes.sum(2, np.uint32) / votes.shape[2]
-        are_probabilities = probabilities.min() >= 0 and probabilities.max() <= MAX_PROBABILITY
-        self._shares.append(shares if are_probabilities else shares * np.nan)
+        side = math.isqrt(len(variance))
+        maps = mean.reshape(-1, side, side), variance.astype(np.float32).reshape(side, side)
+        return Outline(*maps, agreement=min(agreements), expected_dice=float(min(expected_dices)))
 
 
 def as_maps(outputs: Array, count: int) -> Array:
@@ -88,11 +89,8 @@ def as_maps(outputs: Array, count: int) -> Array:
 
 
 def _probabilities(outputs: Array, activation: Activation) -> Array:
-    if activation == "sigmoid":  # by way of tanh, which takes a third of the time
-        halves: Array = np.tanh(outputs * np.float32(0.5))
-        halves *= 0.5
-        halves += 0.5
-        return halves
+    if activation == "sigmoid":
+        return sigmoid(outputs)
     if activation == "softmax":
         weights = np.exp(outputs - outputs.max(1, keepdims=True))
         return np.asarray(weights / weights.sum(1, keepdims=True))

@@ -48,12 +48,15 @@ class FoldedPointwise(nn.Module):
         self.weight, self.bias = weight, bias
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        batch, _, height, width = x.shape
-        outputs = self.weight.shape[0]
+        (batch, _, height, width), samples, outputs = x.shape, mask.shape[0], self.weight.shape[0]
         kernels = (mask.flatten(1).unsqueeze(1) * self.weight.flatten(1)).flatten(0, 1)  # [T x outputs, channels]
-        maps = (kernels @ x.flatten(2)).reshape(batch, -1, outputs, height, width)
-        rows = maps.transpose(0, 1).reshape(-1, outputs, height, width)
-        return rows if self.bias is None else rows + self.bias.view(-1, 1, 1)
+        planes = x.transpose(0, 1).flatten(1)  # [channels, B x H x W]
+        maps = (
+            kernels @ planes if self.bias is None else torch.addmm(self.bias.repeat(samples)[:, None], kernels, planes)
+        )
+        if outputs > 1:  # with one, the rows are in order already, and a copy of all T maps is saved
+            maps = maps.reshape(samples, outputs, batch, -1).transpose(1, 2)
+        return maps.reshape(-1, outputs, height, width)
 
 
 class FoldedConv(nn.Module):
