@@ -44,6 +44,12 @@ def test_lists(read, both, neither):
     ]
 
 
+def test_numbers_as_spreadsheets_write_them_and_a_column_that_is_left_out(read, caplog):
+    text = "path;a;b\nx;1,00;1\ny;\N{FULLWIDTH DIGIT ZERO};2\nz;\N{MINUS SIGN}1;0\n"
+    assert read(text) == (("a",), [{"a": True}, {"a": False}, {}])
+    assert "neither yes nor no: b" in caplog.text
+
+
 def test_one_finding_is_enough(read):
     assert read("path,label\na,1\nb,0\n") == (("label",), [{"label": True}, {"label": False}])
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +10,6 @@ from pathlib import Path
 
 from demur.datasets.cells import BLANK, MARKS, unpacked
 from demur.datasets.columns import (
-    BINARY,
     NOT_LABELS,
     RANDOM_SAMPLE,
     SAMPLE_GAPS,
@@ -36,13 +36,15 @@ log = logging.getLogger(__name__)
 
 Known = dict[str, bool]  # an image's findings. Those that it leaves out are unknown.
 
-ANSWERS = BINARY | dict.fromkeys(("yes", "present"), True) | dict.fromkeys(("no", "absent"), False)
-UNCERTAIN = re.compile(r"-1([.,]0+)?|\?|unknown")
+PRESENT = re.compile(r"1([.,]0+)?|true|yes|present")
+ABSENT = re.compile(r"0([.,]0+)?|false|no|absent")
+UNCERTAIN = re.compile(r"[-\N{MINUS SIGN}]1([.,]0+)?|\?|unknown")
 NO_FINDING = re.compile(r"no ?findings?|none|normal|nothing")
 LIST_NAMES = (r"findings|tags",)
 NO_FINDINGS_COLUMN = rf"{NOT_LABELS}|(k?fold|isvalid|index|unnamed\d*)|id|time"
-ABSENT = "absent"  # for --blank
-MOSTLY = 0.9  # of a column's cells. With so many that say yes or no, the others are mistakes.
+BLANK_IS_ABSENT = "absent"
+# Shares of a column's cells that say yes or no. Where most do, the others are mistakes.
+MOSTLY, PARTLY = 0.9, 0.3
 FREE_TEXT = re.compile(r"\s+and\s+|[+&/]|\s")
 
 
@@ -51,15 +53,17 @@ def read_findings(data: Path, table: TableOptions, labels: Labels) -> Labelled:
     if file.is_dir() or file.suffix == ".npz":
         raise DataError(f"Findings come from a table, and {data} is none. Give the CSV file.")
     require_a_table(file)
-    if table.blank not in (None, SKIP, ABSENT):
-        raise DataError(f"For findings, a blank is unknown. --blank takes {ABSENT} or {SKIP}, not {table.blank!r}.")
+    if table.blank not in (None, SKIP, BLANK_IS_ABSENT):
+        raise DataError(f"For findings, a blank is unknown. --blank takes absent or {SKIP}, not {table.blank!r}.")
     header, rows = read_rows(file, table)
+    if not rows:
+        raise DataError(f"Found no labelled images in {data}.")
     header = [name for name in header if name]
     columns = _choose_columns(header, rows, table, labels, file)
     report_columns(columns, header, list(rows.values()), file)
 
     read = _from_lists if columns.label else _from_columns
-    names, by_line = read(rows, columns, labels, file, blank_is_absent=table.blank == ABSENT)
+    names, by_line = read(rows, columns, labels, file, blank_is_absent=table.blank == BLANK_IS_ABSENT)
     truths = {
         line: {"label": _in_words(known, names), "findings": known}
         for line, known in by_line.items()
@@ -80,7 +84,8 @@ def _choose_columns(
     if named and not table.label_column:
         return replace(columns, one_hot=tuple(named))
 
-    candidates = [name for name in others if _may_be_a_finding(name, rows)]
+    shares = {name: _share_of_answers(name, rows) for name in others}
+    candidates = [name for name in others if shares[name] >= MOSTLY]
     not_candidates = header if table.label_column else [name for name in others if name not in candidates]
     of_lists = choose_column(
         not_candidates, "--label-column", table.label_column, (*LIST_NAMES, *label_names_for(header)), file
@@ -97,19 +102,31 @@ def _choose_columns(
             f"{file} may give its findings in {of_lists}, or in {listed(candidates)}. "
             "Pass --label-column for the first, or name the others in --labels."
         )
-    return replace(columns, label=of_lists) if of_lists else replace(columns, one_hot=tuple(candidates))
+    if of_lists:
+        return replace(columns, label=of_lists)
+    if doubtful := [name for name in others if PARTLY <= shares[name] < MOSTLY]:
+        log.warning("Not taken as findings, since some cells say neither yes nor no: %s.", listed(doubtful))
+    return replace(columns, one_hot=tuple(candidates))
 
 
-def _may_be_a_finding(name: str, rows: Mapping[int, Row]) -> bool:
-    if name in (SPLIT, SOURCE, RANDOM_SAMPLE, SAMPLE_GAPS) or re.fullmatch(NO_FINDINGS_COLUMN, bare(name)):
-        return False
-    cells = [row[name].lower() for row in rows.values() if not _is_unknown(row[name])]
-    says_yes_or_no = sum(cell in ANSWERS for cell in cells)
-    return says_yes_or_no >= max(1, MOSTLY * len(cells)) and not NO_FINDING.fullmatch(bare_label(name))
+def _share_of_answers(name: str, rows: Mapping[int, Row]) -> float:
+    """Among its cells that say anything. It is 0 for a column whose name shows that it is no finding."""
+    is_our_own = name in (SPLIT, SOURCE, RANDOM_SAMPLE, SAMPLE_GAPS)
+    if is_our_own or re.fullmatch(NO_FINDINGS_COLUMN, bare(name)) or NO_FINDING.fullmatch(bare_label(name)):
+        return 0
+    cells = [row[name] for row in rows.values() if not _is_unknown(row[name])]
+    return sum(_answer_in(cell) is not None for cell in cells) / max(1, len(cells))
+
+
+def _answer_in(cell: str) -> bool | None:
+    text = unicodedata.normalize("NFKC", cell).lower()
+    if PRESENT.fullmatch(text):
+        return True
+    return False if ABSENT.fullmatch(text) else None
 
 
 def _is_unknown(cell: str) -> bool:
-    return bool(BLANK.fullmatch(cell) or UNCERTAIN.fullmatch(cell.lower()))
+    return bool(BLANK.fullmatch(cell) or UNCERTAIN.fullmatch(unicodedata.normalize("NFKC", cell).lower()))
 
 
 def _from_columns(
@@ -125,8 +142,8 @@ def _from_columns(
     for line, row in rows.items():
         for name in names:
             cell = row[column_of[name]]
-            if cell.lower() in ANSWERS:
-                by_line[line][name] = ANSWERS[cell.lower()]
+            if (answer := _answer_in(cell)) is not None:
+                by_line[line][name] = answer
             elif blank_is_absent and BLANK.fullmatch(cell):
                 by_line[line][name] = False
             elif not _is_unknown(cell):
@@ -155,7 +172,7 @@ def _from_lists(
     names = labels.names or known_ones_first(sorted(counts), labels.known)
     if not names or (counts and counts.keys().isdisjoint(names)):
         raise DataError(
-            f"The column {columns.label} of {file} names none of the findings. It has {listed(sorted(counts))}."
+            f"The column {columns.label} of {file} names none of the findings. It has {listed(sorted(counts)) or 'none'}."
         )
     if ignored := sorted(counts.keys() - set(names)):
         log.warning(
