@@ -171,9 +171,8 @@ def _from_lists(
     _warn_of_unsplit_lists(counts)
     names = labels.names or known_ones_first(sorted(counts), labels.known)
     if not names or (counts and counts.keys().isdisjoint(names)):
-        raise DataError(
-            f"The column {columns.label} of {file} names none of the findings. It has {listed(sorted(counts)) or 'none'}."
-        )
+        it_has = listed(sorted(counts)) or "no other either"
+        raise DataError(f"The column {columns.label} of {file} names none of the findings. It has {it_has}.")
     if ignored := sorted(counts.keys() - set(names)):
         log.warning(
             "Ignoring %s. If one is another spelling of a finding, its images count as without.", listed(ignored, 20)
