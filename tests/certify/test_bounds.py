@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from demur.certify.evidence import STAKES, Wagers, gather
-from demur.certify.outcome import examine_guarantee
+from demur.certify.outcome import examine_question
 from demur.certify.promises import Outcomes, Target
 from demur.certify.thresholds import certify
 from demur.schema import Guarantee
+from demur.tasks import ClassTask
 
 DRAWS, CONFIDENCE, ALLOWED = 300, 0.9, 0.1
 FEW_DRAWS = 100  # for a control whose effect is large, never for a bound
@@ -109,6 +110,11 @@ def test_weights_give_the_rate_at_the_stated_mix():
     found = outcomes(np.random.default_rng(0), np.isin(np.arange(50), [0, 10, 11]), truth)
     [seen] = gather(found, np.zeros(1), Target(0.1, 0.9, mix=np.array([0.9, 0.1])))
     assert seen.failures / seen.trials == pytest.approx([0.9 * 1 / 10 + 0.1 * 2 / 40])
+
+
+def examine_guarantee(found, threshold, guarantee, labels, *, every_image):
+    [question] = ClassTask(tuple(labels)).questions(guarantee)
+    return examine_question(found, threshold, question, every_image=every_image)
 
 
 @pytest.mark.parametrize(("bad_share", "false_outcome"), [(0.042, "kept"), (0.04, "broken")])

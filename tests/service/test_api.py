@@ -24,7 +24,7 @@ def test_the_contract(server):
     answer = server.http.post("/predict", files={"file": IMAGE}).json()
     assert set(answer) == {
         *("label", "probability", "variance", "abstain", "reasons", "uncertainty", "familiarity", "classes"),
-        *("samples", "guarantee", "model", "watch", "decision_id", "request_id"),
+        *("task", "samples", "guarantee", "model", "watch", "decision_id", "request_id"),
     }
     assert (answer["label"], answer["abstain"], answer["reasons"], answer["samples"]) == ("7", False, [], 50)
     assert set(answer["guarantee"]) == {"max_error", "confidence"}

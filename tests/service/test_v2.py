@@ -73,7 +73,7 @@ HEAD = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1]}]}
     [
         (HEAD, b"\xff\0\0\0short", "does not match"),
         (HEAD, b"", "holds 0"),
-        (HEAD | {"outputs": [{"name": "logits"}]}, b"", "no output 'logits'"),
+        (HEAD | {"outputs": [{"name": "logits"}]}, b"\4\0\0\0file", "no output 'logits'"),
         ({"inputs": [HEAD["inputs"][0] | {"datatype": "FP32"}]}, b"", "BYTES"),
         ([], b"", "dictionary"),
     ],

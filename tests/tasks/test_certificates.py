@@ -57,6 +57,7 @@ def test_a_good_finding_passes_beside_a_bad_one_and_a_rare_one(images_each):
     assert result(0.005, 0.3) == 0
     assert result(0.12, 0.3) == "The images that tested it did not show its promise kept."
     assert result(0, 0.004).startswith("Too few positives")
+    assert result(0, 0.996).startswith("Too few negatives")
 
 
 def test_a_miss_rate_holds_for_each_finding_with_clustered_images():
@@ -136,3 +137,30 @@ def test_readers_who_slip_are_outvoted_finding_by_finding():
     audit = Audit(terms, terms.tally(by_finding))
     assert (audit.tally.drawn, audit.conclusion) == (2500, "kept")
     assert Audit(terms, terms.tally(by_whole_reading)).conclusion != "kept"
+
+
+def audit_of(wrong):
+    """`wrong` is [images, findings], and the model always says that each is absent."""
+    task = FindingsTask(SEVEN.labels[: wrong.shape[1]], "sigmoid")
+    terms = Terms.of_a_task(task.completed(ASKED), task)
+    drawn = [Drawn(None, "absent", True, True, "present" if each else "absent") for each in wrong.ravel()]
+    return Audit(terms, terms.tally(drawn))
+
+
+def test_findings_share_the_risk_of_a_false_alarm():
+    """Five errors in a row are just enough for one finding's alarm, and six for that of one among seven."""
+
+    def conclusion(findings, errors):
+        wrong = np.zeros((300 + errors, findings), bool)
+        wrong[300:, 0] = True
+        return audit_of(wrong).conclusion
+
+    assert (conclusion(1, 5), conclusion(7, 5), conclusion(7, 6)) == ("broken", "inconclusive", "broken")
+    assert audit_of(np.zeros((1, 7), bool)).terms.confidence == pytest.approx(1 - 0.01 / 7)
+
+
+def test_an_audit_reports_while_its_only_image_is_settled_in_part():
+    terms, opinion = Terms.of_a_task(SEVEN.completed(ASKED), SEVEN), SEVEN.join(["absent"] * 7)
+    panel = replace(panel_of(SEVEN.join(["present"] + ["absent"] * 6)), awaits_a_reader=True)
+    audit = Audit(terms, terms.tally(Drawn.each_question(panel, SEVEN, None, opinion, confident=True, weight=1)))
+    assert audit.report(1).unreviewed == 1 and audit.verdicts_needed > 100

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from base64 import b64decode
 
 import numpy as np
 import pytest
@@ -81,10 +82,29 @@ def test_predict_writes_masks_without_torch(outliner_model, outliner, tmp_path):
     )
     assert done.code == 0, done.err
     for row, name in zip(read_table(tmp_path / "p.csv"), ("a/1.png", "b/1.png", "b/1.tif"), strict=True):
-        mask = np.asarray(Image.open(tmp_path / f"out/{name}.png"))
+        folder = tmp_path / "out" / ("review" if row["abstain"] == "true" else "answered")
+        mask = np.asarray(Image.open(folder / f"{name}.png"))
         assert (mask == decoded(outliner.predict(tmp_path / "in" / name).mask.png)).all()
         assert (int(row["pixels_blob"]), row["mm2_blob"]) == (mask.sum(), "")
-        assert decoded((tmp_path / f"out/{name}.variance.png").read_bytes()).shape == (40, 48)
+        assert decoded((folder / f"{name}.variance.png").read_bytes()).shape == (40, 48)
+
+
+def test_an_outline_that_is_held_back_leaves_the_answers(demur, outliner_model, blobs, tmp_path):
+    images = sorted(blobs.parent.glob("images/1?.png"))
+    demur("predict", outliner_model, *images, "--masks", tmp_path)
+    assert list(tmp_path.glob("answered/*"))
+    demur("predict", outliner_model, *images, "--masks", tmp_path, "--threshold", 0)
+    answered = {file.name for file in tmp_path.glob("answered/*")}
+    held_back = {file.name for file in tmp_path.glob("review/*")}
+    assert len(held_back) > 10 and len(answered) + len(held_back) == 20
+
+
+def test_a_models_own_masks_cannot_certify_it(outliner_model, outliner, tmp_path):
+    data = write_blobs(tmp_path / "data", 150, seed=8)
+    for row in read_table(data):
+        (data.parent / row["mask"]).write_bytes(b64decode(outliner.predict(data.parent / row["path"]).mask.png))
+    done = run_cli("calibrate", outliner_model, data, "--max-error", 0.2, "--out", tmp_path / "m")
+    assert done.code == 1 and "A model drew 150 masks" in done.err
 
 
 def test_a_rare_finding_always_abstains_and_blocks_no_other(finder):
@@ -127,6 +147,7 @@ def test_the_report_counts_each_finding_and_leaves_out_the_unknown(demur, finder
         assert counted["error"]["count"] == sum(not each.abstain and each.present != true for each, true in known)
     assert figures["findings"]["disc"]["unknown"] > 0
     assert "It always abstains on bar" in said and "kept its promise" in said
+    assert "of the findings here are unknown" in said
 
 
 def test_calibrate_warns_where_always_absent_would_do(demur, finder_model, scenes, tmp_path):
@@ -145,6 +166,7 @@ def test_a_bare_rate_is_for_each_finding(pair):
 def test_with_no_finding_certified_nothing_is_written(finder_model, scenes, tmp_path):
     done = run_cli("calibrate", finder_model, scenes, "--max-error", 0.001, "--out", tmp_path / "m")
     assert done.code == 1 and not (tmp_path / "m").exists()
+    assert "each is tested with 98.3% confidence" in done.err
     assert "disc: If it answered all 300 images" in done.err and "bar: Too few positives" in done.err
 
 

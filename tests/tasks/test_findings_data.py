@@ -50,6 +50,40 @@ def test_numbers_as_spreadsheets_write_them_and_a_column_that_is_left_out(read, 
     assert "neither yes nor no: b" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("cells", "given", "present"),
+    [
+        (["16 0", "7 0", "5"], None, [{"16", "0"}, {"7", "0"}, {"5"}]),
+        (["a b", "a", "b"], None, [{"a", "b"}, {"a"}, {"b"}]),
+        (["Mass Effusion", "No Finding"], ("Mass", "Effusion"), [{"Mass", "Effusion"}, set()]),
+        (["Pleural Effusion", "Pleural Other", "Healthy"], None, [{"Pleural Effusion"}, {"Pleural Other"}, set()]),
+        (['"Fracture, rib|Mass"', '"Fracture, rib"'], None, [{"Fracture, rib", "Mass"}, {"Fracture, rib"}]),
+        (["a|b", '"a, b"'], None, [{"a", "b"}] * 2),
+    ],
+)
+def test_a_column_has_one_separator(read, cells, given, present):
+    _, known = read("path,tags\n" + "".join(f"f{line},{cell}\n" for line, cell in enumerate(cells)), given)
+    assert [{name for name in each if each[name]} for each in known] == present
+
+
+def test_a_question_mark_makes_one_finding_unknown(read):
+    assert read("path,labels\na,Mass?|Edema\nb,Mass\n")[1] == [{"Edema": True}, {"Edema": False, "Mass": True}]
+
+
+def test_other_ways_to_say_yes_and_columns_that_are_no_findings(read):
+    text = "path,a,b,c,is_test,male,Unlabeled\nx,Y,negative,x,1,0,0\ny,N,positive,#REF!,0,1,1\nz,N,,,0,1,0\n"
+    assert read(text, blank="absent")[1] == [
+        {"a": True, "b": False, "c": True},
+        {"a": False, "b": True},
+        {"a": False, "b": False, "c": False},
+    ]
+
+
+def test_a_table_of_ones_and_blanks_is_pointed_out(read, caplog):
+    read("path,a,b\nx,1,0\ny,,1\n")
+    assert "No image is marked as without a. If a blank means absent" in caplog.text
+
+
 def test_one_finding_is_enough(read):
     assert read("path,label\na,1\nb,0\n") == (("label",), [{"label": True}, {"label": False}])
 
@@ -70,6 +104,12 @@ def test_a_finding_that_the_model_lacks_is_pointed_out(read, caplog):
         ("path,labels\nx,cat\n", ("Mass",), "names none of the findings"),
         ("path,a,b\nx,1,0\nx,1,1\n", None, "two labels"),
         ("path,dx,a,b\nx,cat,1,0\n", None, "may give its findings in dx, or in a and b"),
+        ('path,target\nx,"[1, 0, 0]"\n', None, "no list of names"),
+        ('path,findings\nx,"{""Mass"": true}"\n', None, "no list of names"),
+        ("path,labels\nx,Mass|-1\n", None, "lists '-1'"),
+        ("path,a,a\nx,1,0\n", None, "two columns named a"),
+        ("path,finding,present\nx,Mass,0\n", None, "in finding and present together"),
+        ("path,finding,finding 2\nx,Mass,Edema\n", None, "in finding and finding 2 together"),
         ("path,note\nx,hello\n", None, "neither columns of 0 and 1 nor"),
     ],
 )

@@ -1,8 +1,10 @@
 """Masks as people have them."""
 
+from io import BytesIO
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter, PngImagePlugin
 
 from demur.datasets import ImageSet
 from demur.datasets.columns import TableOptions
@@ -10,7 +12,7 @@ from demur.datasets.labels import Labels
 from demur.datasets.masks import read_masks
 from demur.errors import DataError
 from demur.images import Preprocessing
-from demur.images.masks import mask_as_png
+from demur.images.masks import COLOURS, as_rejected, mask_as_png
 from support import noise
 from support.scenes import write_table
 
@@ -111,6 +113,64 @@ def test_demurs_own_masks_name_their_labels(tmp_path):
     (tmp_path / "masks/0.png").write_bytes(mask_as_png(2 * ONE, ["background", "b", "ä"]))
     assert read(tmp_path).labels == ("background", "b", "ä")
     assert (arrays(read(tmp_path, ("background", "ä", "b"), ("2", "5"))) == ONE).all()
+
+
+@pytest.mark.parametrize("paint", [greys(1), greys(255), colours((0, 0, 0), COLOURS[0]), None])
+def test_demurs_own_masks_beside_some_that_were_drawn_anew(tmp_path, paint):
+    own = mask_as_png(ONE, ["background", "head"])
+    lay_out(tmp_path, [None, paint and paint(ONE[::-1])])
+    (tmp_path / "masks/0.png").write_bytes(own)
+    if paint is None:  # by an editor that keeps the palette and the notes
+        rejected, notes = Image.open(BytesIO(as_rejected(own))), PngImagePlugin.PngInfo()
+        for key, text in rejected.text.items():
+            notes.add_text(key, text)
+        rejected.transpose(Image.Transpose.FLIP_TOP_BOTTOM).save(tmp_path / "masks/1.png", pnginfo=notes)
+    found = read(tmp_path)
+    assert found.labels == ("background", "head") and (arrays(found) == [ONE, ONE[::-1]]).all()
+    assert [image.random_sample for image in found.images] == [False, True]
+
+
+def halved(mask):
+    large = np.roll(np.kron(255 * mask, np.ones((2, 2), np.uint8)), 1, axis=0)
+    large[9, 7] = large[9:11, 9] = 0
+    return Image.fromarray(large).reduce(2)
+
+
+def feathered(mask):
+    picture = Image.new("RGBA", mask.shape[::-1], "red")
+    picture.putalpha(greys(255)(mask).filter(ImageFilter.GaussianBlur(1)))
+    return picture
+
+
+@pytest.mark.parametrize(
+    "soften", [halved, feathered, lambda mask: greys(255)(mask).filter(ImageFilter.GaussianBlur(2.5))]
+)
+def test_soft_edges_are_cut_at_half(tmp_path, soften):
+    found = read(lay_out(tmp_path, [soften(ONE)] * 2))
+    assert len(found.labels) == 2 and (arrays(found) == ONE).mean() > 0.94
+
+
+def test_one_soft_mask_does_not_empty_the_others(tmp_path):
+    soft = greys(255)(ONE).filter(ImageFilter.GaussianBlur(0.5))
+    assert (arrays(read(lay_out(tmp_path, [greys(1)(ONE), greys(1)(ONE), soft]))) == ONE).all()
+
+
+def test_many_classes_with_a_border_are_not_taken_for_soft_edges(tmp_path):
+    many = np.tile(np.array([*range(11), 255] * 2, np.uint8), (20, 1))
+    with pytest.raises(DataError, match="hold the value 255"):
+        read(lay_out(tmp_path, [Image.fromarray(many)] * 2))
+
+
+def test_an_inverted_mask_is_pointed_out(tmp_path, caplog):
+    read(lay_out(tmp_path, map(greys(255), [ONE, ONE, 1 - ONE])))
+    assert "corners are marked in 1 mask, such as 'masks/2.png'" in caplog.text
+
+
+@pytest.mark.parametrize(("image", "mask"), [("img_0", "mask_{}.png"), ("case0_0000", "case{}.png")])
+def test_an_images_name_may_have_an_affix_too(tmp_path, image, mask):
+    lay_out(tmp_path, [greys(1)(ONE)], mask_name=mask)
+    (tmp_path / "images/0.jpg").rename(tmp_path / f"images/{image}.jpg")
+    assert (arrays(read(tmp_path)) == ONE).all()
 
 
 def test_jpeg_masks_are_cut_at_half(tmp_path, caplog):

@@ -122,3 +122,26 @@ def test_a_case_of_findings_is_settled_from_its_page(page, finder, tmp_path):
         expect(page.locator("#gallery figcaption")).to_contain_text("disc and square")
         expect(page.locator("#shares-note")).not_to_contain_text("with no label")
         assert server.client.case("c1").counts == {"disc": 1, "square": 1}
+
+
+def test_a_second_enter_does_not_call_the_next_image_normal(page, finder, tmp_path):
+    rng = np.random.default_rng(4)
+    with serve_in_thread([finder], database=tmp_path / "r.db") as server:
+        first, second = (server.client.predict(draw_scene(rng, ["disc"])).decision_id for _ in range(2))
+        page.add_init_script("window.now = 0; performance.now = () => window.now")
+        page.goto(f"{server.url}/review")
+        page.locator(".finding").first.click()
+        page.keyboard.press("Enter")
+        expect(page.locator("#desk")).to_have_attribute("data-decision", second)
+        expect(page.locator(".finding b").first).to_have_text("Absent")
+        page.keyboard.press("Enter")
+        page.locator(".finding").last.press("Enter")  # with the focus on it, that turns it
+        expect(page.locator(".finding b").last).to_have_text("Present")
+        assert server.client.decision(second).waiting
+
+        page.keyboard.press("3")
+        page.keyboard.press("3")
+        page.evaluate("window.now = 1000")
+        page.get_by_role("button", name="Done: no finding").click()
+        expect(page.locator("#empty")).to_be_visible()
+        assert [server.client.decision(each).verdict.findings["disc"] for each in (first, second)] == [True, False]

@@ -17,7 +17,7 @@ from demur.serving.settings import Settings
 from release import FIRST, SECOND
 from release.clients import run_with_client
 from support import WITHOUT_TORCH, encode, run_cli
-from support.scenes import decoded, draw_blob, draw_scene, read_table
+from support.scenes import decoded, draw_blob, draw_scene, read_table, write_scenes, write_table
 from support.servers import metric, serve_in_process, serve_in_thread, wait_until
 
 READERS = {"reviewer_keys": "first:1,second:2,third:3", "operator_keys": "head:k", "second_reading_share": 1e-12}
@@ -159,6 +159,8 @@ def test_rejected_outlines_suspend_the_model_and_accepted_ones_only_train(demur,
     assert [(tmp_path / "out" / row["mask"]).read_bytes() for row in rows] == [
         b64decode(each.mask.png) for each in sent[:12]
     ]
+    refused = run_cli("train", tmp_path / "out/rejected", "--from", outliner_model, "--out", tmp_path / "wrong")
+    assert refused.code == 1 and "still the outline that a reader rejected" in refused.err
     demur("train", tmp_path / "out", "--from", outliner_model, "--epochs", 1, "--out", tmp_path / "adapted")
     assert run_cli("calibrate", outliner_model, tmp_path / "out", "--max-error", 0.5, "--out", tmp_path / "m").code == 1
 
@@ -213,7 +215,7 @@ def test_one_broken_finding_suspends_the_model_and_every_finding_then_abstains(f
     assert later.guarantee is None and all(each.abstain and "suspended" in each.reasons for each in later.findings)
 
 
-def test_findings_export_with_blanks_that_never_certify(demur, pair_model, pair, tmp_path):
+def test_findings_export_with_blanks(demur, pair_model, pair, tmp_path):
     with serve_in_thread([pair], database=tmp_path / "r.db", audit_rate=1) as server:
         for seed in range(20):
             decision = server.client.predict(scene(seed, *["disc", "square"][: seed % 3])).decision_id
@@ -223,13 +225,34 @@ def test_findings_export_with_blanks_that_never_certify(demur, pair_model, pair,
         (row["disc"], row["square"], row["random_sample"], row["sample_gaps"])
         for row in read_table(tmp_path / "out/labels.csv")
     ]
-    assert rows[3:6] == [("0", "0", "true", "1"), ("1", "0", "true", "1"), ("1", "", "false", "1")]
+    assert rows[3:6] == [("0", "0", "true", "0"), ("1", "0", "true", "0"), ("1", "", "true", "0")]
     demur("train", tmp_path / "out", "--from", pair_model, "--epochs", 1, "--out", tmp_path / "adapted")
     assert Predictor(tmp_path / "adapted").info.labels == ["disc", "square"]
-    assert (
-        "lacks 1 image"
-        in demur("evaluate", pair_model, tmp_path / "out", "--out", tmp_path / "r", "--changed-images", 0).out
-    )
+
+
+def test_a_blank_in_an_export_counts_against_its_own_finding_alone(demur, pair_model, tmp_path):
+    rows = read_table(write_scenes(tmp_path, 450, seed=11))
+    cells = [(row["path"], row["disc"], row["square"] if place % 8 else "", 0) for place, row in enumerate(rows)]
+    export = write_table(tmp_path / "export.csv", [("path", "disc", "square", "sample_gaps"), *cells])
+    assert "got no label" in demur("evaluate", pair_model, export, "--out", tmp_path / "r", "--changed-images", 0).out
+    demur("calibrate", pair_model, export, "--max-error", 0.05, "--max-miss", 0.5, "--out", tmp_path / "m")
+    assert Predictor(tmp_path / "m").info.guarantee.findings == ["disc"]
+
+
+def test_what_a_reader_leaves_open_or_the_model_does_is_no_loss_to_the_rest(finder, tmp_path):
+    images = [scene(seed, "disc") for seed in range(20)]
+    images = [image for image in images if not any(each.abstain for each in finder.predict(image).findings[:2])][:6]
+    with serve_in_thread([finder], database=tmp_path / "r.db", audit_rate=1) as server:
+        sent = [server.client.predict(image, case="c1").decision_id for image in images]
+        for place, decision in enumerate(sent):
+            server.client.give_verdict(
+                decision, {"disc": place > 1, "square": False, "bar": None if place % 2 else True}
+            )
+        page = server.http.get("/models/scenes/disagreements", params={"limit": 2}).json()
+        case = server.client.close_case("c1")
+    assert [each["decision_id"] for each in page["disagreements"]] == [sent[1], sent[0]]
+    assert case.counts == {"disc": 4, "bar": 3}
+    assert (case.shares["disc"].share, case.shares["bar"].share) == (pytest.approx(4 / 6), 1)
 
 
 @pytest.mark.parametrize(("model", "make"), [("outliner", draw_blob), ("pair", None)])

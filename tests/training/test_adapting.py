@@ -8,6 +8,7 @@ import torch
 
 from demur.bundle import Architecture, Bundle, Manifest, load_bundle
 from demur.bundle.manifest import Head
+from demur.datasets.labels import Labelled
 from demur.images import Preprocessing, read_image
 from demur.training.adapting import AdaptedStart
 from demur.training.preparing import Flags
@@ -33,7 +34,7 @@ def parent_of(labels, **architecture):
 
 def outputs(parent, labels):
     inputs = torch.rand(2, 3, 32, 32)
-    _, network = AdaptedStart(parent, Flags({}, None, None, 0, False, False)).network(labels)
+    _, network = AdaptedStart(parent, Flags("class", {}, None, None, 0, False, False)).network(Labelled([], labels))
     with torch.no_grad():
         return parent.network()(inputs), network(inputs)
 

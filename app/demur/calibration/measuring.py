@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from demur.arrays import Array, Flags, Floats, Indices
 from demur.certify.promises import Outcomes
-from demur.datasets import ImageSet
+from demur.datasets import ImageSet, LabelledImage
 from demur.errors import DataError, ImageError, InferenceError
 from demur.predictor import BATCH_SIZE, Predictor
 from demur.progress import track
@@ -50,6 +50,12 @@ class Marked:
         known = self.known[rows]
         units = np.broadcast_to(self.units[rows, None], known.shape)
         return self.found.questions_answered[rows][known], self.wrong[rows][known], units[known]
+
+    def at_worst(self, images: Sequence[LabelledImage]) -> "Marked":
+        """A finding of which a reviewer could not tell may be just the model's mistake, so it is taken for one."""
+        is_exported = np.array([image.is_exported for image in images])
+        untold = ~self.known & is_exported[:, None]
+        return replace(self, truth=np.where(untold, 1 - self.found.said, self.truth))
 
     def outcomes(self, question: int, score: Score, rows: Indices | None = None) -> Outcomes:
         """On those of the rows for which the question's truth is known. By default, on all of them."""

@@ -18,7 +18,7 @@ from demur.datasets import ImageSet
 from demur.datasets.record import Record
 from demur.datasets.splits import CalibrationSplit, in_hash_order, split_for_calibration
 from demur.errors import CertificationError, DataError
-from demur.wording import counted, listed
+from demur.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,8 @@ def calibrate(bundle: Bundle, images: ImageSet, request: Request) -> Calibration
     task = bundle.manifest.as_task()
     check_guarantee(request.guarantee, task.labels)
     request = replace(request, guarantee=task.completed(request.guarantee))
-    if request.score not in (None, *task.scores):
-        raise CertificationError(f"The task {task.name} has only the scores {listed(task.scores)}.")
+    if request.score:
+        task.require_score(request.score)
     check_case_call(request)
     bundle = retire_certificate(bundle)
     record = Record(bundle.arrays("splits"))

@@ -144,11 +144,12 @@ def run_trial(bundle: Bundle, images: ImageSet, split: CalibrationSplit, request
     has_groups = images.has_groups(split.certifying)
     noun = "patient" if has_groups else "distinct image"
 
-    trials = []
+    trials, marked_at_worst = [], marked.at_worst(images.at(split.certifying))
     for question in questions:
         tuning, certifying = (each.outcomes(question.number, score) for each in (in_tuning, marked))
         target = replace(targets[question.number], every_image=has_groups and has_large_groups(tuning))
-        trial = QuestionTrial(question, target, tuning, certifying, with_gaps(certifying, gaps, question, score))
+        at_worst = with_gaps(marked_at_worst.outcomes(question.number, score), gaps, question, score)
+        trial = QuestionTrial(question, target, tuning, certifying, at_worst)
         trials.append(trial.run(least_positives=task.least_positives, noun=noun, promises_nothing=not request.certify))
 
     cases = None

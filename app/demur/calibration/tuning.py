@@ -67,9 +67,9 @@ def choose_operating_points(
 
     def best_for(question: int, score: Score) -> tuple[float, float]:
         """The share that it should answer, and the point."""
-        shares = [
-            forecast_coverage(each.outcomes(question, score), growth, targets[question]) for each in at_each_point
-        ]
+        # No other score knows the point, so it would answer right beside one as if it were sure.
+        candidates = at_each_point if score == "least_confidence" else at_each_point[:1]
+        shares = [forecast_coverage(each.outcomes(question, score), growth, targets[question]) for each in candidates]
         place = next(place for place, share in enumerate(shares) if share >= max(shares) - CLEARLY_MORE)
         return shares[place], task.operating_points[place]
 

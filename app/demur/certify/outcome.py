@@ -13,12 +13,12 @@ from demur.certify.advice import least_units, shows_kept, units_needed
 from demur.certify.evidence import Evidence, gather
 from demur.certify.promises import Outcomes, Target
 from demur.certify.thresholds import met_as_counted
-from demur.schema import Guarantee
 from demur.tasks.questions import Question, class_mix
-from demur.wording import listed, promised, promised_of_cases
+from demur.wording import listed, promised_of_cases
 
 Outcome = Literal["kept", "broken", "inconclusive", "uncertified"]
 
+WORST_FIRST = ("broken", "inconclusive", "kept")
 BY_CHANCE = 3  # standard errors. A mix that is further from the assumed one must be weighted back to it.
 
 
@@ -30,22 +30,13 @@ class Examination:
     obstacles: list[str] = field(default_factory=list)  # why no number of such images could show it kept
 
 
-def examine_guarantee(
-    outcomes: Outcomes, threshold: float, guarantee: Guarantee, labels: Sequence[str], *, every_image: bool
-) -> Examination:
-    """For a classifier."""
-    question = Question(0, tuple(labels), guarantee, promised(guarantee))
-    return examine_question(outcomes, threshold, question, every_image=every_image)
-
-
 def all_together(examinations: Sequence[Examination]) -> Examination:
     """Of a guarantee, from those of its questions."""
-    for outcome in ("broken", "inconclusive", "kept"):
-        if deciding := [each for each in examinations if each.outcome == outcome]:
-            break
+    worst = min((each.outcome for each in examinations), key=WORST_FIRST.index)
+    deciding = [each for each in examinations if each.outcome == worst]
     needs = [each.more_needed for each in deciding]
     return Examination(
-        deciding[0].outcome,
+        worst,
         [promise for each in deciding for promise in each.promises],
         more_needed=max(filter(None, needs)) if all(needs) else None,
         obstacles=list(dict.fromkeys(obstacle for each in deciding for obstacle in each.obstacles)),

@@ -20,7 +20,12 @@ def target_for(question: Question, among: int) -> Target:
     That is Bonferroni's correction. Those that end with no certificate keep their share.
     """
     target = Target.of(question.guarantee, question.classes)
-    return target if among == 1 else replace(target, confidence=1 - (1 - target.confidence) / among)
+    return replace(target, confidence=shared_confidence(target.confidence, among))
+
+
+def shared_confidence(confidence: float, among: int) -> float:
+    """That of each of so many tests, for all to hold together."""
+    return confidence if among == 1 else 1 - (1 - confidence) / among
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class QuestionTrial:
     too_few: str | None = None  # why it was not even tested
 
     def run(self, *, least_positives: int, noun: str, promises_nothing: bool = False) -> "QuestionTrial":
-        if too_few := self._lack_of_positives(least_positives, noun):
+        if too_few := self._lack_of_examples(least_positives, noun):
             return replace(self, too_few=too_few)
         choose_threshold = uncertified_threshold if promises_nothing else certify
         return replace(self, threshold=choose_threshold(self.tuning, self.at_worst, self.target))
@@ -54,17 +59,21 @@ class QuestionTrial:
         """Its threshold, or why it has none."""
         return (self.too_few or NOT_SHOWN) if self.threshold is None else self.threshold
 
-    def _lack_of_positives(self, least: int, noun: str) -> str | None:
-        """With hardly any, a finding passes by never being found."""
+    def _lack_of_examples(self, least: int, noun: str) -> str | None:
+        """With hardly any, a finding passes by never being found, or by always being."""
         if not least:
             return None
         if not len(self.tuning):
             return "No tuning image was labelled for it."
-        for rate in self.target.max_miss.values():
-            least = max(least, least_units(rate, self.target.confidence))
-        positives = self.certifying.among(self.certifying.truth == 1).unit_count
-        if positives < least:
+        to_show_few_misses = [least_units(rate, self.target.confidence) for rate in self.target.max_miss.values()]
+        positives, negatives = (self.certifying.among(self.certifying.truth == truth).unit_count for truth in (1, 0))
+        if positives < (needed := max([least, *to_show_few_misses])):
             return (
-                f"Too few positives: it was present in {counted(positives, noun)}, and certifying it takes {least:,}."
+                f"Too few positives: it was present in {counted(positives, noun)}, and certifying it takes {needed:,}."
+            )
+        if negatives < least:
+            return (
+                f"Too few negatives: it was absent in {counted(negatives, noun)}, and certifying it takes {least:,}. "
+                "If a blank means absent, pass --blank absent to train and to calibrate."
             )
         return None

@@ -17,6 +17,7 @@ from demur.storage import atomic_write
 if TYPE_CHECKING:
     from demur.tasks import Task
 
+ANSWERED, FOR_REVIEW = "answered", "review"  # folders of masks
 AFTER_THE_ANSWER = (
     *("abstain", "reasons", "score", "value", "threshold", "entropy", "mutual_information", "model_version", "error"),
 )
@@ -38,7 +39,7 @@ def predict(
     trust_code: shared.TrustCode = False,
     by_case: Annotated[bool, Option("--by-case", help="Each subfolder is a case, and gets one row.")] = False,
     masks: Annotated[
-        Path | None, Option(metavar="DIR", help="For a mask: write each as a PNG, with its variance, in this folder.")
+        Path | None, Option(metavar="DIR", help="For a mask: write each as a PNG, under `answered` or `review` here.")
     ] = None,
 ) -> None:
     """Answer for files and folders, as the service would. Exits with 1 if any file failed."""
@@ -67,7 +68,7 @@ def predict(
     if by_case:
         predict_cases(predictor, cases, frame, kind, out)
         return
-    failed, mask_files = 0, _mask_files(files, masks) if masks else {}
+    failed, mask_names = 0, _mask_names(files) if masks else {}
 
     def rows() -> Iterator[Row]:
         nonlocal failed
@@ -75,7 +76,7 @@ def predict(
         for result, file in zip(results, files, strict=True):
             failed += isinstance(result, DemurError)
             if masks and isinstance(result, Prediction):
-                _write_mask(result, mask_files[file])
+                _write_mask(result, masks, mask_names[file])
             yield {"file": printable(file), **_fields(result, task, kind)}
 
     columns = (
@@ -88,18 +89,21 @@ def predict(
         raise DemurError(f"{failed} of {len(files)} files failed. Their rows say why.")
 
 
-def _mask_files(images: list[Path], folder: Path) -> dict[Path, Path]:
+def _mask_names(images: list[Path]) -> dict[Path, Path]:
     """Each keeps its image's whole name, and its place below the folder that they all share."""
     shared_folder = Path(os.path.commonpath([image.parent.resolve() for image in images]))
     places = {image: image.parent.resolve().relative_to(shared_folder) / image.name for image in images}
-    return {image: folder / f"{place}.png" for image, place in places.items()}
+    return {image: Path(f"{place}.png") for image, place in places.items()}
 
 
-def _write_mask(prediction: Prediction, path: Path) -> None:
+def _write_mask(prediction: Prediction, folder: Path, name: Path) -> None:
+    """An outline that was held back must not lie among the answers, even from an earlier run."""
     mask = prediction.mask
     assert mask and mask.png and mask.variance_png
-    for target, content in ((path, mask.png), (path.with_suffix(".variance.png"), mask.variance_png)):
-        with atomic_write(target) as file:
+    own, other = (FOR_REVIEW, ANSWERED) if prediction.abstain else (ANSWERED, FOR_REVIEW)
+    for target, content in ((name, mask.png), (name.with_suffix(".variance.png"), mask.variance_png)):
+        (folder / other / target).unlink(missing_ok=True)
+        with atomic_write(folder / own / target) as file:
             file.write(b64decode(content))
 
 

@@ -10,7 +10,6 @@ from demur.cli import options as shared
 from demur.cli.output import Format, Row, choose_format, write_rows
 from demur.errors import DataError, DemurError, InferenceError
 from demur.schema import Score
-from demur.wording import listed
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +36,7 @@ def rank(
     predictor = Predictor(model, trust_code=trust_code, options=shared.sampler_options(device))
     task = predictor.task
     score = score or ("mutual_information" if "mutual_information" in task.scores else "variance")
-    if score not in task.scores:
-        raise DemurError(f"The task {task.name} has only the scores {listed(task.scores)}.")
+    task.require_score(score)
 
     rows: list[Row] = []
     for file in track(files, "Scoring"):
@@ -49,7 +47,7 @@ def rank(
         except DemurError as error:
             log.warning("Skipping %r: %s", printable(file), error)
             continue
-        guess = {} if task.draws_pixels else {"guess": task.numbers_in_words(found.said[0])}
+        guess = {} if task.judges_the_answer else {"guess": task.numbers_in_words(found.said[0])}
         rows.append(
             {
                 "file": printable(file),

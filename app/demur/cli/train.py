@@ -134,7 +134,7 @@ def train(
     parts = start.split(labelled, shares)
     preparing.require_examples(manifest, labelled, parts["train"], start.labels.known)
     log.info("Images: %s.", ", ".join(f"{len(members)} {part}" for part, members in parts.items()))
-    log.info("%s", preparing.outlook(labelled, parts["calibration"]))
+    log.info("%s", preparing.outlook(labelled, parts["calibration"], len(manifest.as_task().findings)))
 
     asked = {"epochs": epochs, "batch_size": batch_size, "learning_rate": lr}
     recipe = classifier.Recipe(

@@ -2,13 +2,11 @@
 
 import logging
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from demur.datasets.cells import BLANK, MARKS, unpacked
 from demur.datasets.columns import (
     NOT_LABELS,
     RANDOM_SAMPLE,
@@ -24,6 +22,7 @@ from demur.datasets.columns import (
     label_names_for,
     report_columns,
 )
+from demur.datasets.finding_cells import NO_FINDING, answer_in, is_blank, is_unknown, read_lists
 from demur.datasets.labels import Labelled, Labels, clean_label, require_one_spelling
 from demur.datasets.layouts import known_ones_first, require_a_table, require_images, table_of_an_export, with_groups
 from demur.datasets.rows import read_rows
@@ -36,16 +35,13 @@ log = logging.getLogger(__name__)
 
 Known = dict[str, bool]  # an image's findings. Those that it leaves out are unknown.
 
-PRESENT = re.compile(r"1([.,]0+)?|true|yes|present")
-ABSENT = re.compile(r"0([.,]0+)?|false|no|absent")
-UNCERTAIN = re.compile(r"[-\N{MINUS SIGN}]1([.,]0+)?|\?|unknown")
-NO_FINDING = re.compile(r"no ?findings?|none|normal|nothing")
 LIST_NAMES = (r"findings|tags",)
-NO_FINDINGS_COLUMN = rf"{NOT_LABELS}|(k?fold|isvalid|index|unnamed\d*)|id|time"
+BOOKKEEPING = r"k?fold|is(train|val|valid|test)|index|unnamed\d*|id|time|reviewed|unlabell?ed|followup"
+NO_FINDINGS_COLUMN = rf"{NOT_LABELS}|(is)?(fe)?male|{BOOKKEEPING}"
+ANSWER_COLUMN = r"present|value|answer|status|result"  # in a table with a row for each image and finding
 BLANK_IS_ABSENT = "absent"
-# Shares of a column's cells that say yes or no. Where most do, the others are mistakes.
-MOSTLY, PARTLY = 0.9, 0.3
-FREE_TEXT = re.compile(r"\s+and\s+|[+&/]|\s")
+# The share of a column's cells that say yes or no. Where most do, the others are mistakes.
+MOSTLY = 0.9
 
 
 def read_findings(data: Path, table: TableOptions, labels: Labels) -> Labelled:
@@ -64,6 +60,7 @@ def read_findings(data: Path, table: TableOptions, labels: Labels) -> Labelled:
 
     read = _from_lists if columns.label else _from_columns
     names, by_line = read(rows, columns, labels, file, blank_is_absent=table.blank == BLANK_IS_ABSENT)
+    _report_counts(names, list(by_line.values()))
     truths = {
         line: {"label": _in_words(known, names), "findings": known}
         for line, known in by_line.items()
@@ -103,10 +100,23 @@ def _choose_columns(
             "Pass --label-column for the first, or name the others in --labels."
         )
     if of_lists:
+        _require_one_list(of_lists, [] if table.label_column else others, candidates, file)
         return replace(columns, label=of_lists)
-    if doubtful := [name for name in others if PARTLY <= shares[name] < MOSTLY]:
+    if doubtful := [name for name in others if 0 < shares[name] < MOSTLY]:
         log.warning("Not taken as findings, since some cells say neither yes nor no: %s.", listed(doubtful))
     return replace(columns, one_hot=tuple(candidates))
+
+
+def _require_one_list(of_lists: str, others: Sequence[str], candidates: Sequence[str], file: Path) -> None:
+    """What a list does not name is absent, so no other column may have a say."""
+    stem = bare(of_lists).rstrip("s0123456789")
+    further = [name for name in others if name != of_lists and bare(name).rstrip("s0123456789") == stem]
+    further += [name for name in candidates if re.fullmatch(ANSWER_COLUMN, bare(name))]
+    if further:
+        raise DataError(
+            f"{file} gives its findings in {listed([of_lists, *further])} together. "
+            "Give one row for each image, with one list or with a column for each finding."
+        )
 
 
 def _share_of_answers(name: str, rows: Mapping[int, Row]) -> float:
@@ -114,24 +124,15 @@ def _share_of_answers(name: str, rows: Mapping[int, Row]) -> float:
     is_our_own = name in (SPLIT, SOURCE, RANDOM_SAMPLE, SAMPLE_GAPS)
     if is_our_own or re.fullmatch(NO_FINDINGS_COLUMN, bare(name)) or NO_FINDING.fullmatch(bare_label(name)):
         return 0
-    cells = [row[name] for row in rows.values() if not _is_unknown(row[name])]
-    return sum(_answer_in(cell) is not None for cell in cells) / max(1, len(cells))
-
-
-def _answer_in(cell: str) -> bool | None:
-    text = unicodedata.normalize("NFKC", cell).lower()
-    if PRESENT.fullmatch(text):
-        return True
-    return False if ABSENT.fullmatch(text) else None
-
-
-def _is_unknown(cell: str) -> bool:
-    return bool(BLANK.fullmatch(cell) or UNCERTAIN.fullmatch(unicodedata.normalize("NFKC", cell).lower()))
+    cells = [row[name] for row in rows.values() if not is_unknown(row[name])]
+    return sum(answer_in(cell) is not None for cell in cells) / max(1, len(cells))
 
 
 def _from_columns(
     rows: Mapping[int, Row], columns: Columns, labels: Labels, file: Path, *, blank_is_absent: bool
 ) -> tuple[tuple[str, ...], dict[int, Known]]:
+    if repeated := [name for name, count in Counter(columns.one_hot).items() if count > 1]:
+        raise DataError(f"{file} has two columns named {repeated[0]}.")
     require_one_spelling(map(clean_label, columns.one_hot), file)
     column_of = {spelt_as(clean_label(name), labels.names or labels.known): name for name in columns.one_hot}
     names = labels.names or known_ones_first(list(column_of), labels.known)
@@ -142,11 +143,11 @@ def _from_columns(
     for line, row in rows.items():
         for name in names:
             cell = row[column_of[name]]
-            if (answer := _answer_in(cell)) is not None:
+            if (answer := answer_in(cell)) is not None:
                 by_line[line][name] = answer
-            elif blank_is_absent and BLANK.fullmatch(cell):
+            elif blank_is_absent and is_blank(cell):
                 by_line[line][name] = False
-            elif not _is_unknown(cell):
+            elif not is_unknown(cell):
                 raise DataError(
                     f"{file}, line {line}: {name} is {cell[:50]!r}, not 1, 0, or -1 or blank for unknown. "
                     "If it is no finding, name those that are in --labels."
@@ -160,15 +161,12 @@ def _from_lists(
     """What a list does not name is absent."""
     assert columns.label
     known = labels.names or labels.known
-    lists: dict[int, set[str] | None] = {}
-    for line, row in rows.items():
-        cell = clean_label(row[columns.label])
-        is_unknown = _is_unknown(cell) and not (blank_is_absent and BLANK.fullmatch(cell))
-        lists[line] = None if is_unknown else _listed_in(cell, known, f"{file}, line {line}")
+    cells = {line: clean_label(row[columns.label]) for line, row in rows.items()}
+    told = {line: cell for line, cell in cells.items() if not is_unknown(cell) or (blank_is_absent and is_blank(cell))}
+    lists = read_lists({cell: f"{file}, line {line}" for line, cell in reversed(told.items())}, known)
 
-    counts = Counter(name for named in lists.values() for name in named or ())
+    counts = Counter(name for cell in told.values() for name in lists[cell].present)
     require_one_spelling(counts, file)
-    _warn_of_unsplit_lists(counts)
     names = labels.names or known_ones_first(sorted(counts), labels.known)
     if not names or (counts and counts.keys().isdisjoint(names)):
         it_has = listed(sorted(counts)) or "no other either"
@@ -177,29 +175,23 @@ def _from_lists(
         log.warning(
             "Ignoring %s. If one is another spelling of a finding, its images count as without.", listed(ignored, 20)
         )
-    return names, {
-        line: {} if named is None else {name: name in named for name in names} for line, named in lists.items()
-    }
+    by_line: dict[int, Known] = {line: {} for line in rows}
+    for line, cell in told.items():
+        present, doubted = lists[cell]
+        by_line[line] = {name: name in present for name in names if name not in doubted}
+    return names, by_line
 
 
-def _listed_in(cell: str, known: Collection[str], where: str) -> set[str]:
-    items = [cell] if cell in known else unpacked(cell)
-    if items == [cell] and cell not in known:
-        separator = r"\|" if "|" in cell else MARKS
-        items = [item.strip() for item in re.split(separator, cell) if item.strip()]
-    names = {spelt_as(item, known) for item in items}
-    denials = {name for name in names if name not in known and NO_FINDING.fullmatch(bare_label(name))}
-    if denials and names - denials:
-        raise DataError(f"{where} has both {min(denials)!r} and {min(names - denials)!r}. Settle it on one.")
-    return names - denials
-
-
-def _warn_of_unsplit_lists(names: Collection[str]) -> None:
-    for name in names:
-        parts = [part for part in FREE_TEXT.split(name) if part]
-        if len(parts) > 1 and all(part in names for part in parts):
-            log.warning("%r is taken as one finding. To list several, put | between them.", name)
-            return
+def _report_counts(names: Sequence[str], images: Sequence[Known]) -> None:
+    """So that a column which is no finding, or a blank which means absent, shows at once."""
+    answers = {name: Counter(known.get(name) for known in images) for name in names}
+    figures = [f"{name} {its[True]:,}/{its[False]:,}/{its[None]:,}" for name, its in answers.items()]
+    log.info("Findings, as present/absent/unknown: %s.", listed(figures, 30))
+    if never_absent := [name for name, its in answers.items() if its[True] and its[None] and not its[False]]:
+        log.warning(
+            "No image is marked as without %s. If a blank means absent, pass --blank absent. -1 is always unknown.",
+            listed(never_absent),
+        )
 
 
 def _in_words(known: Known, names: Sequence[str]) -> str:

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from demur.errors import DataError, first_line
-from demur.images.masks import LABELS_KEY, LabelMap
+from demur.images.masks import CHECKSUM_KEY, LABELS_KEY, REJECTED_KEY, LabelMap, checksum_of
 
 FORMATS = ["PNG", "TIFF", "BMP", "GIF", "WEBP", "JPEG"]
+MANY_GREYS = 8  # more than classes would have
 COLOUR = 2**24  # added to a colour's red, green and blue, so that no colour equals a grey or an index
 
 
@@ -24,6 +25,7 @@ class Marks(NamedTuple):
     palette: NDArray[Any] | None = None  # the value of each index
     labels: tuple[str, ...] = ()  # where Demur drew it
     is_lossy: bool = False
+    is_unedited: bool = False  # since Demur drew it
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class MaskFile:
     path: Path | None  # None for an empty one that has no file
     size: tuple[int, int]  # width and height
     label_of: Mapping[int, int] = field(default_factory=dict)  # the label's number, by stored value
+    is_unedited: bool = False  # since a model drew it
 
     def read(self) -> LabelMap:
         mask = np.zeros(self.size[::-1], np.uint8)
@@ -49,11 +52,20 @@ def open_mask(path: Path) -> Marks:
         with Image.open(path, formats=FORMATS) as stored:
             if getattr(stored, "n_frames", 1) > 1:
                 raise ValueError("it holds several frames")
-            labels = tuple(json.loads(stored.info.get(LABELS_KEY, "[]")))
-            return _marks(ImageOps.exif_transpose(stored))._replace(labels=labels, is_lossy=stored.format == "JPEG")
+            marks, notes, is_lossy = _marks(ImageOps.exif_transpose(stored)), stored.info, stored.format == "JPEG"
+            labels = tuple(json.loads(notes.get(LABELS_KEY, "[]")))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or first_line(error)
         raise DataError(f"Cannot read the mask {path}: {cause}. Save it as a PNG.") from None
+    is_unedited = notes.get(CHECKSUM_KEY) == checksum_of(marks.values)
+    if is_unedited and REJECTED_KEY in notes:
+        raise DataError(f"{path} is still the outline that a reader rejected. Draw it anew, or leave its image out.")
+    return marks._replace(labels=labels, is_lossy=is_lossy, is_unedited=is_unedited)
+
+
+def value_of_colour(red: Any, green: Any, blue: Any) -> Any:
+    """Of numbers, or of arrays."""
+    return COLOUR + (red << 16 | green << 8 | blue)
 
 
 def in_words(value: int) -> str:
@@ -64,7 +76,7 @@ def _marks(picture: Image.Image) -> Marks:
     if picture.mode == "P":
         swatch = picture.crop((0, 0, 256, 1))  # keeps the palette and its transparency
         swatch.putdata(range(256))
-        return Marks(np.asarray(picture), _values_of_colours(np.asarray(swatch.convert("RGBA")))[0])
+        return Marks(np.asarray(picture), _values_of_colours(np.asarray(swatch.convert("RGBA")), is_painted=False)[0])
     if picture.mode in ("1", "L"):
         return Marks(np.asarray(picture.convert("L")))
     if picture.mode.startswith(("I", "F")):
@@ -75,10 +87,12 @@ def _marks(picture: Image.Image) -> Marks:
     return Marks(_values_of_colours(np.asarray(picture.convert("RGBA"))))
 
 
-def _values_of_colours(samples: NDArray[np.uint8]) -> NDArray[np.int32]:
+def _values_of_colours(samples: NDArray[np.uint8], *, is_painted: bool = True) -> NDArray[np.int32]:
     red, green, blue, alpha = np.moveaxis(samples.astype(np.int32), -1, 0)
-    values = np.where((red == green) & (green == blue), red, COLOUR + (red << 16 | green << 8 | blue))
+    values = np.where((red == green) & (green == blue), red, value_of_colour(red, green, blue))
     is_visible = alpha > 0
     if not is_visible.all() and not values[is_visible].any():  # painted in black on nothing
         return np.asarray(alpha)
+    if is_painted and len(np.unique(alpha)) > MANY_GREYS:  # with a soft brush
+        is_visible = alpha > alpha[values > 0].max(initial=0) / 2
     return np.asarray(values * is_visible)

@@ -1,71 +1,25 @@
 """Tell which value in a set of masks marks which label. One file cannot show that, since it may lack a label."""
 
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-from scipy.ndimage import binary_erosion
-
 from demur.datasets.labels import Labels
-from demur.datasets.mask_files import COLOUR, MaskFile, in_words, open_mask
+from demur.datasets.mask_files import COLOUR, MaskFile, in_words, value_of_colour
+from demur.datasets.mask_survey import WHITE, Survey
 from demur.errors import DataError
-from demur.images.masks import MAX_LABELS
+from demur.images.masks import COLOURS, MAX_LABELS
 from demur.progress import track
 from demur.spelling import BACKGROUND
 from demur.wording import counted, listed
 
 log = logging.getLogger(__name__)
 
-WHITE, DARK, LIGHT = 255, 32, 224
-MANY_GREYS = 8  # more than classes would have
-WIDEST_EDGE = 5  # pixels
 RARE_SHARE = 0.02  # of the masks. A value in fewer is a stray, unless a label is named for it.
 SMALL_NUMBER = 32
 FOREGROUND = "foreground"
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What one file holds."""
-
-    name: str
-    path: Path
-    size: tuple[int, int]
-    digest: str
-    shown_as: dict[int, int]  # by stored value, the grey or colour that it looks like
-    has_palette: bool
-    labels: tuple[str, ...]
-    is_lossy: bool
-    has_soft_edges: bool  # many greys, as resizing and JPEG leave them between black and white
-    has_grey_areas: bool  # which are too wide to be edges
-    fills_its_corners: bool
-
-    @classmethod
-    def of(cls, name: str, path: Path) -> "Survey":
-        values, palette, labels, is_lossy = open_mask(path)
-        stored = np.unique(values).tolist()
-        shown = values if palette is None else palette[values]
-        is_between = (shown > DARK) & (shown < LIGHT)
-        return cls(
-            name=name,
-            path=path,
-            size=(values.shape[1], values.shape[0]),
-            digest=hashlib.sha256(values.astype(np.int32).tobytes()).hexdigest()[:12],
-            shown_as={value: value if palette is None else int(palette[value]) for value in stored},
-            has_palette=palette is not None,
-            labels=labels,
-            is_lossy=is_lossy,
-            has_soft_edges=len(stored) > MANY_GREYS and LIGHT <= shown.max() <= WHITE,
-            has_grey_areas=bool(
-                is_between.any() and binary_erosion(is_between, np.ones((WIDEST_EDGE,) * 2, bool)).any()
-            ),
-            fills_its_corners=bool(values[[0, 0, -1, -1], [0, -1, 0, -1]].all() and len(stored) > 1),
-        )
 
 
 class Legend(NamedTuple):
@@ -85,8 +39,11 @@ def read_legend(names: Mapping[Path, str], labels: Labels) -> Legend:
             found[value].append(survey.name)
     if not found.pop(0, None):
         raise DataError(f"No mask has any background, such as {surveys[0].name!r}. It must be 0, black or transparent.")
-    if sum(survey.fills_its_corners for survey in surveys) > len(surveys) / 2:
-        log.warning("Most masks are marked in all their corners. The background is what is 0 or black.")
+    if filled := [survey.name for survey in surveys if survey.fills_its_corners]:
+        log.warning(
+            "All four corners are marked in %s, such as %r. The background is what is 0 or black: are they inverted?",
+            *(counted(len(filled), "mask"), filled[0]),
+        )
 
     settled = labels.names or labels.known or _labels_they_name(surveys)
     label_of = _numbers(found, surveys, settled, labels.mask_values)
@@ -102,7 +59,7 @@ def read_legend(names: Mapping[Path, str], labels: Labels) -> Legend:
     files = {}
     for survey, meaning in zip(surveys, meanings, strict=True):
         its_labels = {stored: label_of[value] for stored, value in meaning.items() if value}
-        files[survey.path] = MaskFile(survey.name, survey.path, survey.size, its_labels)
+        files[survey.path] = MaskFile(survey.name, survey.path, survey.size, its_labels, survey.is_unedited)
     return Legend(names_found, values, files, {survey.path: survey.digest for survey in surveys})
 
 
@@ -110,14 +67,29 @@ def _meanings(surveys: Sequence[Survey]) -> list[dict[int, int]]:
     """For each file, what each stored value stands for in the whole set."""
     if _share_one_palette(surveys):
         return [{index: index for index in survey.shown_as} for survey in surveys]
-    soft = [survey.name for survey in surveys if survey.has_soft_edges]
-    is_grey = all(max(survey.shown_as.values()) <= WHITE for survey in surveys)
-    if soft and is_grey and not any(survey.has_grey_areas for survey in surveys):
-        log.warning("Soft edges in %s, such as %r, are cut at half of white.", counted(len(soft), "mask"), soft[0])
-        return [{stored: WHITE * (grey > WHITE / 2) for stored, grey in each.shown_as.items()} for each in surveys]
-    if lossy := [survey.name for survey in surveys if survey.is_lossy and len(survey.shown_as) > 1]:
-        raise DataError(f"{lossy[0]!r} is a JPEG, which blurs a mask's values. Save the masks as PNG.")
-    return [survey.shown_as for survey in surveys]
+    has_grey_classes = any(survey.has_grey_areas for survey in surveys)
+    soft = {survey.path: survey.name for survey in surveys if survey.has_soft_edges and not has_grey_classes}
+    if soft:
+        log.warning(
+            "Soft edges in %s, such as %r, are cut at half of white.", counted(len(soft), "mask"), min(soft.values())
+        )
+    own_labels = _labels_they_name(surveys)
+    return [_cut_at_half(survey) if survey.path in soft else _as_shown(survey, own_labels) for survey in surveys]
+
+
+def _cut_at_half(survey: Survey) -> dict[int, int]:
+    return {stored: WHITE if grey > WHITE / 2 else 0 for stored, grey in survey.shown_as.items()}
+
+
+def _as_shown(survey: Survey, own_labels: Sequence[str]) -> dict[int, int]:
+    """Beside Demur's own masks, its colours stand for its labels' numbers, in whatever form an editor saved them."""
+    if survey.is_lossy and len(survey.shown_as) > 1:
+        raise DataError(f"{survey.name!r} is a JPEG, which blurs a mask's values. Save the masks as PNG.")
+    if survey.has_palette and len(survey.labels) > 1 + len(COLOURS):  # then colours repeat
+        return {index: index for index in survey.shown_as}
+    numbers = range(1, len(own_labels))
+    number_of = {value_of_colour(*colour): number for colour, number in zip(COLOURS, numbers, strict=False)}
+    return {stored: number_of.get(shown, shown) for stored, shown in survey.shown_as.items()}
 
 
 def _share_one_palette(surveys: Sequence[Survey]) -> bool:
@@ -167,6 +139,8 @@ def _require_plain_classes(found: Mapping[int, list[str]], masks: int) -> None:
     numbers = [value for value in found if value < SMALL_NUMBER]
     if WHITE in found and numbers:  # one of the two is a border or a slip
         strays += [WHITE] if len(numbers) > 1 else [min([WHITE, *numbers], key=lambda value: len(found[value]))]
+    if WHITE in strays and len(numbers) > 1:
+        raise DataError(f"{_named([WHITE], found)}, which fits no class. If it marks a border, give that a class or 0.")
     if strays or len(found) >= MAX_LABELS:
         raise DataError(
             f"{_named(sorted(set(strays) or found), found)}, which fits no class. Mend that. If each value is a class, "

@@ -29,6 +29,7 @@ MASK_WORDS = r"masks?|labels?|annotations?|seg(mentations?)?|gt|ground[ _-]?trut
 MASK_FOLDER = re.compile(rf"(.*[ _-])?({MASK_WORDS})(class|tr)?", re.IGNORECASE)
 IMAGE_FOLDER = re.compile(r"(.*[ _-]|jpeg)?(images?|imgs?|pictures?|photos?)(tr)?", re.IGNORECASE)
 MASK_AFFIX = re.compile(rf"^({MASK_WORDS})[ _.-]|[ _.-]({MASK_WORDS})$", re.IGNORECASE)
+IMAGE_AFFIX = re.compile(r"^(image|img)[ _.-]|[ _.-](image|img|0000)$", re.IGNORECASE)  # the last is nnU-Net's
 
 
 class Pair(NamedTuple):
@@ -51,6 +52,11 @@ def read_masks(data: Path, table: TableOptions, labels: Labels) -> Labelled:
     require_images([pair.image for pair in pairs if pair.mask], data, table)
 
     legend = read_legend({pair.mask: pair.mask_name for pair in pairs if pair.mask}, labels)
+    if unedited := [mask.name for mask in legend.files.values() if mask.is_unedited]:
+        log.warning(
+            "A model drew %s, such as %r. Those can train, but neither certify nor test: it would judge itself.",
+            *(counted(len(unedited), "mask"), unedited[0]),
+        )
     return Labelled(with_groups([_with_its_mask(pair, legend) for pair in pairs], table), legend.labels, legend.values)
 
 
@@ -91,7 +97,7 @@ def _in_folders(root: Path) -> Iterator[Pair]:
         by_name, used = _by_name(masks), set()
         for file in files_under(images):
             inside = file.relative_to(images)
-            mask = by_name.get(_key(inside.with_suffix(""))) or by_name.get(_key(inside))  # as in a.jpg.png
+            mask = next((by_name[name] for name in _names_of_its_mask(inside) if name in by_name), None)
             if mask in used:
                 raise DataError(f"{mask} would be the mask of two images, of which one is {file}. Rename it.")
             used |= {mask} - {None}
@@ -127,6 +133,12 @@ def _by_name(masks: Path) -> Mapping[str, Path]:
     return trimmed | exact
 
 
+def _names_of_its_mask(image: Path) -> list[str]:
+    """The likeliest first: for a.jpg those are a.png and a.jpg.png, and for img_1.jpg also mask_1.png."""
+    stem = image.with_suffix("")
+    return [_key(stem), _key(image), _key(stem.parent / IMAGE_AFFIX.sub("", stem.name))]
+
+
 def _key(name: Path) -> str:
     return name.as_posix().casefold()
 
@@ -150,7 +162,9 @@ def _with_the_missing_settled(pairs: list[Pair], blank: str | None) -> list[Pair
 
 def _with_its_mask(pair: Pair, legend: Legend) -> LabelledImage:
     if pair.mask:
-        return replace(pair.image, label=f"mask {legend.digests[pair.mask]}", mask=legend.files[pair.mask])
+        mask = legend.files[pair.mask]
+        may_certify = pair.image.random_sample and not mask.is_unedited
+        return replace(pair.image, label=f"mask {legend.digests[pair.mask]}", mask=mask, random_sample=may_certify)
     try:
         width, height, _ = read_with_geometry(pair.image.source, Preprocessing(size=1), 0, DEFAULT_MAX_PIXELS).geometry
     except ImageError:  # it will be listed among the unreadable

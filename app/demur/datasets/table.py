@@ -117,6 +117,7 @@ def _labelled_image(row: Row, truth: dict[str, Any], columns: Columns, finder: F
         part=PART_NAMES.get(split.lower()),
         group_missing=columns.group is not None and has_no_id,
         random_sample=drawn in YES,
+        is_exported=SAMPLE_GAPS in row,
         sample_gaps=int(row[SAMPLE_GAPS]) if row.get(SAMPLE_GAPS, "").isdecimal() else 0,
         device=row.get(SOURCE) or None,
         attributes={name: "" if BLANK.fullmatch(row[name]) else row[name] for name in columns.subgroups},

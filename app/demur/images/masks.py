@@ -1,8 +1,10 @@
 """Masks as pictures: drawn at an upload's own size, and stored as PNG."""
 
 import json
+import zlib
 from collections.abc import Iterator, Sequence
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +15,7 @@ from demur.arrays import Array
 LabelMap = NDArray[np.uint8]  # [height, width], the number of each pixel's label
 
 MAX_LABELS = 256
-LABELS_KEY = "demur.labels"
+LABELS_KEY, CHECKSUM_KEY, REJECTED_KEY = "demur.labels", "demur.checksum", "demur.rejected"
 MAX_VARIANCE = 0.25
 STRIP_PIXELS = 2**20  # a large mask is drawn a strip at a time, to save memory
 SMALLEST_PROBABILITY = 1e-6
@@ -42,6 +44,20 @@ def mask_as_png(mask: LabelMap, labels: Sequence[str]) -> bytes:
     colours = [(0, 0, 0), *(colour_of(label) for label in range(1, len(labels)))]
     picture.putpalette([value for colour in colours for value in colour])
     notes.add_text(LABELS_KEY, json.dumps(list(labels)))
+    notes.add_text(CHECKSUM_KEY, checksum_of(mask))
+    return _png(picture, notes)
+
+
+def checksum_of(mask: NDArray[Any]) -> str:
+    """It tells a mask that is still as the model drew it from one that a person has corrected."""
+    return f"{zlib.crc32(np.ascontiguousarray(mask).data):08x}"
+
+
+def as_rejected(png: bytes) -> bytes:
+    picture, notes = Image.open(BytesIO(png)), PngImagePlugin.PngInfo()
+    for key in (LABELS_KEY, CHECKSUM_KEY):
+        notes.add_text(key, picture.info[key])
+    notes.add_text(REJECTED_KEY, "true")
     return _png(picture, notes)
 
 

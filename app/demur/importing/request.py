@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from pydantic import JsonValue
+from scipy.special import logsumexp
 
 from demur.arrays import Array
 from demur.bundle import Architecture, Manifest
@@ -111,7 +112,8 @@ def require_outputs_of_the_task(manifest: Manifest, outputs: Array) -> None:
         kind = "a map of pixels. Pass --task mask." if is_a_map else "no map of pixels, so it draws no mask."
         raise ModelError(f"The network gives {outputs.shape[1:]} for an image: {kind}")
     adds_up = outputs.shape[1] > 1 and np.allclose(outputs.sum(1), 1, rtol=0, atol=ADDS_UP)
-    if task.findings and task.activation == "none" and adds_up:
+    logarithms_add_up = outputs.shape[1] > 1 and np.allclose(logsumexp(outputs, 1), 0, rtol=0, atol=ADDS_UP / 100)
+    if task.findings and (adds_up if task.activation == "none" else logarithms_add_up):
         raise ModelError("The network ends in a softmax, so it picks one class. Findings need a sigmoid each.")
     if task.draws_pixels and task.activation == "none" and not (task.single_output or adds_up):
         raise ModelError(

@@ -29,7 +29,7 @@ from demur.reports.subgroups import examine_subgroups
 from demur.schema import ModelInfo, TaskName
 from demur.tasks.questions import Question
 from demur.triage.assessment import Assessment
-from demur.wording import counted
+from demur.wording import counted, percent
 
 UNCHANGED = "None"
 EVALUATIONS: dict[TaskName, type[Evaluation]] = {
@@ -75,7 +75,9 @@ def evaluate(
     is_fair = finding.outcome == "kept" or not (
         finding.obstacles or seen_before or images.sample_gaps or images.unreadable
     )
-    more: dict[str, Any] = {"predictor": predictor, "marked": marked, "marked_plainly": marked_plainly}
+    own_fields: dict[str, Any] = {}
+    if issubclass(kind, MarkedEvaluation):
+        own_fields = {"predictor": predictor, "marked": marked, "marked_plainly": marked_plainly}
     return kind(
         model=model,
         images=images,
@@ -92,7 +94,7 @@ def evaluate(
         subgroups=examine_subgroups(predictor, images, indices, marked, may_be_kept=is_fair),
         comparison=comparison,
         parent=predictor.manifest.parent,
-        **more if issubclass(kind, MarkedEvaluation) else {},
+        **own_fields,
     )
 
 
@@ -105,6 +107,12 @@ def _caveats(
         yield "Many images share a patient or are copies. The outcome allows for that, but ranges by image do not."
     if picked := sum(not images.entries[index].random_sample for index in indices):
         yield f"The figures include {counted(picked, 'image')} outside the random sample. The outcome does not."
+    findings = len(predictor.task.findings)
+    if unknown := sum(findings - len(entry.findings or ()) for entry in images.at(indices)):
+        yield (
+            f"{percent(unknown / (findings * len(indices)))} of the findings here are unknown, and the figures leave "
+            "them out. If those are the hard ones, the rest flatter the model."
+        )
     yield from images.caveats()
     if images.unreadable:
         yield f"{counted(len(images.unreadable), 'file')} could not be read."
@@ -136,7 +144,7 @@ def _examine(
     questions = predictor.task.questions(guarantee)
     on_cases = evidence_on_cases(guarantee, by_case.counts) if by_case else []
 
-    def examine(question: Question, gaps: list[Assessment | None]) -> Examination:
+    def examine(question: Question, marked: Marked, gaps: list[Assessment | None]) -> Examination:
         outcomes = marked.outcomes(question.number, policy.score, rows)
         every_image = has_groups and has_large_groups(outcomes)
         if gaps:
@@ -146,7 +154,7 @@ def _examine(
             outcomes, threshold, question, every_image=every_image, on_cases=on_cases, among=len(questions)
         )
 
-    examination = all_together([examine(question, []) for question in questions])
+    examination = all_together([examine(question, marked, []) for question in questions])
     if examination.outcome == "kept":
         examination = replace(examination, promises=predictor.task.promised(guarantee))
 
@@ -161,8 +169,8 @@ def _examine(
         for question in questions:
             outcomes = marked.outcomes(question.number, policy.score, drawn)
             obstacles += excess_as_counted(outcomes, policy.threshold_of(question.number), question)
-        gaps = assess_gaps(predictor, images)
-        if gaps and any(examine(question, gaps).outcome != "kept" for question in questions):
+        gaps, at_worst = assess_gaps(predictor, images), marked.at_worst(images.at(indices))
+        if any(examine(question, at_worst, gaps).outcome != "kept" for question in questions):
             obstacles.append("Too many of its answers in the random sample got no label, and they may all be wrong.")
     if examination.outcome == "broken" or not obstacles:
         return examination

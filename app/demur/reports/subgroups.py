@@ -44,10 +44,12 @@ def examine_subgroups(
             (question, marked.outcomes(question.number, policy.score, evidence), policy.threshold_of(question.number))
             for question in questions
         ]
-        outcome: SubgroupOutcome = "too few" if len(np.unique(marked.units[evidence])) < FEW_UNITS else "uncertified"
-        outcome, examination = (
-            _examine(tests, has_groups=has_groups) if tests else (outcome, Examination("uncertified"))
-        )
+        outcome: SubgroupOutcome
+        if tests:
+            outcome, examination = _examine(tests, has_groups=has_groups)
+        else:
+            outcome = "too few" if len(np.unique(marked.units[evidence])) < FEW_UNITS else "uncertified"
+            examination = Examination("uncertified")
         subgroups.append(
             Subgroup(
                 column=column,

@@ -12,7 +12,7 @@ from demur.review.closings import Entry
 from demur.review.models import OF_ITS_TASK, task_of
 from demur.review.tables import AnyRow, images, models, readings
 from demur.schema import ODD_CASE, Prediction, Watch
-from demur.schema.cases import CaseChange, CaseImage, CaseReason, UnreadableImage
+from demur.schema.cases import CaseChange, CaseImage, CaseReason, Share, UnreadableImage
 from demur.schema.review import CaseReport
 from demur.tasks import Task
 from demur.triage.shares import error_allowance, shares_of
@@ -39,11 +39,17 @@ def report(
         by_state["waiting" if image.number in to_read else _state(image, tasks[image.version])].append(image)
     hides_answers = blind and entry.rule is not None and entry.state != "done"
     answers = [] if hides_answers else by_state["answered"]
-    texts = [(image, image.label) for image in answers] + [(image, image.verdict) for image in by_state["reviewed"]]
+    read = [image for image in by_state["reviewed"] + by_state["cannot_tell"] if image.verdict is not None]
+    texts = [(image, image.label) for image in answers] + [(image, image.verdict) for image in read]
     counts = Counter(label for image, text in texts for label in tasks[image.version].chosen(text))
-    unknown = len(contents.images) + len(contents.unreadable) - len(texts)
+    left_open = Counter(label for image, text in texts for label in tasks[image.version].left_open(text))
     wrong = len(answers) * error_allowance(guarantee, was_certified=any(image.certified for image in answers))
     choices = list(dict.fromkeys(label for task in tasks.values() for label in task.choices))
+    shares: dict[str, Share] = {}
+    for label in choices:
+        counted = len(texts) - left_open[label]
+        unknown = len(contents.images) + len(contents.unreadable) - counted
+        shares |= shares_of(counts, [label], counted=counted, unknown=unknown, wrong=wrong)
     deciding = deciding_images(entry, contents)
     pending = {image.number for image in contents.awaited(entry).values()} if entry.state == "waiting" else set()
 
@@ -64,7 +70,7 @@ def report(
         versions=contents.versions,
         sources=sorted({row.source for row in contents.decisions + contents.unreadable}),
         watch=_watch(contents, entry.detail.doubts),
-        shares=shares_of(counts, choices, counted=len(texts), unknown=unknown, wrong=wrong),
+        shares=shares,
         looks=len(deciding),
         looks_waiting=len(pending),
         disputed=sum(image.number not in to_read for image in contents.disputed(entry)),

@@ -1,5 +1,7 @@
 """The audited answers that a reader has contradicted, for the person who answers for the laboratory."""
 
+from itertools import groupby, islice
+
 from sqlalchemy import Connection, func, select
 
 from demur.review import decisions as records
@@ -24,23 +26,33 @@ def page(
     is_outvoted = (blind_agreements.scalar_subquery() >= 2) & (verdict == decisions.c.label)
     contradicts_it = ~readings.c.withdrawn & readings.c.value.is_distinct_from(decisions.c.label)
     query = (
-        select(readings.c.image, func.min(decisions.c.id).label("decision_id"))  # any retry stands for the others
+        select(readings.c.image, readings.c.value, decisions.c.label, decisions.c.id.label("decision_id"))
         .join_from(readings, decisions, about_the_same(readings))
         .where(decisions.c.model == model.name, decisions.c.version == model.version)
         .where(decisions.c.audited, decisions.c.confident, contradicts_it, is_outvoted.is_not(True))
-        .group_by(readings.c.image)
         .order_by(readings.c.image.desc())
     )
     if after:
         query = query.where(readings.c.image < after)
     if only_waiting:
         query = query.where(readings.c.image.in_(select(queue.c.image)))
-    rows = connection.execute(query.limit(limit + 1)).all()
 
-    found = [_disagreement(connection, records.find(connection, row.decision_id), caller) for row in rows[:limit]]
-    following = rows[limit - 1].image if len(rows) > limit else None
-    choices = list(task_for(model.task, model.labels).choices)
-    return DisagreementPage(labels=choices, task=model.task, disagreements=list(filter(None, found)), next=following)
+    task = task_for(model.task, model.labels)
+    with connection.execute(query) as rows:
+        # The database compares whole readings. For findings, many of those that differ contradict no answer.
+        contradicting = (row for row in rows if task.contradicts(row.value, row.label))
+        by_image = groupby(contradicting, key=lambda row: row.image)
+        candidates = [  # any retry stands for the others
+            (image, min(row.decision_id for row in its_rows)) for image, its_rows in islice(by_image, limit + 1)
+        ]
+
+    found = [
+        _disagreement(connection, records.find(connection, decision), caller) for _, decision in candidates[:limit]
+    ]
+    following = candidates[limit - 1][0] if len(candidates) > limit else None
+    return DisagreementPage(
+        labels=list(task.choices), task=model.task, disagreements=list(filter(None, found)), next=following
+    )
 
 
 def _disagreement(connection: Connection, decision: AnyRow, caller: str) -> Disagreement | None:
@@ -50,7 +62,8 @@ def _disagreement(connection: Connection, decision: AnyRow, caller: str) -> Disa
     for its_panel, said in zip(panel.by_question(task), task.split(decision.label), strict=True):
         if said is not None and any(not entry.withdrawn and entry.value != said for entry in its_panel.entries):
             evidence = its_panel.evidence_on(said)
-            contradicted += [] if evidence and evidence.value == said else [evidence]
+            if evidence is None or evidence.value != said:
+                contradicted.append(evidence)
     if not contradicted:
         return None
     record = records.record_of(connection, decision.id, reviewer=caller)

@@ -13,6 +13,7 @@ from demur.datasets.columns import RANDOM_SAMPLE, SAMPLE_GAPS
 from demur.datasets.table import EXPORT_NAME, LABELLED, UNLABELLED
 from demur.errors import DataError
 from demur.images.decoding import suffix_for
+from demur.images.masks import as_rejected
 from demur.review import outlines, panels
 from demur.review.decisions import CASE_ID, IN_FULL, REVIEWED, VERDICT
 from demur.review.files import content_of
@@ -65,7 +66,7 @@ def export(connection: Connection, selection: Selection, folder: Path) -> Export
     task = task_of(labelled[-1])
     if any(row.task != task.name for row in labelled):
         raise DataError(f"{selection.model} has done more than one task. Choose the latest with --since.")
-    if task.draws_pixels:
+    if task.judges_the_answer:
         return _export_outlines(connection, labelled, folder)
 
     # What has not been reached yet leaves the sample fair. What was passed over may be just the hard images.
@@ -88,20 +89,27 @@ def export(connection: Connection, selection: Selection, folder: Path) -> Export
 
 def _export_outlines(connection: Connection, judged: Sequence[AnyRow], folder: Path) -> Exported:
     """An accepted mask is the model's own, and would have a Dice of 1. So it may train, but never certify."""
-    entries = []
+    accepted: list[dict[str, Any]] = []
+    rejected: list[dict[str, Any]] = []
     for row in judged:
-        is_accepted, png = row.verdict == ACCEPT, outlines.content_of(connection, row.image, row.question)
+        png = outlines.content_of(connection, row.image, row.question)
         if png is None:  # its image was deleted, and has since come back for another model
             continue
-        image = _write_image(connection, row, folder, LABELLED if is_accepted else f"{REJECTED}/{LABELLED}")
-        mask = f"{MASKS}/{row.id}.png"
-        with atomic_write(folder / mask if is_accepted else folder / REJECTED / mask) as file:
-            file.write(png)
-        if is_accepted:
-            entries.append(_as_entry(row, image, {"mask": mask}) | {RANDOM_SAMPLE: False})
-    if entries:
-        _write_table(entries, folder)
-    return Exported(len(entries), random=0, gaps=0, rejected=sum(row.verdict != ACCEPT for row in judged))
+        if row.verdict == ACCEPT:
+            accepted.append(_write_outline(connection, row, png, folder))
+        else:
+            rejected.append(_write_outline(connection, row, as_rejected(png), folder / REJECTED))
+    for entries, its_folder in ((accepted, folder), (rejected, folder / REJECTED)):
+        if entries:
+            _write_table(entries, its_folder)
+    return Exported(len(accepted), random=0, gaps=0, rejected=len(rejected))
+
+
+def _write_outline(connection: Connection, row: AnyRow, png: bytes, folder: Path) -> dict[str, Any]:
+    image, mask = _write_image(connection, row, folder, LABELLED), f"{MASKS}/{row.id}.png"
+    with atomic_write(folder / mask) as file:
+        file.write(png)
+    return _as_entry(row, image, {"mask": mask}) | {RANDOM_SAMPLE: False}
 
 
 def _write_table(entries: list[dict[str, Any]], folder: Path) -> None:
@@ -148,15 +156,16 @@ def _in_the_sample(connection: Connection, selection: Selection) -> ColumnElemen
 
 
 def _is_sound(connection: Connection, row: AnyRow) -> bool:
-    """Its verdict is whole and settled, and was not changed to the model's opinion once that had been seen."""
+    """Its verdict is settled, and was not changed to the model's opinion once that had been seen."""
     task, panel = task_of(row), panels.of(connection, row.image, row.question)
     if panel.blind and panel.awaits_a_reader and panel.disputes([row.label], task):
         return False
-    for its_panel, said, verdict in zip(
-        panel.by_question(task), task.split(row.label), task.split(row.verdict), strict=True
-    ):
+    questions = zip(panel.by_question(task), task.split(row.label), task.split(row.verdict), strict=True)
+    for its_panel, said, verdict in questions:
         unswayed = settling(its_panel.blind or its_panel.entries[:1])
-        if verdict is None or unswayed is None or verdict == said != unswayed.value:
+        if unswayed is None:
+            return False
+        if said is not None and verdict == said != unswayed.value:
             return False
     return True
 
@@ -172,8 +181,10 @@ def _write_image(connection: Connection, row: AnyRow, folder: Path, subfolder: s
 def _cells(row: AnyRow) -> dict[str, Any]:
     """Its label, or a column for each finding that is blank where it is unknown."""
     task = task_of(row)
-    answers = zip(task.findings, task.split(row.verdict), strict=False)
-    return {finding: answer and task.answers.index(answer) for finding, answer in answers} or {"label": row.verdict}
+    if not task.findings:
+        return {"label": row.verdict}
+    answers = zip(task.findings, task.split(row.verdict), strict=True)
+    return {finding: None if answer is None else task.answers.index(answer) for finding, answer in answers}
 
 
 def _as_entry(row: AnyRow, path: str, cells: dict[str, Any]) -> dict[str, Any]:

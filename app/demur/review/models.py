@@ -78,7 +78,7 @@ def replaced(connection: Connection) -> set[tuple[str, str]]:
 
 def _question(connection: Connection, manifest: Manifest) -> int:
     """To accept one version's outline says nothing of another's."""
-    version = manifest.version if manifest.as_task().draws_pixels else None
+    version = manifest.version if manifest.as_task().judges_the_answer else None
     asked = {"task": manifest.task, "labels": json.dumps(sorted(manifest.labels)), "version": version}
     known = connection.scalar(select(questions.c.number).filter_by(**asked))
     return int(known or connection.scalar(questions.insert().returning(questions.c.number), asked))

@@ -52,7 +52,7 @@ class NewVerdict(Message):
     @model_validator(mode="after")
     def _says_something(self) -> Self:
         if self.model_fields_set.isdisjoint({"label", "findings"}):
-            raise ValueError("a verdict needs a label, which may be null, or findings")
+            raise ValueError("label: Field required")
         return self
 
 

@@ -57,7 +57,7 @@ class Ledger:
     @property
     def probations(self) -> dict[str, Line]:
         """Readers who accept outlines have measured no Dice, so they cannot win a guarantee on one back."""
-        return {} if self._task.draws_pixels else self._by_source(ON_PROBATION)
+        return {} if self._task.judges_the_answer else self._by_source(ON_PROBATION)
 
     def is_current(self, connection: Connection) -> bool:
         return audits.current(connection, self.model) == {scope: line.state for scope, line in self.lines.items()}

@@ -132,16 +132,22 @@ class FindingsTask(Task):
         return seen | guarantee.prevalence
 
     def caveats(self, guarantee: Guarantee) -> Iterator[str]:
+        shares = {finding: guarantee.mix[finding] for finding in guarantee.findings if finding in guarantee.mix}
         rare = [
-            f"{finding} ({percent(guarantee.mix[finding])} of images)"
-            for finding in guarantee.findings
-            if guarantee.mix.get(finding, 1) <= guarantee.max_error and finding not in guarantee.max_miss
+            name for name, share in shares.items() if share <= guarantee.max_error and name not in guarantee.max_miss
         ]
+        common = [name for name, share in shares.items() if 1 - share <= guarantee.max_error]
+
+        def with_shares(names: list[str]) -> str:
+            return listed([f"{name} ({percent(shares[name])} of images)" for name in names], 100)
+
         if rare:
             yield (
-                f'A model that said "always absent" would meet the promise for {listed(rare, 100)}, so it does not '
-                "show that any is found. Promise that with --max-miss."
+                f'A model that said "always absent" would meet the promise for {with_shares(rare)}, so it does not '
+                "show that any is found. --max-miss promises that few are answered as absent."
             )
+        if common:
+            yield f'A model that said "always present" would meet the promise for {with_shares(common)}.'
 
     @property
     def answers(self) -> tuple[str, ...]:
@@ -163,7 +169,10 @@ class FindingsTask(Task):
         return _as_text(known) if known else None
 
     def as_verdict(self, text: str | None) -> Fields:
-        return {"label": None, "findings": text and dict.fromkeys(self.labels) | json.loads(text)}
+        if text is None:
+            return {"label": None, "findings": None}
+        known = json.loads(text)
+        return {"label": None, "findings": {label: known.get(label) for label in self.labels}}
 
     def split(self, text: str | None) -> list[str | None]:
         known = json.loads(text or "{}")
@@ -176,8 +185,11 @@ class FindingsTask(Task):
     def chosen(self, text: str) -> list[str]:
         return self._with(PRESENT, text)
 
+    def left_open(self, text: str) -> list[str]:
+        return self._with(None, text)
+
     def in_words(self, text: str) -> str:
-        present, open_ones = self._with(PRESENT, text), self._with(None, text)
+        present, open_ones = self.chosen(text), self.left_open(text)
         if not open_ones:
             return listed(present, 100) or NO_FINDING
         return f"{listed(present, 100) or 'None present'}; undecided: {listed(open_ones, 100)}"

@@ -39,6 +39,7 @@ class MaskTask(Task):
     scores = ("variance", "least_confidence")
     usual_scores = ("variance",)
     draws_pixels = True
+    judges_the_answer = True
 
     @classmethod
     def complete_labels(cls, names: Sequence[str]) -> tuple[str, ...]:

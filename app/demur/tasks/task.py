@@ -56,9 +56,10 @@ class Task(ABC):
     usual_scores: ClassVar[tuple[Score, ...]] = SCORES  # from which `--score auto` picks
     usual_activation: ClassVar[Activation] = "softmax"
     operating_points: ClassVar[tuple[float, ...]] = ()  # from which each question gets its own
-    least_positives: ClassVar[int] = 0  # independent ones, that a question needs to be certified
+    least_positives: ClassVar[int] = 0  # independent ones, and as many negatives, that a question needs to be certified
     brief_columns: ClassVar[int] = 3  # how many of its `column_names` a terminal shows
-    draws_pixels: ClassVar[bool] = False  # its network gives a map, which only that version's readers can judge
+    draws_pixels: ClassVar[bool] = False  # its network gives a map
+    judges_the_answer: ClassVar[bool] = False  # a reader does, so a verdict is on one version and is no label
     is_one_class: ClassVar[bool] = False  # as a call on cases, a shadow and measuring on a GPU all need
 
     # What a network's outputs mean
@@ -102,6 +103,10 @@ class Task(ABC):
     @abstractmethod
     def describe(self, found: Assessment, row: int, policy: Policy, wanted: Wanted) -> Fields:
         """The fields of a `Prediction` that are this task's own, with its `uncertainty` and its `draws`."""
+
+    def require_score(self, score: Score) -> None:
+        if score not in self.scores:
+            raise CertificationError(f"The task {self.name} has only the scores {listed(self.scores)}.")
 
     def with_thresholds(self, policy: Policy, thresholds: Sequence[float | str]) -> Policy:
         """For each question its threshold, or why it has none."""
@@ -179,6 +184,10 @@ class Task(ABC):
     def chosen(self, text: str) -> list[str]:
         """Those of the `choices` that the text affirms."""
         return [text]
+
+    def left_open(self, text: str) -> list[str]:
+        """Those that it neither affirms nor denies."""
+        return []
 
     def numbers_in_words(self, numbers: Indices) -> str:
         """From the number of the answer to each question, as an assessment or a `Truth` has them for one image."""

@@ -15,6 +15,7 @@ from demur.arrays import Indices
 from demur.bundle import Architecture, Manifest
 from demur.certify.advice import MEANWHILE, best_rate, least_units, new_units_needed
 from demur.certify.promises import LARGE_GROUP
+from demur.certify.questions import shared_confidence
 from demur.datasets import ImageSet, Part
 from demur.datasets.labels import Labelled, Labels
 from demur.datasets.record import Record
@@ -130,20 +131,21 @@ def repeatably_on(name: str) -> Iterator[None]:
             torch.use_deterministic_algorithms(before)
 
 
-def outlook(images: ImageSet, certifying: Indices) -> str:
+def outlook(images: ImageSet, certifying: Indices, findings: int = 0) -> str:
     """The lowest error rate that so many certifying images could prove, in words."""
+    confidence = shared_confidence(CONFIDENCE, among=max(1, findings))
     units, has_groups = len(np.unique(images.units[certifying])), images.has_groups(certifying)
     noun = "patient" if has_groups else "distinct image"
     if not units:
         noun = "patient" if images.has_groups(np.arange(len(images))) else "image"
-        return f"None is kept to certify with. {new_units_needed(USUAL_RATE, CONFIDENCE, noun)} {MEANWHILE}"
+        return f"None is kept to certify with. {new_units_needed(USUAL_RATE, confidence, noun)} {MEANWHILE}"
     every_image = has_groups and len(certifying) >= LARGE_GROUP * units
-    best = best_rate(units, CONFIDENCE, every_image=every_image)
+    best = best_rate(units, confidence, every_image=every_image)
     reach = f"at best an error rate of {stated(best)}" if best else "nothing"
     sentence = f"With {counted(units, noun)}, the calibration part can certify {reach}, even if the model never errs."
     if best and best <= USUAL_RATE:
         return sentence
-    least = least_units(USUAL_RATE, CONFIDENCE, every_image=every_image)
+    least = least_units(USUAL_RATE, confidence, every_image=every_image)
     return (
         f"{sentence} {stated(USUAL_RATE)} takes at least {counted(least, noun)}, which is {least - units:,} more. "
         f"Give it more with --split, or calibrate later on other data. {MEANWHILE}"

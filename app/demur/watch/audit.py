@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from demur.certify.promises import Promise, Target
+from demur.certify.questions import shared_confidence
 from demur.schema import Guarantee
 from demur.schema.watch import AuditReport, Bounds, Conclusion, PromiseReport
 from demur.tasks import ClassTask, Task
@@ -50,7 +51,7 @@ class Terms:
             for promise in Target.of(question.guarantee, question.classes).promises
         ]
         words = [promise for question in questions for promise in task.audited(question)]
-        confidence = CONFIDENCE if len(questions) == 1 else 1 - (1 - CONFIDENCE) / len(questions)
+        confidence = shared_confidence(CONFIDENCE, among=len(questions))
         return cls(promises, words, task.answers, guarantee.per_group, confidence, task.findings)
 
     @classmethod
@@ -91,7 +92,7 @@ class PromiseTest:
     def evidence(self) -> float:
         """That the promise is broken, lately or all along. 1 shows it."""
         all_along = self.tally.as_seen.against_as_low_as(self.promise.rate, self.promise.rate) / self._enough
-        return max(self.tally.cusum.evidence, all_along)
+        return max(self._of_late, all_along)
 
     @cached_property
     def conclusion(self) -> Conclusion:
@@ -112,6 +113,7 @@ class PromiseTest:
         """How many more would show it kept, if they were like those so far. None if no number would."""
         if not self.can_be_kept or self.tally.excess > 0:
             return None
+        so_far = max(so_far, self.tally.judged, 1)  # one finding may be settled where its whole image is not
         seen = self.tally.as_seen + self.tally.cannot_tell
         like, size = (seen, so_far) if seen.kinds else (ONE_RIGHT_ANSWER, 1)
         already = so_far if seen.kinds else 0
@@ -124,8 +126,12 @@ class PromiseTest:
         return max(needed, to_calm_down) if needed < MOST_FORECAST else None
 
     @property
+    def _of_late(self) -> float:
+        return self.tally.cusum.evidence_among(len({promise.question for promise in self.terms.promises}))
+
+    @property
     def _is_calm(self) -> bool:
-        return self.tally.cusum.evidence < CALM
+        return self._of_late < CALM
 
     @property
     def _enough(self) -> float:

@@ -129,8 +129,13 @@ class Cusum:
     @property
     def evidence(self) -> float:
         """How far the latest units speak against the rate. It fades, unless it has once reached 1: the alarm."""
+        return self.evidence_among(1)
+
+    def evidence_among(self, questions: int) -> float:
+        """Where any of so many could raise the alarm, it takes that many times the wealth."""
+        alarm = ALARM + math.log(questions)
         at_its_peak, at_the_end = max(self.rise), max(np.subtract(self.end, self.lowest))
-        return float(at_its_peak if at_its_peak >= ALARM else at_the_end) / ALARM
+        return float(at_its_peak if at_its_peak >= alarm else at_the_end) / alarm
 
 
 def _log_gains_on_errors(odds_ratios: Floats, trials: Floats, failures: Floats, rate: float, promised: float) -> Floats:

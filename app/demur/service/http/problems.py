@@ -93,6 +93,9 @@ def _diagnose(error: Exception, request_id: str) -> tuple[int, str]:
 
 def _fault(fault: dict[str, Any]) -> str:
     place, *names = fault["loc"]
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] == "value_error" and not names:  # of the body's fields together
+        return f"{message}."
     if place == "body" and not (names and isinstance(names[0], str)):
         return "The body must be a JSON object, sent as application/json."
-    return f"{names[0]}: {fault['msg'].removeprefix('Value error, ')}."
+    return f"{names[0]}: {message}."

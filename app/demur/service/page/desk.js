@@ -96,7 +96,7 @@ export function keyedButton(key, words, act) {
 export function onKeys(commandFor) {
   document.onkeydown = (event) => {
     if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
-    const pressesAControl = event.key === "Enter" && event.target.matches("a, button:not(.finding)");
+    const pressesAControl = event.key === "Enter" && event.target.matches("a, button");
     if (pressesAControl) return;
     const command = commandFor(event.key.toLowerCase());
     if (!command) return;

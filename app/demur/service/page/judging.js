@@ -7,6 +7,7 @@ import { $, element } from "./dom.js";
 import { outlined, swatch } from "./outline.js";
 
 const DESK_SIDE = 1200;
+const GLANCE_MS = 600;
 const STATES = [
   { present: false, words: "Absent" },
   { present: true, words: "Present" },
@@ -24,13 +25,17 @@ export async function formFor({ task, labels, decision }, give) {
 function findingsForm(labels, give) {
   const states = labels.map(() => 0);
   const verdict = () => Object.fromEntries(labels.map((label, place) => [label, STATES[states[place]].present]));
-  const done = keyedButton("enter", element("span"), () => give(verdict()));
+  // A second press of Enter must not call the next image normal, unseen.
+  const shownAt = performance.now();
+  const wasSeen = () => states.some(Boolean) || performance.now() - shownAt > GLANCE_MS;
+  const done = keyedButton("enter", element("span"), () => wasSeen() && give(verdict()));
   done.className = "primary";
   const buttons = labels.map((label, place) => {
     const button = keyedButton(LABEL_KEYS[place], element("span", label, element("b")), () => {
       states[place] = (states[place] + 1) % STATES.length;
       draw();
     });
+    button.onmousedown = (event) => event.preventDefault(); // it takes no focus, so Enter still means "done"
     return Object.assign(button, { className: "finding" });
   });
 

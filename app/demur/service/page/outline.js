@@ -70,13 +70,13 @@ function drawEdges({ data: pixels, width, height }, mask, thickness) {
   return outlinesAny;
 }
 
-// The PNG names its labels in a text chunk, and has their colours in its palette.
+// The PNG names its labels in its first text chunk, and has their colours in its palette.
 async function legendOf(mask) {
   const bytes = new Uint8Array(await mask.arrayBuffer());
-  const [chunks, text] = [{}, new TextDecoder()];
+  const [chunks, text] = [{}, new TextDecoder()]; // the first of each type
   for (let start = 8; start < bytes.length; ) {
     const end = start + 8 + new DataView(bytes.buffer).getUint32(start);
-    chunks[text.decode(bytes.subarray(start + 4, start + 8))] = bytes.subarray(start + 8, end);
+    chunks[text.decode(bytes.subarray(start + 4, start + 8))] ??= bytes.subarray(start + 8, end);
     start = end + 4; // past the checksum
   }
   const labels = JSON.parse(text.decode(chunks.tEXt).slice(LABELS_KEY.length));
