@@ -12,7 +12,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from demur import Predictor
-from support import ROOT, require_program
+from support import ROOT, require_program, run_cli
 from support.scenes import SMALL_UNET, draw_blob, draw_scene, read_table, write_blobs, write_scenes
 from support.servers import serve_in_process
 
@@ -105,3 +105,11 @@ def test_fetal_head_does_what_its_card_says(shared, demur, tmp_path):
 
     foreign = [*sorted(shared.glob("blood-cells/test/*/*"))[::10], *shared.glob("wounds/validation/images/*")]
     assert all("unfamiliar" in each.reasons for each in Predictor("fetal-head").predict_many(foreign))
+
+
+def test_the_chest_xrays_go_through_as_shipped_and_certify_nothing(shared, demur, tmp_path):
+    table = shared / "chest-xrays/Data_Entry_2017_v2020.csv"
+    demur("train", table, "--task", "findings", "--size", 32, "--epochs", 1, "--out", tmp_path / "m")
+    assert len(Predictor(tmp_path / "m").info.labels) == 14
+    done = run_cli("calibrate", tmp_path / "m", table, "--max-error", 0.05)
+    assert done.code == 1 and "Hernia: Too few positives" in done.err and '"always absent"' in done.err
