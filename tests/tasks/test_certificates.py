@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy.special import expit, xlogy
 
-from demur.certify.promises import Outcomes, has_large_groups
+from demur.certify.promises import Outcomes, Target, has_large_groups
 from demur.certify.questions import QuestionTrial, target_for
+from demur.certify.thresholds import certify
 from demur.runtime.moments import finding_moments
 from demur.schema import Guarantee
 from demur.tasks import FindingsTask, MaskTask
@@ -76,6 +77,16 @@ def test_a_miss_rate_holds_for_each_finding_with_clustered_images():
         apart = [(question, *(replace(each, units=np.arange(len(each))) for each in sets)) for question, *sets in data]
         by_image += any(run(question, 7, *sets).threshold is not None for question, *sets in apart)
     assert by_patient <= 6 and by_image > 18
+
+
+def test_images_with_no_label_that_abstain_do_not_thin_out_the_misses():
+    """It misses 10 of 100, and is unsure of the 150 on which the readers could not tell."""
+    truth, said = np.repeat([0, 1, 1, 1], [2000, 90, 10, 150]), np.repeat([0, 1, 0, 0], [2000, 90, 10, 150])
+    unlabelled = np.arange(2250) >= 2100
+    guessed = Outcomes(0.5 * unlabelled, np.ones(2250, bool), said, truth, np.arange(2250), unlabelled)
+    target, tuning = Target(0.05, 0.95, max_miss={1: 0.08}), guessed.among(~unlabelled)
+    assert certify(tuning, guessed, target) is None
+    assert certify(tuning, replace(guessed, unlabelled=np.zeros(2250, bool)), target) is not None
 
 
 @pytest.mark.parametrize("images_each", [1, 8])

@@ -58,6 +58,13 @@ def test_numbers_as_spreadsheets_write_them_and_a_column_that_is_left_out(read, 
         (["Mass Effusion", "No Finding"], ("Mass", "Effusion"), [{"Mass", "Effusion"}, set()]),
         (["Pleural Effusion", "Pleural Other", "Healthy"], None, [{"Pleural Effusion"}, {"Pleural Other"}, set()]),
         (['"Fracture, rib|Mass"', '"Fracture, rib"'], None, [{"Fracture, rib", "Mass"}, {"Fracture, rib"}]),
+        (
+            ["left a", "right a", "left b", "right b", "a"],
+            None,
+            [{"left a"}, {"right a"}, {"left b"}, {"right b"}, {"a"}],
+        ),
+        (["a b", "b?", "c", "a c"], ("a", "b"), [{"a", "b"}, set(), set(), {"a"}]),
+        (["a|b", '"a, b?"'], None, [{"a", "b"}, {"a"}]),
         (["a|b", '"a, b"'], None, [{"a", "b"}] * 2),
     ],
 )
@@ -106,6 +113,9 @@ def test_a_finding_that_the_model_lacks_is_pointed_out(read, caplog):
         ("path,dx,a,b\nx,cat,1,0\n", None, "may give its findings in dx, or in a and b"),
         ('path,target\nx,"[1, 0, 0]"\n', None, "no list of names"),
         ('path,findings\nx,"{""Mass"": true}"\n', None, "no list of names"),
+        ('path,target\nx,"[False, True]"\ny,"[True, False]"\n', None, "no list of names"),
+        ("path,labels\nx,Mass\ny,mass?\n", None, "Spell each class one way"),
+        ("path,a,b\nx,X,0\ny,1,0\n", ("a", "b"), "a is 'X'"),
         ("path,labels\nx,Mass|-1\n", None, "lists '-1'"),
         ("path,a,a\nx,1,0\n", None, "two columns named a"),
         ("path,finding,present\nx,Mass,0\n", None, "in finding and present together"),
@@ -125,3 +135,7 @@ def test_rare_sets_of_findings_reach_every_part(tmp_path):
     images = ImageSet(found.images, Preprocessing(size=16))
     parts, _ = split_for_training(images, 0, [0.7, 0.1, 0.1, 0.1])
     assert Counter(images.labels[parts["calibration"]])["No Finding"] in range(4, 17)
+
+
+def test_a_named_column_of_lists_needs_no_other(read):
+    assert read("path,finding,present\nx,Mass,0\n", label_column="finding")[1] == [{"Mass": True}]

@@ -155,6 +155,24 @@ def test_one_soft_mask_does_not_empty_the_others(tmp_path):
     assert (arrays(read(lay_out(tmp_path, [greys(1)(ONE), greys(1)(ONE), soft]))) == ONE).all()
 
 
+def test_a_faint_mask_among_soft_ones_is_named(tmp_path, caplog):
+    speck = 0 * ONE
+    speck[5:7, 5:7] = 1
+    found = read(lay_out(tmp_path, [greys(255)(each).filter(ImageFilter.GaussianBlur(1.2)) for each in (ONE, speck)]))
+    assert not arrays(found)[1].any() and "'masks/1.png' is so faint" in caplog.text
+
+
+def test_pale_paint_survives_beside_a_soft_brush(tmp_path):
+    picture = feathered(ONE)
+    picture.paste((0, 0, 255, 110), (14, 6, 22, 18))
+    assert ((arrays(read(lay_out(tmp_path, [picture] * 2))) == 1) == (TWO == 2)).all()
+
+
+def test_thin_grey_classes_are_no_soft_edge(tmp_path):
+    stripes = np.tile(np.array([*range(11), 0], np.uint8).repeat(2), (20, 1))
+    assert (arrays(read(lay_out(tmp_path, [Image.fromarray(20 * stripes)] * 2))) == stripes).all()
+
+
 def test_many_classes_with_a_border_are_not_taken_for_soft_edges(tmp_path):
     many = np.tile(np.array([*range(11), 255] * 2, np.uint8), (20, 1))
     with pytest.raises(DataError, match="hold the value 255"):

@@ -30,6 +30,7 @@ class Marked:
     truth: Indices  # [images, questions]
     dice: Floats  # [images], of an outline
     units: Indices
+    unlabelled: Flags | None = None  # [images, questions], where the truth is a guess at the worst
 
     @classmethod
     def join(cls, batches: Sequence[tuple[Assessment, Truth]], units: Indices) -> "Marked":
@@ -55,14 +56,15 @@ class Marked:
         """A finding of which a reviewer could not tell may be just the model's mistake, so it is taken for one."""
         is_exported = np.array([image.is_exported for image in images])
         untold = ~self.known & is_exported[:, None]
-        return replace(self, truth=np.where(untold, 1 - self.found.said, self.truth))
+        return replace(self, truth=np.where(untold, 1 - self.found.said, self.truth), unlabelled=untold)
 
     def outcomes(self, question: int, score: Score, rows: Indices | None = None) -> Outcomes:
         """On those of the rows for which the question's truth is known. By default, on all of them."""
         found, rows = self.found, np.arange(len(self.truth)) if rows is None else rows
         rows = rows[self.known[rows, question]]
         scores, said = found.question_scores[score][rows, question], found.said[rows, question]
-        return Outcomes(scores, ~found.unfamiliar[rows], said, self.truth[rows, question], self.units[rows])
+        outcomes = Outcomes(scores, ~found.unfamiliar[rows], said, self.truth[rows, question], self.units[rows])
+        return outcomes if self.unlabelled is None else replace(outcomes, unlabelled=self.unlabelled[rows, question])
 
 
 def in_batches(indices: Indices, predictor: Predictor) -> list[Indices]:
@@ -130,5 +132,6 @@ def with_gaps(outcomes: Outcomes, gaps: Sequence[Assessment | None], question: Q
     by_harm = sorted(labels, key=lambda label: (guarantee.max_miss.get(label, 1), -guarantee.mix.get(label, 0)))
     worst, next_worst = (labels.index(label) for label in by_harm[:2])
     truth = np.where(predicted == worst, next_worst, worst)
-    added = Outcomes(scores, familiar, predicted, truth, units=outcomes.units.max(initial=0) + 1 + np.arange(count))
+    units = outcomes.units.max(initial=0) + 1 + np.arange(count)
+    added = Outcomes(scores, familiar, predicted, truth, units, unlabelled=np.ones(count, bool))
     return outcomes + added.among(familiar)

@@ -99,6 +99,7 @@ def gather(outcomes: Outcomes, thresholds: Floats, target: Target) -> list[Evide
 
 def _evidence(outcomes: Outcomes, answered: Flags, promise: Promise, target: Target) -> Evidence:
     trials = promise.trials(answered, outcomes.predicted, outcomes.truth)  # [thresholds, images]
+    trials = trials & (answered | ~outcomes.unlabelled)  # or one that abstains would thin out the misses
     failures = trials & answered & outcomes.wrong
 
     # A miss rate is within one class, so no mix of classes changes it.

@@ -22,6 +22,11 @@ class Outcomes:
     predicted: Indices
     truth: Indices
     units: Indices  # images that share a number, as those of one patient do, are not independent
+    unlabelled: Flags = field(default_factory=lambda: np.zeros(0, bool))  # so their truth is a guess at the worst
+
+    def __post_init__(self) -> None:
+        if not len(self.unlabelled):
+            object.__setattr__(self, "unlabelled", np.zeros(len(self), bool))
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -12,7 +12,7 @@ from demur.spelling import bare_label, spelt_as
 
 log = logging.getLogger(__name__)
 
-PRESENT = re.compile(r"1([.,]0+)?|true|y(es)?|present|pos(itive)?|x")
+PRESENT = re.compile(r"1([.,]0+)?|true|y(es)?|present|pos(itive)?")
 ABSENT = re.compile(r"0([.,]0+)?|false|no?|absent|neg(ative)?")
 UNCERTAIN = re.compile(r"[-\N{MINUS SIGN}]1([.,]0+)?|\?|unknown|uncertain|unlabell?ed")
 NO_FINDING = re.compile(r"no ?(findings?|abnormalit(y|ies))|none|normal|nothing|healthy|negative|-")
@@ -44,12 +44,9 @@ def read_lists(cells: Mapping[str, str], known: Collection[str]) -> dict[str, Li
     """`cells` has each distinct cell of a column, with where it first stands. `known` are the model's findings."""
     separator = _separator(cells.keys() - set(known), known)
     items = {cell: _items(cell, separator, known) for cell in cells}
-    names = {item for its in items.values() for item in its} | set(known)
+    _refuse_rows_of_answers(items, cells)
+    names = {_undoubted(item, known) for its in items.values() for item in its} | set(known)
     lists = {cell: _listed(_split_at_commas(items[cell], names, known), known, cells[cell]) for cell in cells}
-    for cell, where in cells.items():
-        is_a_row_of_answers = len(items[cell]) > len(set(items[cell])) and set(items[cell]) <= {"0", "1", "0.", "1."}
-        if is_a_row_of_answers or ANSWERS_BY_NAME.fullmatch(cell):
-            raise DataError(f"{where} has {cell[:50]!r}, which is no list of names. Give each finding its own column.")
     _warn_of_unsplit_lists({name for each in lists.values() for name in each.present}, known)
     return lists
 
@@ -65,14 +62,28 @@ def _separator(cells: Collection[str], known: Collection[str]) -> str:
         return r"\|"
     if any(re.search(COMMAS, cell) for cell in plain):
         return COMMAS
-    lengths = {len(cell.split()) for cell in plain}
-    words = {word for cell in plain for word in cell.split()}
-    are_all_names = all(word.isdecimal() or spelt_as(word, known) in known for word in words)
-    are_combined = not known and len(lengths) > 1 and len(plain) > len(words)
-    if max(lengths, default=1) > 1 and (are_all_names or are_combined):
+    phrases = [[_undoubted(word, known) for word in cell.split()] for cell in plain]
+    alone = {words[0] for words in phrases if len(words) == 1} | set(known)
+    in_lists = [word for words in phrases if len(words) > 1 for word in words]
+    if in_lists and all(word.isdecimal() or word in alone for word in in_lists):
         log.info("The findings are taken to be listed with spaces between them.")
         return r"\s"
     return r"\|"
+
+
+def _undoubted(item: str, known: Collection[str]) -> str:
+    return item if item in known else spelt_as(item.rstrip("? "), known)
+
+
+def _refuse_rows_of_answers(items: Mapping[str, list[str]], cells: Mapping[str, str]) -> None:
+    """Such as [0, 1, 1], or {"Mass": true}."""
+    have_one_length = len({len(its) for its in items.values()}) == 1
+    for cell, its in items.items():
+        are_answers = len(its) > 1 and all(answer_in(item.removesuffix(".")) is not None for item in its)
+        if (are_answers and (have_one_length or len(set(its)) < len(its))) or ANSWERS_BY_NAME.fullmatch(cell):
+            raise DataError(
+                f"{cells[cell]} has {cell[:50]!r}, which is no list of names. Give each finding its own column."
+            )
 
 
 def _items(cell: str, separator: str, known: Collection[str]) -> list[str]:
@@ -88,7 +99,8 @@ def _split_at_commas(items: list[str], names: Collection[str], known: Collection
     result: list[str] = []
     for item in items:
         parts = [part.strip() for part in re.split(COMMAS, item)]
-        result += parts if item not in known and all(spelt_as(part, names) in names for part in parts) else [item]
+        are_findings = all(_undoubted(part, names) in names for part in parts)
+        result += parts if are_findings and item not in known else [item]
     return result
 
 
@@ -100,12 +112,13 @@ def _listed(items: list[str], known: Collection[str], where: str) -> Listed:
         raise DataError(f"{where} has both {min(denials)!r} and {min(names - denials)!r}. Settle it on one.")
     if unclear := [item for item in items if item not in known and is_unknown(item)]:
         raise DataError(f"{where} lists {unclear[0]!r}. To say that one finding is unknown, write it as in Mass?")
-    return Listed(names - denials, {spelt_as(item.rstrip("? "), known) for item in doubted})
+    return Listed(names - denials, {_undoubted(item, known) for item in doubted})
 
 
 def _warn_of_unsplit_lists(names: Collection[str], known: Collection[str]) -> None:
-    for name in sorted(set(names) - set(known)):
-        parts = [part for part in JOINED_IN_WORDS.split(name) if part]
-        if len(parts) > 1 and sum(part in names for part in parts) > 1:
+    parts_of = {name: [part for part in JOINED_IN_WORDS.split(name) if part] for name in set(names) - set(known)}
+    are_combined = len(parts_of) > len({part for parts in parts_of.values() for part in parts})
+    for name, parts in sorted(parts_of.items()):
+        if len(parts) > 1 and (are_combined or sum(part in names for part in parts) > 1):
             log.warning("%r is taken as one finding. To list several, put | between them.", name)
             return

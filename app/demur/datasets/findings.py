@@ -38,7 +38,7 @@ Known = dict[str, bool]  # an image's findings. Those that it leaves out are unk
 LIST_NAMES = (r"findings|tags",)
 BOOKKEEPING = r"k?fold|is(train|val|valid|test)|index|unnamed\d*|id|time|reviewed|unlabell?ed|followup"
 NO_FINDINGS_COLUMN = rf"{NOT_LABELS}|(is)?(fe)?male|{BOOKKEEPING}"
-ANSWER_COLUMN = r"present|value|answer|status|result"  # in a table with a row for each image and finding
+ANSWER_COLUMN = r"(is)?present|value|answer|label"  # in a table with a row for each image and finding
 BLANK_IS_ABSENT = "absent"
 # The share of a column's cells that say yes or no. Where most do, the others are mistakes.
 MOSTLY = 0.9
@@ -55,6 +55,7 @@ def read_findings(data: Path, table: TableOptions, labels: Labels) -> Labelled:
     if not rows:
         raise DataError(f"Found no labelled images in {data}.")
     header = [name for name in header if name]
+    rows = _with_ticks_as_ones(header, rows)
     columns = _choose_columns(header, rows, table, labels, file)
     report_columns(columns, header, list(rows.values()), file)
 
@@ -69,6 +70,14 @@ def read_findings(data: Path, table: TableOptions, labels: Labels) -> Labelled:
     images = images_in_rows(file, table, rows, columns, truths)
     require_images(images, data, table)
     return Labelled(with_groups(images, table), names)
+
+
+def _with_ticks_as_ones(header: Sequence[str], rows: Mapping[int, Row]) -> dict[int, Row]:
+    """An x is a tick only where the column has nothing else. Beside 1 and 0 it may mean "not assessed"."""
+    ticked = [
+        name for name in header if {row[name].lower() for row in rows.values() if not is_unknown(row[name])} == {"x"}
+    ]
+    return {line: {**row, **{name: "1" for name in ticked if row[name].lower() == "x"}} for line, row in rows.items()}
 
 
 def _choose_columns(
@@ -100,7 +109,8 @@ def _choose_columns(
             "Pass --label-column for the first, or name the others in --labels."
         )
     if of_lists:
-        _require_one_list(of_lists, [] if table.label_column else others, candidates, file)
+        if not table.label_column:
+            _require_one_list(of_lists, others, candidates, file)
         return replace(columns, label=of_lists)
     if doubtful := [name for name in others if 0 < shares[name] < MOSTLY]:
         log.warning("Not taken as findings, since some cells say neither yes nor no: %s.", listed(doubtful))
@@ -115,7 +125,7 @@ def _require_one_list(of_lists: str, others: Sequence[str], candidates: Sequence
     if further:
         raise DataError(
             f"{file} gives its findings in {listed([of_lists, *further])} together. "
-            "Give one row for each image, with one list or with a column for each finding."
+            f"Give each image one list, or a column for each finding. If {of_lists} says it all, pass --label-column."
         )
 
 
@@ -165,7 +175,7 @@ def _from_lists(
     told = {line: cell for line, cell in cells.items() if not is_unknown(cell) or (blank_is_absent and is_blank(cell))}
     lists = read_lists({cell: f"{file}, line {line}" for line, cell in reversed(told.items())}, known)
 
-    counts = Counter(name for cell in told.values() for name in lists[cell].present)
+    counts = Counter(name for cell in told.values() for name in lists[cell].present | lists[cell].doubted)
     require_one_spelling(counts, file)
     names = labels.names or known_ones_first(sorted(counts), labels.known)
     if not names or (counts and counts.keys().isdisjoint(names)):

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from demur.errors import DataError, first_line
-from demur.images.masks import CHECKSUM_KEY, LABELS_KEY, REJECTED_KEY, LabelMap, checksum_of
+from demur.images.masks import CHECKSUM_KEY, LABELS_KEY, MAX_LABELS, REJECTED_KEY, LabelMap, checksum_of
 
 FORMATS = ["PNG", "TIFF", "BMP", "GIF", "WEBP", "JPEG"]
+OPAQUE = 255
 MANY_GREYS = 8  # more than classes would have
 COLOUR = 2**24  # added to a colour's red, green and blue, so that no colour equals a grey or an index
 
@@ -94,5 +95,15 @@ def _values_of_colours(samples: NDArray[np.uint8], *, is_painted: bool = True) -
     if not is_visible.all() and not values[is_visible].any():  # painted in black on nothing
         return np.asarray(alpha)
     if is_painted and len(np.unique(alpha)) > MANY_GREYS:  # with a soft brush
-        is_visible = alpha > alpha[values > 0].max(initial=0) / 2
+        is_visible = alpha > _full_strength(values, alpha) / 2
     return np.asarray(values * is_visible)
+
+
+def _full_strength(values: NDArray[np.int32], alpha: NDArray[np.int32]) -> NDArray[np.intp]:
+    """For each pixel, the opacity at which most of its colour's paint was laid on."""
+    colours, colour_of_pixel = np.unique(values, return_inverse=True)
+    if len(colours) > MAX_LABELS:
+        raise ValueError("it has more colours than a mask can have labels")
+    paint = np.zeros((len(colours), OPAQUE + 1), np.int64)  # by colour and opacity
+    np.add.at(paint, (colour_of_pixel, alpha), alpha)
+    return np.asarray(paint.argmax(1)[colour_of_pixel])

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import binary_dilation, binary_erosion, morphological_gradient
 
-from demur.datasets.mask_files import MANY_GREYS, open_mask
+from demur.datasets.mask_files import open_mask
 
 WHITE, DARK, LIGHT = 255, 32, 224
+MORE_THAN_CLASSES = 16  # greys
 FEW_STEPS = 3  # between black and white, as halving a mask's size leaves them
 WIDEST_EDGE = 5  # pixels
 FLAT = 4  # greys, across that width
@@ -32,6 +33,11 @@ class Survey:
     has_soft_edges: bool  # as resizing, blurring and JPEG leave them between black and white
     has_grey_areas: bool  # which are no edges
     fills_its_corners: bool
+
+    @property
+    def is_faint(self) -> bool:
+        """As a blur leaves a tiny outline."""
+        return len(self.shown_as) > FEW_STEPS and DARK < max(self.shown_as.values()) < LIGHT
 
     @classmethod
     def of(cls, name: str, path: Path) -> "Survey":
@@ -60,12 +66,12 @@ def _has_soft_edges(shown: NDArray[Any], *, is_lossy: bool) -> bool:
     greys = np.unique(shown[shown > DARK])
     if not (len(greys) and WHITE / 2 < greys[-1] <= WHITE):
         return False
-    if is_lossy or len(greys) > MANY_GREYS:
+    if is_lossy or len(greys) > MORE_THAN_CLASSES:
         return True
-    if len(greys) <= FEW_STEPS or greys[-1] != WHITE:
+    if len(greys) <= FEW_STEPS or greys[-1] < LIGHT:
         return False
-    beside_white = binary_dilation(shown == WHITE, np.ones((WIDEST_EDGE,) * 2, bool))  # thin classes are not
-    return bool(beside_white[(shown > DARK) & (shown < WHITE)].mean() >= MOSTLY)
+    beside_white = binary_dilation(shown == greys[-1], np.ones((WIDEST_EDGE,) * 2, bool))  # thin classes are not
+    return bool(beside_white[(shown > DARK) & (shown < greys[-1])].mean() >= MOSTLY)
 
 
 def _has_grey_areas(shown: NDArray[Any], *, is_lossy: bool) -> bool:

@@ -70,6 +70,7 @@ def _meanings(surveys: Sequence[Survey]) -> list[dict[int, int]]:
     has_grey_classes = any(survey.has_grey_areas for survey in surveys)
     soft = {survey.path: survey.name for survey in surveys if survey.has_soft_edges and not has_grey_classes}
     if soft:
+        soft |= {survey.path: survey.name for survey in surveys if survey.is_faint}
         log.warning(
             "Soft edges in %s, such as %r, are cut at half of white.", counted(len(soft), "mask"), min(soft.values())
         )
@@ -78,6 +79,8 @@ def _meanings(surveys: Sequence[Survey]) -> list[dict[int, int]]:
 
 
 def _cut_at_half(survey: Survey) -> dict[int, int]:
+    if max(survey.shown_as.values()) <= WHITE / 2:
+        log.warning("%r is so faint that nothing is left of it.", survey.name)
     return {stored: WHITE if grey > WHITE / 2 else 0 for stored, grey in survey.shown_as.items()}
 
 

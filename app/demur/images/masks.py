@@ -55,8 +55,8 @@ def checksum_of(mask: NDArray[Any]) -> str:
 
 def as_rejected(png: bytes) -> bytes:
     picture, notes = Image.open(BytesIO(png)), PngImagePlugin.PngInfo()
-    for key in (LABELS_KEY, CHECKSUM_KEY):
-        notes.add_text(key, picture.info[key])
+    notes.add_text(LABELS_KEY, picture.info[LABELS_KEY])
+    notes.add_text(CHECKSUM_KEY, checksum_of(np.asarray(picture)))
     notes.add_text(REJECTED_KEY, "true")
     return _png(picture, notes)
 
