@@ -61,7 +61,7 @@ def main() -> None:
     torch_seconds, torch_mb = map(statistics.median, zip(*imports, strict=True))
     rows = [
         ["Install on disk", f"{disk:,.0f} MB", ""],
-        ["Time to ready, both bundled models", f"{ready:.2f} s", f"{ready / torch_seconds:.2f}"],
+        ["Time to ready, the bundled models", f"{ready:.2f} s", f"{ready / torch_seconds:.2f}"],
         ["Idle memory", f"{idle:.0f} MB", f"{idle / torch_mb:.2f}"],
         [
             f"Peak memory with four-block-cnn too, after {PHOTOS} photos each",
