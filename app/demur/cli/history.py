@@ -51,10 +51,11 @@ def _result(edition: "Manifest") -> list[str]:
     guarantee = certificate.guarantee
     patients = f" of {counted(certificate.units, 'patient')}" if guarantee.per_group and certificate.units else ""
     promises = listed(edition.as_task().promised(guarantee))
+    in_full, wrongly = (" in full", "with some finding wrong") if len(certificate.findings) > 1 else ("", "wrongly")
     return [
         f"With {stated(guarantee.confidence)} confidence, {promises}{assumed(guarantee)}.",
-        f"It answered {certificate.answered:,} of {counted(certificate.cases, 'image')}{patients}, "
-        f"{certificate.errors:,} of them wrongly.",
+        f"It answered {certificate.answered:,} of {counted(certificate.cases, 'image')}{patients}{in_full}, "
+        f"{certificate.errors:,} of them {wrongly}.",
         *(
             f"{finding}: {counts.answered:,} of {counts.images:,} answered, {counts.errors:,} wrongly."
             for finding, counts in certificate.findings.items()

@@ -124,6 +124,7 @@ class WatchReport(Message):
     """The worst of any source. Null if there is nothing to watch."""
     watches_drift: bool
     expected_label_mix: dict[str, float]
+    """An image counts under its likeliest finding, or its largest outline."""
     sources: list[SourceReport]
     audit: AuditReport | None
     """Of the sources that are in service, pooled. Null without a database or a certificate."""

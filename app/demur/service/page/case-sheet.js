@@ -86,7 +86,7 @@ function drawShares({ task, shares, counts, images, answered, reviewed, unreadab
   const commonest = Object.entries(shares).sort(([, a], [, b]) => b.share - a.share);
   const rows = commonest
     .filter(([, { share }], place) => share || place < LABELS_SHOWN)
-    .map(([label, { share, low, high }]) => row(label, String(Object.hasOwn(counts, label) ? counts[label] : 0), labelled ? percent(share) : "–", `${percent(low)} to ${percent(high)}`));
+    .map(([label, { share, low, high }]) => row(label, String(Object.hasOwn(counts, label) ? counts[label] : 0), labelled || share ? percent(share) : "–", `${percent(low)} to ${percent(high)}`));
   $("shares").tBodies[0].replaceChildren(...rows);
   const unknown = images + unreadable - labelled;
   $("shares-note").textContent =
