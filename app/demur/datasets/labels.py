@@ -49,7 +49,6 @@ class LabelledImage:
     part: Part | None = None
     group_missing: bool = False  # its table has a column of groups, but no id in this row
     random_sample: bool = True  # false where it was picked for what the model made of it
-    is_exported: bool = False  # by `demur verdicts`, so a finding is unknown because a reader could not tell
     sample_gaps: int = 0  # how many images of its random sample got no label
     unlabelled: tuple[Path, ...] = ()  # those of them whose files are there
     device: str | None = None  # what a table and a request call its source
@@ -57,6 +56,7 @@ class LabelledImage:
     attributes: Mapping[str, str] = field(default_factory=dict)  # such as sex and age, by column
     findings: Mapping[str, bool] | None = None  # those that are known
     mask: MaskFile | None = None
+    is_exported: bool = False  # by `demur verdicts`, so a finding is unknown because a reader could not tell
 
     @property
     def stratum(self) -> str:
