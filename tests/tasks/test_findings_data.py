@@ -73,8 +73,15 @@ def test_a_column_has_one_separator(read, cells, given, present):
     assert [{name for name in each if each[name]} for each in known] == present
 
 
-def test_a_question_mark_makes_one_finding_unknown(read):
-    assert read("path,labels\na,Mass?|Edema\nb,Mass\n")[1] == [{"Edema": True}, {"Edema": False, "Mass": True}]
+@pytest.mark.parametrize("doubted", ["Mass?", "?Mass", "? Mass", "Mass (?)", "Mass ??"])
+def test_a_question_mark_makes_one_finding_unknown(read, doubted):
+    assert read(f"path,labels\na,{doubted}|Edema\nb,Mass\n")[1] == [{"Edema": True}, {"Edema": False, "Mass": True}]
+
+
+@pytest.mark.parametrize(("yes", "no"), [("WAHR", "FALSCH"), ("VRAI", "FAUX"), ("VERDADERO", "FALSO"), ("t", "f")])
+def test_true_and_false_as_other_programs_save_them(read, yes, no):
+    known = read(f"path;sex;a;b\nx;F;{yes};{no}\ny;F;{no};{no}\n")[1]
+    assert known == [{"a": True, "b": False}, {"a": False, "b": False}]
 
 
 def test_other_ways_to_say_yes_and_columns_that_are_no_findings(read):
@@ -114,6 +121,8 @@ def test_a_finding_that_the_model_lacks_is_pointed_out(read, caplog):
         ('path,target\nx,"[1, 0, 0]"\n', None, "no list of names"),
         ('path,findings\nx,"{""Mass"": true}"\n', None, "no list of names"),
         ('path,target\nx,"[False, True]"\ny,"[True, False]"\n', None, "no list of names"),
+        ("path,labels\nx,011\ny,100\n", None, "'(011|100)', which is no list of names"),
+        ("path,labels\nx,0\ny,101\nz,11\n", None, "no list of names"),
         ("path,labels\nx,Mass\ny,mass?\n", None, "Spell each class one way"),
         ("path,a,b\nx,X,0\ny,1,0\n", ("a", "b"), "a is 'X'"),
         ("path,labels\nx,Mass|-1\n", None, "lists '-1'"),

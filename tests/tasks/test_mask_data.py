@@ -168,6 +168,22 @@ def test_pale_paint_survives_beside_a_soft_brush(tmp_path):
     assert ((arrays(read(lay_out(tmp_path, [picture] * 2))) == 1) == (TWO == 2)).all()
 
 
+@pytest.mark.parametrize("paint", [greys(100, 100), greys(128, 128), greys(100, 200), greys(128, 255)])
+@pytest.mark.parametrize("resampling", [Image.Resampling.BILINEAR, Image.Resampling.BOX, Image.Resampling.LANCZOS])
+def test_the_soft_edges_of_grey_outlines_are_not_taken_for_classes(tmp_path, paint, resampling):
+    resized = paint(TWO).resize((192, 160), Image.Resampling.NEAREST).rotate(10).resize((48, 40), resampling)
+    with pytest.raises(DataError, match=r"'masks/0\.png'.* some values lie only along edges"):
+        read(lay_out(tmp_path, [resized] * 3))
+
+
+def test_lines_and_specks_of_other_classes_are_no_soft_edge(tmp_path):
+    lines, specks = np.zeros_like(ONE), ONE.copy()
+    lines[3], lines[9] = 1, 2
+    specks[0, 1], specks[0, 5] = 2, 3
+    assert (arrays(read(lay_out(tmp_path / "a", [greys(100, 200)(lines)] * 2))) == lines).all()
+    assert (arrays(read(lay_out(tmp_path / "b", [greys(1, 2, 3)(specks)] * 2))) == specks).all()
+
+
 def test_thin_grey_classes_are_no_soft_edge(tmp_path):
     stripes = np.tile(np.array([*range(11), 0], np.uint8).repeat(2), (20, 1))
     assert (arrays(read(lay_out(tmp_path, [Image.fromarray(20 * stripes)] * 2))) == stripes).all()

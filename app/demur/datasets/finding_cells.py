@@ -12,8 +12,11 @@ from demur.spelling import bare_label, spelt_as
 
 log = logging.getLogger(__name__)
 
-PRESENT = re.compile(r"1([.,]0+)?|true|y(es)?|present|pos(itive)?")
-ABSENT = re.compile(r"0([.,]0+)?|false|no?|absent|neg(ative)?")
+# As R and PostgreSQL shorten them, and as a spreadsheet saves them in its user's language.
+TRUE, FALSE = r"t(rue)?|wahr|vrai|vero|verdadei?ro|waar", r"f(alse)?|falsch|faux|falso|onwaar"
+PRESENT = re.compile(rf"1([.,]0+)?|{TRUE}|y(es)?|present|pos(itive)?")
+ABSENT = re.compile(rf"0([.,]0+)?|{FALSE}|no?|absent|neg(ative)?")
+DOUBT = re.compile(r"^\?+\s*|\s*(\?+|\(\?\))$")  # as in Mass?, ?Mass and Mass (?)
 UNCERTAIN = re.compile(r"[-\N{MINUS SIGN}]1([.,]0+)?|\?|unknown|uncertain|unlabell?ed")
 NO_FINDING = re.compile(r"no ?(findings?|abnormalit(y|ies))|none|normal|nothing|healthy|negative|-")
 ANSWERS_BY_NAME = re.compile(r"""\{.*["']\s*:\s*(true|false|[01])\b.*""", re.IGNORECASE | re.DOTALL)
@@ -22,7 +25,7 @@ JOINED_IN_WORDS = re.compile(r"\s+and\s+|[+&/]|\s")
 
 class Listed(NamedTuple):
     present: set[str]
-    doubted: set[str]  # as in `Mass?`
+    doubted: set[str]
 
 
 def answer_in(cell: str) -> bool | None:
@@ -72,15 +75,17 @@ def _separator(cells: Collection[str], known: Collection[str]) -> str:
 
 
 def _undoubted(item: str, known: Collection[str]) -> str:
-    return item if item in known else spelt_as(item.rstrip("? "), known)
+    return item if item in known else spelt_as(DOUBT.sub("", item), known)
 
 
 def _refuse_rows_of_answers(items: Mapping[str, list[str]], cells: Mapping[str, str]) -> None:
-    """Such as [0, 1, 1], or {"Mass": true}."""
+    """Such as [0, 1, 1], 011, or {"Mass": true}."""
+    has_only_bits = all(re.fullmatch("[01]+", cell) for cell in items)
     have_one_length = len({len(its) for its in items.values()}) == 1
     for cell, its in items.items():
         are_answers = len(its) > 1 and all(answer_in(item.removesuffix(".")) is not None for item in its)
-        if (are_answers and (have_one_length or len(set(its)) < len(its))) or ANSWERS_BY_NAME.fullmatch(cell):
+        is_a_row = are_answers and (have_one_length or len(set(its)) < len(its))
+        if is_a_row or (has_only_bits and len(cell) > 1) or ANSWERS_BY_NAME.fullmatch(cell):
             raise DataError(
                 f"{cells[cell]} has {cell[:50]!r}, which is no list of names. Give each finding its own column."
             )
@@ -105,7 +110,7 @@ def _split_at_commas(items: list[str], names: Collection[str], known: Collection
 
 
 def _listed(items: list[str], known: Collection[str], where: str) -> Listed:
-    doubted = {item for item in items if item.endswith("?") and item not in known}
+    doubted = {item for item in items if DOUBT.search(item) and item not in known}
     names = {spelt_as(item, known) for item in items if item not in doubted}
     denials = {name for name in names if name not in known and NO_FINDING.fullmatch(bare_label(name))}
     if denials and names - denials:

@@ -32,6 +32,7 @@ class Survey:
     is_unedited: bool
     has_soft_edges: bool  # as resizing, blurring and JPEG leave them between black and white
     has_grey_areas: bool  # which are no edges
+    solid: frozenset[int]  # the greys or colours that somewhere fill two by two pixels
     fills_its_corners: bool
 
     @property
@@ -58,6 +59,7 @@ class Survey:
             is_unedited=marks.is_unedited,
             has_soft_edges=_has_soft_edges(shown, is_lossy=marks.is_lossy),
             has_grey_areas=_has_grey_areas(shown, is_lossy=marks.is_lossy),
+            solid=_solid_values(shown),
             fills_its_corners=bool(values[corners].all() and shown[corners].all() and len(stored) > 1),
         )
 
@@ -84,3 +86,9 @@ def _has_grey_areas(shown: NDArray[Any], *, is_lossy: bool) -> bool:
         return bool(is_wide.any())
     is_flat = morphological_gradient(shown, (WIDEST_EDGE,) * 2) <= FLAT
     return bool(is_flat[is_wide].mean() > 1 - MOSTLY)
+
+
+def _solid_values(values: NDArray[Any]) -> frozenset[int]:
+    corner = values[:-1, :-1]
+    is_filled = (corner == values[1:, :-1]) & (corner == values[:-1, 1:]) & (corner == values[1:, 1:])
+    return frozenset(np.unique(corner[is_filled]).tolist())

@@ -119,6 +119,7 @@ def _numbers(
     if count <= 1 and (len(rising) == 1 or (rising == [1, WHITE] and not in_one_file)):
         return dict.fromkeys(rising, 1)
     if not labels:
+        _require_sharp_edges(surveys)
         _require_plain_classes(found, len(surveys))
         return {value: number for number, value in enumerate(rising, start=1)}
 
@@ -132,6 +133,18 @@ def _numbers(
     if len(rising) == count and not trained_on:
         return {value: number for number, value in enumerate(rising, start=1)}
     raise _misfit(found, labels, trained_on)
+
+
+def _require_sharp_edges(surveys: Sequence[Survey]) -> None:
+    """Several values that are nowhere more than a line, beside outlines that are solid, are those outlines' edges."""
+    solid = {value for survey in surveys for value in survey.solid}
+    thin = {value for survey in surveys for value in survey.shown_as.values()} - solid
+    if len(thin) > 1 and max(thin) >= SMALL_NUMBER and solid - {0}:
+        blurred = [repr(survey.name) for survey in surveys if not thin.isdisjoint(survey.shown_as.values())]
+        raise DataError(
+            f"In {listed(blurred, 5)}, some values lie only along edges, as smooth resizing leaves them. "
+            "Resize masks by the nearest neighbour. If each value is a class, give their names in --labels."
+        )
 
 
 def _require_plain_classes(found: Mapping[int, list[str]], masks: int) -> None:
