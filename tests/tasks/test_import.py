@@ -41,9 +41,10 @@ def run(network, predictor):
 
 
 @pytest.mark.parametrize(("classes", "labels", "as_a_folder"), [(1, "wound", False), (3, "background,a,b", True)])
-def test_a_checkpoint_of_segmentation_models_pytorch(demur, tmp_path, classes, labels, as_a_folder):
+@pytest.mark.parametrize("second_head", [None, {"classes": 4}])
+def test_a_checkpoint_of_segmentation_models_pytorch(demur, tmp_path, classes, labels, as_a_folder, second_head):
     options = {"encoder_name": "resnet18", "encoder_depth": 3, "decoder_channels": [16, 8, 8]}
-    network = smp.Unet(**options, encoder_weights=None, classes=classes)
+    network = smp.Unet(**options, encoder_weights=None, classes=classes, aux_params=second_head)
     if as_a_folder:
         network.save_pretrained(tmp_path / "saved")
         source = [tmp_path / "saved"]
@@ -59,7 +60,7 @@ def test_a_checkpoint_of_segmentation_models_pytorch(demur, tmp_path, classes, l
         ]
     demur("import", *source, "--task", "mask", "--labels", labels, "--size", 32, "--out", tmp_path / "m")
 
-    predictor = Predictor(tmp_path / "m")
+    predictor, network.classification_head = Predictor(tmp_path / "m"), None
     outputs, found = run(network, predictor)
     expected = outputs.sigmoid() if classes == 1 else outputs.softmax(0)
     assert found.outlines[0].mean[-classes:] == pytest.approx(expected.numpy(), abs=1e-4)
@@ -111,7 +112,12 @@ def test_a_sigmoid_for_each_finding(demur, tmp_path, form, labels):
     ("network", "flags", "message"),
     [
         (lambda: Segmenter(2), "--labels a,b", "--task mask"),
-        (lambda: Segmenter(2), "--task mask --labels disc,cup", "counts the background"),
+        (
+            lambda: Segmenter(2),
+            "--task mask --labels disc,cup",
+            "If each output has a sigmoid, its outlines may overlap",
+        ),
+        (lambda: Segmenter(4), "--task mask --labels disc,cup", "counts the background"),
         (lambda: Segmenter(2, torch.sigmoid), "--task mask --labels background,a", "may overlap"),
         (lambda: Segmenter(1), "--task mask --labels a --crop 0.8", "can take no crop"),
         (lambda: CompactCNN(3, 2, base_channels=4), "--task mask --labels a", "no map of pixels"),
@@ -126,6 +132,12 @@ def test_a_sigmoid_for_each_finding(demur, tmp_path, form, labels):
 def test_a_network_of_another_kind_is_refused(tmp_path, network, flags, message):
     done = run_cli("import", export(network(), tmp_path / "n.onnx"), *flags.split(), "--out", tmp_path / "m")
     assert done.code == 1 and message in done.err
+
+
+@pytest.mark.parametrize(("model", "task"), [("fetal-head", "class"), ("digits", "findings")])
+def test_a_model_folder_keeps_its_task(tmp_path, model, task):
+    done = run_cli("import", model, "--task", task, "--out", tmp_path / "m")
+    assert done.code == 1 and "train it with --from" in done.err
 
 
 def test_an_ensemble_of_segmenters(demur, tmp_path):

@@ -67,7 +67,7 @@ def import_checkpoint(
         raise DemurError("Pass --labels or --labels-file, not both.")
     names = shared.label_names(labels, labels_file, encoding)
     request = Request(
-        task=task or "class",
+        task=task,
         arch=arch,
         arch_options=shared.arch_options(arch_option),
         dropout=dropout,

@@ -22,7 +22,7 @@ def import_models(names: Sequence[str], request: Request) -> Bundle:
     members = []
     for name in names:
         imported = _import(name, request)
-        if request.task not in ("class", its_task := imported.bundle.manifest.task):
+        if request.task not in (None, its_task := imported.bundle.manifest.task):
             raise ModelError(f"{name} does the task {its_task}. To give it another, train it with --from.")
         members.append(compiled(imported.bundle, trust_code=request.trust_code))
         if imported.original:

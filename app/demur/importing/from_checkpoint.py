@@ -21,6 +21,7 @@ from demur.sampling.anatomy import examine
 from demur.sampling.compiling import probe_inputs
 
 WIDTH_IS_AN_OPTION = ("compact-cnn", "compact-unet", "bayesian-cnn")
+SMP_SECOND_HEAD = "classification_head"
 
 
 def import_checkpoint(checkpoint: Path, request: Request) -> Bundle:
@@ -51,6 +52,8 @@ def fit_weights(state: StateDict, manifest: Manifest, request: Request, *, prefi
 
     if not manifest.architecture.name.startswith("python:"):  # whose own code may hold the adapter
         refuse_adapters(state)
+    if manifest.architecture.name.startswith("smp:"):
+        state = {key: weights for key, weights in state.items() if SMP_SECOND_HEAD not in key.split(".")}
     if manifest.architecture.name.startswith("torchvision:") and (head := fastai_head(state)):
         manifest = manifest.with_architecture(head=head)
     network = build(manifest)

@@ -19,6 +19,7 @@ from demur.images import Preprocessing
 from demur.runtime.moments import Activation
 from demur.runtime.options import SamplerOptions
 from demur.schema import TaskName
+from demur.spelling import BACKGROUND
 from demur.tasks import TASKS
 from demur.wording import listed
 
@@ -27,12 +28,13 @@ log = logging.getLogger(__name__)
 ADDED_DROPOUT = 0.2
 ADDS_UP = 0.01  # to 1, within this
 PLACEHOLDER = re.compile(r"LABEL_\d+")  # what transformers calls a class that nobody named
+MAY_OVERLAP = "its outlines may overlap, and it cannot be imported: a mask gives a pixel one label."
 OF_THE_PICTURE = {"size", "channels", "crop", "interpolation", "mean", "std", "bgr"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    task: TaskName = "class"
+    task: TaskName | None = None
     arch: str | None = None
     arch_options: dict[str, JsonValue] = field(default_factory=dict)
     dropout: float | None = None
@@ -75,14 +77,14 @@ class Request:
             raise ModelError("This model does not name its classes. Pass --labels or --labels-file.")
         if self.labels and self.labels != tuple(labels) and sorted(self.labels) == sorted(labels):
             log.warning("The model names these classes in another order: %s. Yours is taken.", listed(labels))
-        task = TASKS[self.task]
+        task = TASKS[self.task or "class"]
         names = task.complete_labels(self.labels or distinct(labels))
         if len(names) == 1 and task.is_one_class:
             raise ModelError("One label is too few. For a single output, name both classes, as in --labels no,yes.")
         if task.draws_pixels:  # whether it has a sigmoid shows only once its outputs are counted
             fields["activation"], published = "softmax", {**published, "crop": None}
         return Manifest(
-            task=self.task,
+            task=task.name,
             architecture=architecture,
             labels=names,
             preprocessing=Preprocessing.overriding(published, self.preprocessing),
@@ -93,6 +95,11 @@ class Request:
         """For a network with so many outputs. Unless its `activation` is known, that is the usual one."""
         task = manifest.as_task()
         single_output = count == 1 and len(manifest.labels) == 2 and not task.findings
+        if task.draws_pixels and count == len(manifest.labels) - 1 > 1:
+            raise ModelError(
+                f"The network has {count} outputs, and so many outlines are named. If its first output is the "
+                f"background, name that one {BACKGROUND}. If each output has a sigmoid, {MAY_OVERLAP}"
+            )
         if count != len(manifest.labels) and not single_output:
             with_background = " That counts the background, which must be the first." if task.draws_pixels else ""
             raise ModelError(
@@ -116,9 +123,7 @@ def require_outputs_of_the_task(manifest: Manifest, outputs: Array) -> None:
     if task.findings and (adds_up if task.activation == "none" else logarithms_add_up):
         raise ModelError("The network ends in a softmax, so it picks one class. Findings need a sigmoid each.")
     if task.draws_pixels and task.activation == "none" and not (task.single_output or adds_up):
-        raise ModelError(
-            "The network's outlines have a sigmoid each and may overlap, but a mask gives a pixel one label."
-        )
+        raise ModelError(f"The network ends in a sigmoid for each output, so {MAY_OVERLAP}")
 
 
 def warn_of_added_dropout(rate: float) -> None:

@@ -227,6 +227,7 @@ def _from_smp(name: str, classes: int, channels: int, options: dict[str, Any], p
         import segmentation_models_pytorch as smp
 
     options |= {"encoder_weights": "imagenet" if pretrained else None}  # so that no model folder can ask for a download
+    options |= {"aux_params": None}  # a second head, which classifies the image and has no say in the mask
     network: nn.Module = smp.create_model(name, in_channels=channels, classes=classes, **options)
     return network
 
