@@ -43,7 +43,9 @@ def test_the_report_measures_the_masks_that_are_served(demur, outliner_model, ou
         answered.sum(),
         (dice[answered] < 0.85).sum(),
     )
-    assert answered.mean() > 0.6 and (dice[answered] < 0.85).mean() < (dice < 0.85).mean()
+    scores = np.array([each.uncertainty.value for each in served])
+    least_sure = scores > np.quantile(scores, 0.9)
+    assert answered.mean() > 0.6 and dice[least_sure].mean() < dice[~least_sure].mean() - 0.02
     assert set(figures["scores"]) == {"variance", "least_confidence", "single_pass"}
     assert sum(each["coverage"]["total"] for each in figures["subgroups"]) == len(rows)
     assert figures["comparison"]["differing"] == 0
@@ -71,6 +73,16 @@ def test_a_later_calibration_keeps_the_dice_and_an_edit_voids_it(demur, outliner
     assert "Dice below 0.85" in demur("history", tmp_path / "m").out
     edit(tmp_path / "m", lambda fields: fields["certificate"]["guarantee"].update(min_dice=0.95))
     assert Predictor(tmp_path / "m").info.guarantee is None
+
+
+def test_the_dice_is_remembered_without_a_certificate(demur, outliner_model, blobs, tmp_path):
+    model = tmp_path / "m"
+    demur("calibrate", outliner_model, blobs, "--min-dice", 0.7, "--max-error", 0.1, "--no-guarantee", "--out", model)
+    _, figures, rows = report(demur, model, blobs, tmp_path / "report")
+    wrong = [row for row in rows if row["abstain"] == "false" and float(row["dice"]) < 0.7]
+    assert (figures["outlines"]["min_dice"], figures["overall"]["error"]["count"]) == (0.7, len(wrong))
+    demur("calibrate", model, blobs, "--max-error", 0.2)
+    assert Predictor(model).info.guarantee.min_dice == 0.7
 
 
 def test_predict_writes_masks_without_torch(outliner_model, outliner, tmp_path):

@@ -65,9 +65,9 @@ class Provenance(Value):
     unreadable: int = 0
     caveats: tuple[str, ...] = ()
     attempts: tuple[Attempt, ...] = ()  # this one, and those before it on the same images
-    sources: tuple[str, ...] = Field(
-        (), exclude_if=lambda names: not names
-    )  # that have a part in it, if they are named
+    # Those that have a part in it, if they are named.
+    sources: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
+    min_dice: float | None = Field(None, exclude_if=lambda dice: dice is None)
 
 
 def _binomial_tail(failures: int, trials: int, rate: float) -> float:

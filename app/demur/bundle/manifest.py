@@ -125,6 +125,13 @@ class Manifest(Value):
         return certificate if certificate.seal == self.seal else None
 
     @property
+    def min_dice(self) -> float | None:
+        """Below which an outline is wrong, as it was calibrated: with a certificate or without."""
+        if self.certificate:
+            return self.certificate.guarantee.min_dice
+        return self.provenance.min_dice if self.provenance else None
+
+    @property
     def input_shape(self) -> tuple[int, int, int]:
         return self.preprocessing.channels, self.preprocessing.size, self.preprocessing.size
 

@@ -13,7 +13,7 @@ from demur.datasets import ImageSet, LabelledImage
 from demur.errors import DataError, ImageError, InferenceError
 from demur.predictor import BATCH_SIZE, Predictor
 from demur.progress import track
-from demur.schema import Guarantee, Score
+from demur.schema import Score
 from demur.tasks import Task
 from demur.tasks.questions import UNKNOWN, Question, Truth, is_wrong
 from demur.triage.assessment import Assessment
@@ -94,13 +94,13 @@ def mark_all(
     images: ImageSet,
     indices: Indices,
     description: str,
-    guarantee: Guarantee | None,
+    min_dice: float | None,
     task: Task | None = None,
 ) -> Marked:
-    """The guarantee says when an outline is wrong. `task` stands in for the model's own, to respell its labels."""
+    """`task` stands in for the model's own, to respell its labels."""
     task = task or predictor.task
     batches = [
-        (found.lightened(), task.truth(images.at(batch), found, guarantee))
+        (found.lightened(), task.truth(images.at(batch), found, min_dice))
         for batch, found in assess_in_batches(predictor, images, indices, description)
     ]
     return Marked.join(batches, images.units[indices])

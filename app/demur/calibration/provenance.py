@@ -41,6 +41,7 @@ def provenance_of(manifest: Manifest, images: ImageSet, split: CalibrationSplit,
         caveats=tuple(_caveats(images, split, request, len(attempts))),
         attempts=attempts,
         sources=tuple(images.sources_among(split.certifying, least_units=MIN_UNITS)),
+        min_dice=request.guarantee.min_dice,
     )
 
 

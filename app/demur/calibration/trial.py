@@ -139,7 +139,7 @@ def run_trial(bundle: Bundle, images: ImageSet, split: CalibrationSplit, request
     bundle, in_tuning = tune(bundle, images, split, request, targets)
 
     predictor = Predictor(bundle, trust_code=request.trust_code, options=request.options)
-    marked = mark_all(predictor, images, split.certifying, "Certifying", guarantee)
+    marked = mark_all(predictor, images, split.certifying, "Certifying", guarantee.min_dice)
     gaps, score = assess_gaps(predictor, images), bundle.manifest.policy.score
     has_groups = images.has_groups(split.certifying)
     noun = "patient" if has_groups else "distinct image"

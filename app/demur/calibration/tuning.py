@@ -33,7 +33,7 @@ def tune(
     task, indices = bundle.manifest.as_task(), split.tuning
     bundle = bundle.with_manifest(policy=Policy())
     predictor = Predictor(bundle, features=True, trust_code=request.trust_code, options=request.options)
-    marked = mark_all(predictor, images, indices, "Tuning", request.guarantee)
+    marked = mark_all(predictor, images, indices, "Tuning", request.guarantee.min_dice)
     found, units = marked.found, marked.units
 
     known, limits, held_out_distance = learn_familiarity(found.features, found.sharpness, units, request.false_alarms)

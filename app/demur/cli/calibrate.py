@@ -118,8 +118,11 @@ def calibrate(
         print(f"Wrote {destination}, still version {stored.manifest.version}. It is now watched for drift.")
         return
 
-    earlier = [edition.certificate for edition in editions(stored.manifest) if edition.certificate]
+    calibrations = editions(stored.manifest)
+    earlier = [edition.certificate for edition in calibrations if edition.certificate]
     before = stored.manifest.certificate or (earlier[-1] if earlier else None)
+    if min_dice is None and calibrations:
+        min_dice = stored.manifest.min_dice or calibrations[-1].min_dice
     findings = stored.manifest.as_task().findings
     guarantee = Guarantee(
         max_error=max_error,
@@ -127,7 +130,7 @@ def calibrate(
         max_miss=_rates("--max-miss", max_miss, before.guarantee.max_miss if before else {}, findings),
         max_false=_rates("--max-false", max_false, before.guarantee.max_false if before else {}, findings),
         prevalence=_rates("--prevalence", prevalence, before.guarantee.prevalence if before else {}),
-        min_dice=before.guarantee.min_dice if before and min_dice is None else min_dice,
+        min_dice=min_dice,
     )
     asked = {"case_call": case_call, "max_missed_cases": max_missed_cases, "max_false_cases": max_false_cases}
     kept = before.guarantee if before and not no_guarantee else None

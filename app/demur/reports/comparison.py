@@ -86,7 +86,7 @@ def compare(
     own = Answers.of(model, predictor.task, marked, rows)
     its_labels = tuple(spelt_as(label, model.labels) for label in other.info.labels)
     its_task = replace(other.task, labels=its_labels)
-    its_marks = mark_all(other, as_other_sees, places[rows], "Comparing", model.guarantee, its_task)
+    its_marks = mark_all(other, as_other_sees, places[rows], "Comparing", predictor.manifest.min_dice, its_task)
     its_marks = replace(its_marks, units=marked.units[rows])
     theirs = Answers.of(other.info_for(images.frame), its_task, its_marks, np.arange(len(rows)))
 

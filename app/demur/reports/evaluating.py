@@ -53,15 +53,15 @@ def evaluate(
 
     The comparison with `against` keeps to the images that it has not used, unless `predictor` has used some too.
     """
-    model, task = predictor.info_for(images.frame), predictor.task
+    model, task, min_dice = predictor.info_for(images.frame), predictor.task, predictor.manifest.min_dice
     kind = EVALUATIONS[task.name]
     sampled, plain, samples_right = [], [], 0
     for batch, found in assess_in_batches(predictor, images, indices, "Evaluating"):
         entries, found_plainly = images.at(batch), predictor.assess_without_dropout(images.pixels(batch))
-        truth = task.truth(entries, found, model.guarantee)
+        truth = task.truth(entries, found, min_dice)
         samples_right += kind.count_right_samples(found, truth.answers)
         sampled.append((found.lightened(), truth))
-        plain.append((found_plainly.lightened(), task.truth(entries, found_plainly, model.guarantee)))
+        plain.append((found_plainly.lightened(), task.truth(entries, found_plainly, min_dice)))
     marked, marked_plainly = (Marked.join(batches, images.units[indices]) for batches in (sampled, plain))
     if not marked.known.any():
         raise DataError("Every finding of these images is unknown, so there is nothing to measure.")
@@ -180,12 +180,12 @@ def _examine(
 def _under_changes(predictor: Predictor, images: ImageSet, indices: Indices, most: int) -> dict[str, UnderChange]:
     """Where the model breaks: its answers under each standard change to the same images."""
     chosen, plain = in_hash_order(images, indices)[:most], images.preprocessing
-    guarantee, table = predictor.info_for(images.frame).guarantee, {}
+    table = {}
     for name, preprocessing in track(({UNCHANGED: plain} | changed_versions(plain)).items(), "Changing the images"):
         batches = []
         for entries in map(images.at, in_batches(chosen, predictor)):
             found = predictor.assess([images.read(entry.source, preprocessing) for entry in entries])
-            batches.append((found.lightened(), predictor.task.truth(entries, found, guarantee)))
+            batches.append((found.lightened(), predictor.task.truth(entries, found, predictor.manifest.min_dice)))
         triage = Triage.of(*Marked.join(batches, units=np.arange(len(chosen))).each_answer())
         table[name] = UnderChange(triage.coverage, triage.error)
     return table

@@ -13,7 +13,7 @@ from demur.images.display import ForDisplay, as_png
 from demur.images.masks import COLOURS, LabelMap, draw_mask
 from demur.reports.evaluation import SINGLE_PASS, Columns, MarkedEvaluation, Row
 from demur.reports.figures import Bin, OutlineFigures
-from demur.tasks.mask import min_dice_of
+from demur.tasks.mask import USUAL_MIN_DICE
 from demur.triage.assessment import Assessment
 
 PICTURE_SIDE = 240
@@ -33,7 +33,7 @@ class MaskEvaluation(MarkedEvaluation):
     def own_figures(self) -> dict[str, Any]:
         dice, answered = self.marked.dice, self.assessment.answered
         outlines = OutlineFigures(
-            min_dice=min_dice_of(self.model.guarantee),
+            min_dice=self.predictor.manifest.min_dice or USUAL_MIN_DICE,
             mean_dice=float(dice.mean()),
             median_dice=float(np.median(dice)),
             mean_dice_answered=float(dice[answered].mean()) if answered.any() else None,

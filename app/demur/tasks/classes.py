@@ -69,7 +69,7 @@ class ClassTask(Task):
             "draws": found.draws[row][:, order].tolist() if wanted.draws else None,
         }
 
-    def truth(self, images: Sequence["LabelledImage"], found: Assessment, guarantee: Guarantee | None) -> Truth:
+    def truth(self, images: Sequence["LabelledImage"], found: Assessment, min_dice: float | None) -> Truth:
         return Truth.of(self._numbers(images)[:, None])
 
     def questions(self, guarantee: Guarantee) -> list[Question]:

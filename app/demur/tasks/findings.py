@@ -97,7 +97,7 @@ class FindingsTask(Task):
         )
         return policy.model_copy(update={"findings": rules, "threshold": max(rule.threshold for rule in rules)})
 
-    def truth(self, images: Sequence["LabelledImage"], found: Assessment, guarantee: Guarantee | None) -> Truth:
+    def truth(self, images: Sequence["LabelledImage"], found: Assessment, min_dice: float | None) -> Truth:
         return Truth.of(self.numbers(images))
 
     def numbers(self, images: Sequence["LabelledImage"]) -> Indices:

@@ -86,13 +86,13 @@ class MaskTask(Task):
             "draws": found.draws[row].tolist() if wanted.draws else None,
         }
 
-    def truth(self, images: Sequence["LabelledImage"], found: Assessment, guarantee: Guarantee | None) -> Truth:
+    def truth(self, images: Sequence["LabelledImage"], found: Assessment, min_dice: float | None) -> Truth:
         """The Dice is that of the mask which would be sent, at the image's own size."""
         dices = []
         for image, outline in zip(images, found.outlines, strict=True):
             assert image.mask
             dices.append(dice(draw_mask(outline.mean, *image.mask.size), image.mask.read()))
-        falls_short = np.array(dices) < min_dice_of(guarantee)
+        falls_short = np.array(dices) < (min_dice or USUAL_MIN_DICE)
         return Truth(falls_short.astype(np.intp)[:, None], np.array(dices))
 
     def questions(self, guarantee: Guarantee) -> list[Question]:
@@ -103,9 +103,10 @@ class MaskTask(Task):
         refuse_promises(
             self, asked, "max_miss", "max_false", "prevalence", "case_call", "max_missed_cases", "max_false_cases"
         )
-        if not 0 < min_dice_of(asked) < 1:
+        min_dice = USUAL_MIN_DICE if asked.min_dice is None else asked.min_dice
+        if not 0 < min_dice < 1:
             raise CertificationError("--min-dice lies between 0 and 1, such as 0.9.")
-        return asked.model_copy(update={"min_dice": min_dice_of(asked)})
+        return asked.model_copy(update={"min_dice": min_dice})
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -140,10 +141,6 @@ class MaskTask(Task):
                 sums.add(maps.reshape(len(maps), self.outputs, -1))
                 features.append(draws.features)
         return sums, features[0]
-
-
-def min_dice_of(guarantee: Guarantee | None) -> float:
-    return USUAL_MIN_DICE if guarantee is None or guarantee.min_dice is None else guarantee.min_dice
 
 
 def dice(drawn: LabelMap, truth: LabelMap) -> float:

@@ -120,7 +120,7 @@ class Task(ABC):
     # When they count as wrong
 
     @abstractmethod
-    def truth(self, images: Sequence["LabelledImage"], found: Assessment, guarantee: Guarantee | None) -> Truth: ...
+    def truth(self, images: Sequence["LabelledImage"], found: Assessment, min_dice: float | None) -> Truth: ...
 
     @abstractmethod
     def questions(self, guarantee: Guarantee) -> list[Question]:
