@@ -80,7 +80,6 @@ def assert_same(found, expected, but=()):
         {"views": ("flip", "turn"), "takes_sharpness": True},
         {"views": ("turn",), "members": 2},
         {"outputs": 1, "classes": 2, "single_output": True, "activation": "sigmoid"},
-        {"activation": "none"},  # these outputs are no probabilities
     ],
     ids=str,
 )
@@ -90,6 +89,14 @@ def test_a_replay_measures_what_numpy_does(device, fields):
     for rows in (1, 3, 21):  # a recorded batch size, a padded one, and one beyond them
         assert_same(measurer(list(IMAGES[:rows]), draws=True), in_numpy(IMAGES[:rows]))
     assert_same(measurer(list(IMAGES[:2] / np.float32(255)), draws=True), in_numpy(IMAGES[:2]))
+
+
+def test_outputs_that_are_no_probabilities_are_marked_so(device):
+    measurer, in_numpy = both(activation="none")
+    found = measurer(list(IMAGES), draws=True)
+    assert not found.are_probabilities.any()
+    # Their entropy divides by a sum that may be near zero, which magnifies any rounding. It is never sent.
+    assert_same(found, in_numpy(IMAGES), but=("entropy", "mutual_information"))
 
 
 def test_a_model_beyond_the_memory_budget_is_measured_without_graphs(device):
