@@ -53,6 +53,17 @@ def test_the_stand_in_has_all_that_a_gpu_has():
     assert {name for name in vars(Gpu) if not name.startswith("_")} <= set(vars(StandIn))
 
 
+def test_both_halves_of_a_split_use_the_batch_norm_that_reaches_cudnn():
+    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(0.3), nn.BatchNorm2d(4, affine=False), nn.Flatten()]
+    network, inputs = nn.Sequential(*layers), torch.rand(2, 3, 5, 5)
+    network(inputs)  # so that the running statistics are not those of an identity
+    engine = torch_engine(mask_network(network.eval(), inputs, features=False), inputs)
+    assert engine.name == "split"  # so it gave what whole passes give
+    for half in (engine.trunk, engine.sampled.rest):
+        targets = [node.target for node in half.graph.nodes if "batch_norm" in str(node.target)]
+        assert targets == [torch.ops.aten.batch_norm.default]
+
+
 def test_threads_get_their_own_answers():
     sampler, eager, inputs = recorded(StandIn())
     assert sampler.engine.replays.recordings

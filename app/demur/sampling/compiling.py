@@ -14,7 +14,7 @@ from demur.errors import ModelError, first_line
 from demur.runtime.sampler import Engine
 from demur.sampling.anatomy import batch_like, examine
 from demur.sampling.engines import CompiledEngine, ReplicateEngine, SplitEngine
-from demur.sampling.graph import Split, split_network
+from demur.sampling.graph import Split, restore_batch_norms, split_network
 from demur.sampling.masks import MaskedNetwork, draw_masks
 from demur.sampling.precision import computing_in
 
@@ -63,6 +63,8 @@ def torch_engine(masked: MaskedNetwork, example: Tensor, traced: Callable[[], Sp
     """The split network in torch or, with a warning, input replication. `traced` gets the split from elsewhere."""
     try:
         split = traced() if traced else trace(masked, example)
+        restore_batch_norms(split.trunk)
+        restore_batch_norms(split.sampled)
         engine = SplitEngine(split.trunk, split.sampled)
         verify(engine, masked, example)
     except Exception as error:

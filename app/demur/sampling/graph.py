@@ -14,6 +14,7 @@ from demur.sampling.masks import MaskedNetwork
 
 aten = torch.ops.aten
 TRACED_BATCH = 2  # export would take a batch of one for a constant
+TRACED_BATCH_NORM = aten._native_batch_norm_legit_no_training.default
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,23 @@ def split_network(masked: MaskedNetwork, example: Tensor) -> Split:
     rows_per_image = _per_row(crossing[0].meta["val"].shape[axes[0]])
     rest = SampledPart(_extract(whole, rest_inputs, [outputs]), folded, axes, rows_per_image)
     return Split(_extract(whole, [inputs], [features, *crossing]), rest)
+
+
+def restore_batch_norms(half: nn.Module) -> None:
+    """Tracing leaves a form of BatchNorm that never reaches cuDNN, and so takes three GPU kernels in place of one."""
+    for part in (module for module in half.modules() if isinstance(module, GraphModule)):
+        graph = part.graph
+        for traced in graph.find_nodes(op="call_function", target=TRACED_BATCH_NORM):
+            inputs, weight, bias, mean, variance, momentum, eps = traced.args
+            training, allows_cudnn = False, True
+            arguments = (inputs, weight, bias, mean, variance, training, momentum, eps, allows_cudnn)
+            with graph.inserting_before(traced):
+                restored = graph.call_function(aten.batch_norm.default, arguments)
+            for result in list(traced.users):  # of its three results, only the first holds anything
+                result.replace_all_uses_with(restored)
+                graph.erase_node(result)
+            graph.erase_node(traced)
+        part.recompile()
 
 
 def _export(masked: MaskedNetwork, example: Tensor) -> GraphModule:
