@@ -23,6 +23,11 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=0, help="for new weights, and whatever else a test does not seed")
 
 
+def pytest_configure():
+    """These tests are written for a CPU, and "auto" would take a GPU. `make gpu` does not read this file."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def seed_everything(seed):
     """Left alone, each of these starts from the clock or the system, so that no two runs are alike."""
     for set_seed in (random.seed, np.random.seed, torch.manual_seed, onnxruntime.set_seed):

@@ -9,7 +9,7 @@ import torch
 
 from demur.sampling import cuda
 
-needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device, and `make gpu`")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_a_gpu)]
 
 

@@ -8,8 +8,9 @@ from demur.networks import BayesianMLP
 from demur.sampling import MCDropoutInference, SamplerOptions, class_moments, load_sampler
 from demur.sampling.masks import draw_masks
 from sampling_cases import CASES, build_case, loop_of_whole_passes
+from stand_in_gpu import needs_a_gpu
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+pytestmark = needs_a_gpu
 
 T = 7
 
