@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from demur.schema import Guarantee, Reason
+from demur.schema import Guarantee, Reason, unless_none
 from demur.values import Value, digest
 
 
@@ -67,7 +67,7 @@ class Provenance(Value):
     attempts: tuple[Attempt, ...] = ()  # this one, and those before it on the same images
     # Those that have a part in it, if they are named.
     sources: tuple[str, ...] = Field((), exclude_if=lambda names: not names)
-    min_dice: float | None = Field(None, exclude_if=lambda dice: dice is None)
+    min_dice: float | None = unless_none()
 
 
 def _binomial_tail(failures: int, trials: int, rate: float) -> float:
