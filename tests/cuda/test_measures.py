@@ -80,23 +80,21 @@ def assert_same(found, expected, but=()):
         {"views": ("flip", "turn"), "takes_sharpness": True},
         {"views": ("turn",), "members": 2},
         {"outputs": 1, "classes": 2, "single_output": True, "activation": "sigmoid"},
+        {"activation": "none"},  # these outputs are no probabilities
     ],
     ids=str,
 )
 def test_a_replay_measures_what_numpy_does(device, fields):
     measurer, in_numpy = both(**fields)
+    # With no activation, entropy divides by a sum that may be near zero, which magnifies a GPU's rounding.
+    is_unstable = device == "cuda" and fields.get("activation") == "none"
+    unstable = ("entropy", "mutual_information") if is_unstable else ()
     assert set(measurer.replays.recordings) == {1, 2, 4, 8, 16}
     for rows in (1, 3, 21):  # a recorded batch size, a padded one, and one beyond them
-        assert_same(measurer(list(IMAGES[:rows]), draws=True), in_numpy(IMAGES[:rows]))
-    assert_same(measurer(list(IMAGES[:2] / np.float32(255)), draws=True), in_numpy(IMAGES[:2]))
-
-
-def test_outputs_that_are_no_probabilities_are_marked_so(device):
-    measurer, in_numpy = both(activation="none")
-    found = measurer(list(IMAGES), draws=True)
-    assert not found.are_probabilities.any()
-    # Their entropy divides by a sum that may be near zero, which magnifies any rounding. It is never sent.
-    assert_same(found, in_numpy(IMAGES), but=("entropy", "mutual_information"))
+        assert_same(measurer(list(IMAGES[:rows]), draws=True), in_numpy(IMAGES[:rows]), but=unstable)
+    assert_same(measurer(list(IMAGES[:2] / np.float32(255)), draws=True), in_numpy(IMAGES[:2]), but=unstable)
+    if fields.get("activation") == "none":
+        assert not measurer(list(IMAGES), draws=False).are_probabilities.any()
 
 
 def test_a_model_beyond_the_memory_budget_is_measured_without_graphs(device):
