@@ -9,6 +9,7 @@ from pathlib import Path
 
 FOR_ANYTHING = ["torch", "torchvision", "timm", "numpy", "pytest"]
 NOT_USED_HERE = {"psycopg", "pylibjpeg", "pylibjpeg-openjpeg", "python-gdcm", "transformers"}
+NOT_USED_HERE |= {"highdicom", "pynetdicom", "standardwebhooks"}
 PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
 
 

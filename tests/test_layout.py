@@ -15,7 +15,7 @@ LAYERS = [
     *("images", "runtime", "datasets", "triage", "tasks", "certify", "watch"),
     *("compiling", "networks", "sampling", "bundle", "predictor", "casework"),
     *("calibration", "reports", "review", "importing", "training"),
-    *("serving", "service", "cli"),
+    *("serving", "hospital", "service", "cli"),
 ]
 TORCH_ROOMS = {"sampling", "networks", "importing", "training"}
 # These reach for a torch room, inside a function, when the user has asked for what needs it.

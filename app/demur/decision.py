@@ -1,14 +1,44 @@
 """What a door gives the serving core, and what it gets back."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Literal
 
 from demur.schema import Prediction
 
 DEFAULT_SOURCE = "default"
 DEFAULT_TOP_K = 20
+MAX_SOURCE_LENGTH, MAX_CASE_LENGTH = 64, 128
+# Controls and line breaks. Joiners and wide spaces are part of writing in many scripts.
+NOT_TEXT = ("Cc", "Zl", "Zp")
 NOT_DECIDED = "It got no decision, through no fault of its own. Send it again."
+
+Header = Mapping[str, str]  # DICOM attributes by keyword. As in a file, a backslash parts several values.
+
+
+def is_plain_text(text: str) -> bool:
+    """As a source and a case id must be."""
+    return not any(unicodedata.category(character) in NOT_TEXT for character in text)
+
+
+@dataclass(frozen=True, repr=False)
+class Arrival:
+    """What is on record of a file that came by DICOM or from the inbox, where no caller waits for the answer."""
+
+    key: str  # a hash of what names it, which is the same when it is sent again
+    transfer_syntax: str = ""
+    pixels_sha256: str = ""  # as they are encoded
+    header: Header = field(default_factory=dict)
+    reports: Literal["image", "study"] | None = None  # the DICOM peer gets one for each of these
+    file: str | None = None  # its path within the inbox's folder `done`
+    mask_png: str | None = None  # once it is decided
+
+    def is_a_copy_of(self, other: "Arrival") -> bool:
+        """A sender may encode an instance anew. Other pixels in the same encoding are another image, by any name."""
+        is_encoded_anew = self.transfer_syntax != other.transfer_syntax
+        return self.key == other.key and (is_encoded_anew or self.pixels_sha256 == other.pixels_sha256)
 
 
 @dataclass(frozen=True)
@@ -23,6 +53,7 @@ class Upload:
     top_k: int = DEFAULT_TOP_K  # how many classes to list
     draws: bool = False  # whether to list each sample's probabilities
     request_id: str | None = field(default=None, repr=False)
+    arrival: Arrival | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

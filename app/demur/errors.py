@@ -23,6 +23,10 @@ class SingleFrameError(ImageError):
     """A later frame was asked of a file that holds only one."""
 
 
+class SeveralFramesError(ImageError):
+    """No frame was picked of a file that holds several."""
+
+
 class ModelError(DemurError):
     """A network, checkpoint or model folder that cannot be used."""
 
@@ -53,6 +57,10 @@ class RefusedError(DemurError):
 
 class ConflictError(DemurError):
     """A request that does not fit the present state of things."""
+
+
+class AlreadyDecidedError(ConflictError):
+    """A file that has arrived before, and has its decision."""
 
 
 class OverloadError(DemurError):

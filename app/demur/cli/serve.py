@@ -1,6 +1,7 @@
 """`demur serve`"""
 
 import os
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
@@ -35,6 +36,28 @@ def serve(
         list[str] | None,
         Option(metavar="NAME=FOLDER", help="Try that folder's model on NAME's images, unseen by callers. Repeatable."),
     ] = None,
+    dicom_port: Annotated[int | None, Option(help="Take images by DICOM on this port, such as 11112.")] = None,
+    dicom_title: Annotated[str | None, Option(metavar="AE", help="Demur's own AE title. Default: DEMUR.")] = None,
+    dicom_callers: Annotated[
+        str | None, Option(metavar="AE[@ADDRESS],...", help="Who may send DICOM. It is needed beyond loopback.")
+    ] = None,
+    dicom_route: Annotated[
+        list[str] | None,
+        Option(metavar="MODEL:FIELD=PATTERN", help="Pick a model by title, modality or description. Repeatable."),
+    ] = None,
+    dicom_peer: Annotated[
+        str | None, Option(metavar="AE@HOST:PORT", help="Send DICOM reports and Segmentations there.")
+    ] = None,
+    dicom_reports: Annotated[
+        Literal["image", "study"] | None, Option(help="One report for each image (the default), or for each study.")
+    ] = None,
+    inbox: Annotated[Path | None, Option(metavar="DIR", help="Decide the files that are put in this folder.")] = None,
+    quiet_seconds: Annotated[
+        float | None, Option(help="After so long with no new image, a study or a subfolder is closed. Default: 60.")
+    ] = None,
+    webhook: Annotated[
+        str | None, Option(metavar="URL", help="Post results there, signed with DEMUR_WEBHOOK_SECRET.")
+    ] = None,
     device: Annotated[str | None, Option(help="auto (the default), cpu, cuda or cuda:N.")] = None,
     engine: Annotated[Literal["split", "replicate"] | None, Option(help="replicate is the slow baseline.")] = None,
     samples: shared.Samples = None,
@@ -46,7 +69,7 @@ def serve(
     threads: Annotated[int | None, Option(help="The cores to use in all. Default: all that it may.")] = None,
     trust_code: shared.TrustCode = False,
 ) -> None:
-    """Serve models over HTTP. Each flag is also a variable, such as DEMUR_PORT."""
+    """Serve models over HTTP, and to a PACS or a folder. Each flag is also a variable, such as DEMUR_PORT."""
     from demur.service import Settings, run
 
     for model in models or []:
@@ -63,6 +86,15 @@ def serve(
         "on_drift": on_drift,
         "sources": sources,
         "shadow": shadow or None,
+        "dicom_port": dicom_port,
+        "dicom_title": dicom_title,
+        "dicom_callers": dicom_callers,
+        "dicom_route": dicom_route or None,
+        "dicom_peer": dicom_peer,
+        "dicom_reports": dicom_reports,
+        "inbox": inbox,
+        "quiet_seconds": quiet_seconds,
+        "webhook": webhook,
         "device": device,
         "engine": engine,
         "samples": samples,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from demur.errors import DataError
 
@@ -19,6 +19,10 @@ def entries(folder: Path) -> list[Path]:
         and path.name.lower() not in STRAY_NAMES
         and (path.suffix.lower() not in STRAY_SUFFIXES or path.is_dir())
     )
+
+
+def is_stray(file: PurePath) -> bool:
+    return file.name.lower() in STRAY_NAMES or file.suffix.lower() in STRAY_SUFFIXES
 
 
 def files_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:

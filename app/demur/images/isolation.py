@@ -8,6 +8,9 @@ import queue
 import signal
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from demur.errors import ImageError, ImageTooLargeError, InferenceError
 from demur.images.decoding import DAMAGED, Job, decode
@@ -20,6 +23,8 @@ BASE_MEMORY = 512 * 2**20
 MEMORY_PER_PIXEL = 16
 PYTHON_FAILED, KILLED = 1, -9  # exit codes
 
+Result = TypeVar("Result")
+
 
 class Decoders:
     """One child for each thread that is decoding. They are started when needed, and kept."""
@@ -29,6 +34,9 @@ class Decoders:
         self._idle: queue.LifoQueue[Child] = queue.LifoQueue()
 
     def decode(self, job: Job, seconds: float, cpu_seconds: float = 0) -> Decoded:
+        return self.run(partial(decode, job), job.max_pixels, seconds, cpu_seconds)
+
+    def run(self, read: Callable[[], Result], max_pixels: int, seconds: float, cpu_seconds: float) -> Result:
         """A child that takes longer, on the clock or on the processor, is ended. `cpu_seconds` of 0 is no limit."""
         if seconds <= 0:
             raise ImageTooLargeError(TOO_SLOW)
@@ -41,7 +49,7 @@ class Decoders:
         watchdog = threading.Timer(seconds, end_as_late)
         watchdog.start()
         try:
-            return child.call(_decode_within_limits, job, cpu_seconds)
+            return child.call(_read_within_limits, read, max_pixels, cpu_seconds)
         except ChildEndedError as ended:
             raise ImageTooLargeError(TOO_SLOW) if is_late.is_set() else _error_for(ended.code) from None
         finally:
@@ -86,11 +94,11 @@ def _prepare(niceness: int) -> None:
     lower_priority(niceness)
 
 
-def _decode_within_limits(job: Job, cpu_seconds: float) -> Decoded:
-    _limit_memory(BASE_MEMORY + MEMORY_PER_PIXEL * job.max_pixels)
+def _read_within_limits(read: Callable[[], Result], max_pixels: int, cpu_seconds: float) -> Result:
+    _limit_memory(BASE_MEMORY + MEMORY_PER_PIXEL * max_pixels)
     _limit_cpu_time(cpu_seconds)
     try:
-        return decode(job)
+        return read()
     except MemoryError:
         raise ImageTooLargeError(EXPANDS) from None
     finally:

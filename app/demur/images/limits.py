@@ -1,6 +1,6 @@
 """What is checked from a file's header, before its pixels take any memory."""
 
-from demur.errors import ImageError, ImageTooLargeError, SingleFrameError
+from demur.errors import ImageError, ImageTooLargeError, SeveralFramesError, SingleFrameError
 
 DEFAULT_MAX_PIXELS = 100_000_000
 MAX_SIDE = 65_535  # resizing takes memory for each row and column too
@@ -17,7 +17,7 @@ def check_size(width: int, height: int, max_pixels: int) -> None:
 
 def choose_frame(frames: int, wanted: int | None) -> int:
     if wanted is None and frames > 1:
-        raise ImageError(
+        raise SeveralFramesError(
             f"The file holds {frames} frames. Pick one, from 0 to {frames - 1}, with ?frame=N or --frame N."
         )
     if not 0 <= (wanted or 0) < frames:

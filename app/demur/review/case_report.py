@@ -23,8 +23,13 @@ ImageState = Literal["answered", "reviewed", "cannot_tell", "waiting", "expired"
 def report(
     connection: Connection, case: str, model: str | None, *, reviewer: str | None = None, images_listed: int = 0
 ) -> CaseReport:
+    return report_on(connection, cases.find(connection, case, model), case, reviewer, images_listed)
+
+
+def report_on(
+    connection: Connection, entry: Entry, case: str, reviewer: str | None = None, images_listed: int = 0
+) -> CaseReport:
     """A `reviewer` must not learn the model's label for an image that waits, or still may, nor a colleague's."""
-    entry = cases.find(connection, case, model)
     contents = Contents.of(connection, entry)
     if entry.state == "open":
         entry = with_present_doubts(connection, entry.with_detail(doubts=contents.doubts_as_sent(entry)), contents)

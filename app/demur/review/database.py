@@ -2,8 +2,8 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from sqlalchemy import Connection, Engine, Table
@@ -22,6 +22,7 @@ class Database(ABC):
 
     def __init__(self, name: str, engine: Engine, driver_error: type[Exception]) -> None:
         self.name, self.engine = name, engine
+        self.around_each_write: Callable[[Connection], AbstractContextManager[object]] = nullcontext
         self._driver_error = driver_error
         self._one_writer = threading.Lock()  # the engines' own waiting is slow to notice its turn
 
@@ -34,7 +35,12 @@ class Database(ABC):
     @contextmanager
     def writing(self, *, unhurried: bool = False) -> Iterator[Connection]:
         """One transaction, beside which no replica writes. Once this returns, it is on disk."""
-        with self._turn(), self.naming_errors(), self._writing(unhurried) as connection:
+        with (
+            self._turn(),
+            self.naming_errors(),
+            self._writing(unhurried) as connection,
+            self.around_each_write(connection),
+        ):
             yield connection
 
     @contextmanager

@@ -1,7 +1,7 @@
 """Store a decision, and read one back."""
 
 from base64 import b64encode
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, FromClause, and_, case, select
 
@@ -41,7 +41,12 @@ WAITING = queue.c.decision.is_not(None).label("waiting")
 FURTHER_CHANCE = queue.c.chance.label("further_chance")  # null unless it waits for a further reading
 
 
-def store(connection: Connection, decision: Decision, question: int, terms: CaseTerms) -> None:
+class Stored(NamedTuple):
+    decision: int
+    image: identity.Image
+
+
+def store(connection: Connection, decision: Decision, question: int, terms: CaseTerms) -> Stored:
     """If it needs a person, its image is kept, and waits unless it has a verdict or waits already.
 
     An image of an open case is kept too, if the call on that case may need a look at it.
@@ -50,10 +55,9 @@ def store(connection: Connection, decision: Decision, question: int, terms: Case
     model, about = decision.prediction.model.name, {"image": image.number, "question": question}
     row = _row(decision) | about
     is_in_an_open_case = image.case is not None and closings.note_image(connection, image, model, terms)
-    if not decision.needs_a_person and not (is_in_an_open_case and terms.rule):
-        direct.insert(connection, "decisions", row)
-        return
     number = direct.insert_numbered(connection, "decisions", row)
+    if not decision.needs_a_person and not (is_in_an_open_case and terms.rule):
+        return Stored(number, image)
     files.keep(connection, image.number, decision.upload.content, row["time"])
     if (mask := decision.prediction.mask) and mask.png:
         outlines.keep(connection, number, image.number, question, mask.png, row["time"])
@@ -62,6 +66,7 @@ def store(connection: Connection, decision: Decision, question: int, terms: Case
     files.note_need(connection, image.number)
     if decision.draw:
         draws.enter(connection, decision.prediction.model, number, image, decision.draw.weights)
+    return Stored(number, image)
 
 
 def find(connection: Connection, decision_id: str) -> AnyRow:

@@ -4,12 +4,12 @@ from sqlalchemy import Connection, Table, func, select
 
 from demur.review import files, identity
 from demur.review.cases import number_of
-from demur.review.tables import ERASED, cases, closings, decisions, images, outbox, readings
+from demur.review.tables import ERASED, arrivals, cases, closings, decisions, filling_cases, images, outbox, readings
 from demur.schema.review import Erasure
 
 
 def erase(connection: Connection, case: str) -> Erasure:
-    """Its id, its images, their hashes and the comments on them go. Its decisions and readings stay, for the audit."""
+    """Its id and all that names or shows its patient go. Its decisions and readings stay, for the audit."""
     number = number_of(connection, case)
     its_images = select(images.c.number).where(images.c.case == number)
     its_decisions = select(decisions.c.number).where(decisions.c.image.in_(its_images))
@@ -22,8 +22,9 @@ def erase(connection: Connection, case: str) -> Erasure:
     commented = select(readings.c.number).where(readings.c.image.in_(its_images), readings.c.comment.is_not(None))
     for reading in connection.scalars(commented).all():
         _overwrite(connection, readings, reading, "comment")
-    for about_it in (outbox.c.case == number, outbox.c.decision.in_(its_decisions)):
-        connection.execute(outbox.delete().where(about_it))
+    connection.execute(outbox.delete().where(outbox.c.case == number))
+    connection.execute(arrivals.delete().where(arrivals.c.image.in_(its_images)))
+    connection.execute(filling_cases.delete().where(filling_cases.c.case == number))
     deleted = files.delete(connection, connection.scalars(its_images).all())
     count = connection.execute(select(func.count()).select_from(its_decisions.subquery())).scalar_one()
     return Erasure(decisions=count, images=deleted.files)

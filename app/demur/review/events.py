@@ -29,6 +29,6 @@ def alarms(connection: Connection, model: str, since_decision: int) -> list[AnyR
     return list(connection.execute(query))
 
 
-def every(connection: Connection) -> list[Event]:
-    rows = connection.execute(select(events).order_by(events.c.number))
+def every(connection: Connection, *, after: int = 0) -> list[Event]:
+    rows = connection.execute(select(events).where(events.c.number > after).order_by(events.c.number))
     return [Event.model_validate(row._asdict() | json.loads(row.detail or "{}")) for row in rows]

@@ -7,8 +7,10 @@ from sqlalchemy import Connection, exists, func, select
 
 from demur.errors import NotFoundError
 from demur.review import direct, draws
-from demur.review.tables import contents, files, headers, outputs, queue, readings
+from demur.review.database import Database
+from demur.review.tables import contents, files, outputs, queue, readings
 
+IN_ONE_TRANSACTION = 200
 AT_ONCE = 50  # so that no deletion holds the database for long
 # A file is needed while it waits for a person, and while its case is open and may still call for a look at it.
 IS_NEEDED = """(
@@ -89,9 +91,13 @@ def older_than(connection: Connection, time: float) -> Sequence[int]:
     return connection.scalars(select(files.c.image).where(files.c.time < time).limit(AT_ONCE)).all()
 
 
-def delete_unless_needed(connection: Connection, images: Sequence[int]) -> None:
-    found = connection.execute(select(files.c.image, files.c.needed).where(files.c.image.in_(images)))
-    delete(connection, [file.image for file in found if not file.needed])
+def delete_unless_needed(database: Database, images: Sequence[int]) -> None:
+    """In several transactions, so that a large case does not keep other writers waiting."""
+    for start in range(0, len(images), IN_ONE_TRANSACTION):
+        some = images[start : start + IN_ONE_TRANSACTION]
+        with database.writing() as connection:
+            found = connection.execute(select(files.c.image, files.c.needed).where(files.c.image.in_(some)))
+            delete(connection, [file.image for file in found if not file.needed])
 
 
 def delete(connection: Connection, images: Sequence[int]) -> Deleted:
@@ -102,7 +108,7 @@ def delete(connection: Connection, images: Sequence[int]) -> Deleted:
         read_and_waiting = select(queue.c.image).where(queue.c.image.in_(some), readings.c.image == queue.c.image)
         for image in connection.scalars(read_and_waiting.distinct()).all():  # no further reading can come now
             draws.note_change_of(connection, image)
-        for table in (queue, contents, headers, outputs):
+        for table in (queue, contents, outputs):
             connection.execute(table.delete().where(table.c.image.in_(some)))
         gone = connection.execute(files.delete().where(files.c.image.in_(some)).returning(files)).all()
         if gone:

@@ -25,9 +25,10 @@ from sqlalchemy import (
     Row,
     Table,
     Text,
+    text,
 )
 
-REVISION = "4"
+REVISION = "5"
 VERSION_TABLE = "demur_version"
 ERASED = "\x7f"  # stands for each byte of a text that was erased. No id or comment can hold it.
 
@@ -51,6 +52,11 @@ def _key(name: str, table: str) -> Column[int]:
 def _padding() -> Column[bytes]:
     """SQLite fills it by itself."""
     return Column("padding", LargeBinary)
+
+
+def _index_of_what_waits(name: str, *columns: str) -> Index:
+    waits = text("due IS NOT NULL")
+    return Index(name, *columns, sqlite_where=waits, postgresql_where=waits)
 
 
 # One row.
@@ -186,6 +192,19 @@ decisions = Table(
     Column("representative_of_source", Boolean),
     ForeignKeyConstraint(["model", "version"], ["models.name", "models.version"]),
     Index("decisions_by_image", "image"),
+)
+
+# What a decision holds that shows the patient, such as a mask.
+outputs = Table(
+    "outputs",
+    metadata,
+    _key("decision", "decisions"),
+    _reference("image", "images"),
+    Column("time", Double, nullable=False),
+    _padding(),
+    Column("content", LargeBinary, nullable=False),
+    Index("outputs_by_image", "image"),
+    Index("outputs_by_time", "time"),
 )
 
 # An image waits once for each question, under the decision that first needed a person.
@@ -358,34 +377,39 @@ refusals = Table(
 )
 
 
-# Nothing writes to `headers` and `outbox` yet. They are part of the format, so backups hold them, and erasure and
-# retention reach the one that takes patient data.
+# The hospital's doors
 
-# What a report on an image needs to know of its patient.
-headers = Table(
-    "headers",
+# A file that came by DICOM or from the inbox. It stays for the retention time, whether or not the file does.
+arrivals = Table(
+    "arrivals",
     metadata,
-    _key("image", "images"),
+    _serial(),
     Column("time", Double, nullable=False),
-    _padding(),
-    Column("content", LargeBinary, nullable=False),
-    Index("headers_by_time", "time"),
-)
-
-# What a decision holds that shows the patient, such as a mask.
-outputs = Table(
-    "outputs",
-    metadata,
-    _key("decision", "decisions"),
     _reference("image", "images"),
-    Column("time", Double, nullable=False),
+    _reference("decision", "decisions", nullable=True),
+    Column("reason", Text),  # why it has no decision
+    Column("source", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("reports", Text),  # the DICOM peer gets one for each image, or for each study. Null is none.
+    Column("from_the_inbox", Boolean, nullable=False),
+    Column("bucket", Text, nullable=False),  # the first few digits of its key
     _padding(),
-    Column("content", LargeBinary, nullable=False),
-    Index("outputs_by_image", "image"),
-    Index("outputs_by_time", "time"),
+    Column("content", LargeBinary, nullable=False),  # JSON: see `decision.Arrival`
+    Index("arrivals_by_bucket", "bucket"),
+    Index("arrivals_by_image", "image"),
+    Index("arrivals_by_time", "time"),
 )
 
-# Results on their way to another system. They hold no patient data, but point to it.
+# Cases that close by themselves, once no more files come.
+filling_cases = Table(
+    "filling_cases",
+    metadata,
+    _key("case", "cases"),
+    Column("model", Text, primary_key=True),
+    Column("time", Double, nullable=False),  # of its latest file
+)
+
+# Results on their way to another system, and those that have gone. They hold no patient data, but point to it.
 outbox = Table(
     "outbox",
     metadata,
@@ -394,14 +418,19 @@ outbox = Table(
     Column("time", Double, nullable=False),
     Column("destination", Text, nullable=False),
     Column("kind", Text, nullable=False),
+    Column("subject", Text, nullable=False),  # a case, an image with none, or a model. Its results go out in order.
     _reference("case", "cases", nullable=True),
     _reference("decision", "decisions", nullable=True),
-    Column("detail", Text),  # JSON
+    _reference("arrival", "arrivals", nullable=True),
+    Column("detail", Text),  # JSON: see `outbox.Detail`
     Column("attempts", BigInteger, nullable=False),
-    Column("due", Double),  # the next attempt; null once it is delivered
+    Column("due", Double),  # the next attempt; null once it is delivered, or given up
+    Column("cause", Text),  # of the latest failure, as one of a few words and in full
     Column("error", Text),
     Index("outbox_by_id", "id"),
-    Index("outbox_by_due", "destination", "due"),
+    Index("outbox_by_time", "time"),
     Index("outbox_by_case", "case"),
-    Index("outbox_by_decision", "decision"),
+    Index("outbox_by_arrival", "arrival"),
+    _index_of_what_waits("outbox_in_order", "destination", "number"),
+    _index_of_what_waits("outbox_by_subject", "subject", "destination", "due"),
 )

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -25,6 +25,9 @@ from demur.serving.core import Core
 from demur.serving.metrics import Metrics
 from demur.serving.settings import Settings
 
+if TYPE_CHECKING:
+    from demur.hospital.doors import Doors
+
 
 def create_app(
     settings: Settings | None = None, predictors: list[Predictor] | None = None, *, decision_log: TextIO | None = None
@@ -39,15 +42,28 @@ def create_app(
     def start() -> Core:
         if app.state.core is None:
             app.state.core = Core(settings, predictors, metrics=metrics, decision_log=decision_log)
+            try:
+                app.state.doors = _hospital_doors(app.state.core)
+            except BaseException:
+                stop()
+                raise
         core: Core = app.state.core
         return core
 
+    def stop() -> None:
+        core, doors = app.state.core, app.state.doors
+        if doors:
+            doors.close()
+        app.state.core = app.state.doors = None
+        core.close()
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        core = await asyncio.to_thread(start)
+        await asyncio.to_thread(start)
+        if app.state.doors:
+            app.state.doors.open(asyncio.get_running_loop())
         yield
-        app.state.core = None
-        core.close()
+        await asyncio.to_thread(stop)
 
     app = FastAPI(
         title="Demur",
@@ -59,8 +75,8 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.settings, app.state.metrics, app.state.keys = settings, metrics, Keys(settings)
-    app.state.core = None
-    app.state.start = start  # for a server that opens its port only once the models are warm
+    app.state.core = app.state.doors = None
+    app.state.start, app.state.stop = start, stop  # for a server that opens its port only once the models are warm
 
     routers = [predict_router, models_router, watch_router, operator_router, probes_router, page_router]
     for router in routers + v2_routers() + _review_routers(settings):
@@ -72,12 +88,21 @@ def create_app(
     return app
 
 
+def _hospital_doors(core: Core) -> "Doors | None":
+    if core.settings.dicom_port is None and not core.settings.destinations:
+        return None
+    from demur.hospital.doors import Doors
+
+    return Doors(core)
+
+
 def _review_routers(settings: Settings) -> list[APIRouter]:
     if settings.database is None:
         return [no_database_router]
     from demur.service.routes.cases import case_routers
+    from demur.service.routes.outbox import outbox_routers
     from demur.service.routes.readers import readers_router
     from demur.service.routes.review import review_routers
     from demur.service.routes.shadow import shadow_routers
 
-    return [*review_routers, *case_routers, *shadow_routers, readers_router]
+    return [*review_routers, *case_routers, *shadow_routers, *outbox_routers, readers_router]

@@ -16,9 +16,8 @@ import uvicorn
 from demur.errors import DemurError
 from demur.service.app import create_app
 from demur.service.http.connections import Connection
-from demur.service.http.sites import is_loopback
 from demur.serving.core import Core
-from demur.serving.settings import Settings
+from demur.serving.settings import Settings, is_loopback
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ def run(settings: Settings) -> None:
     try:
         listener = _listen(settings)
     except DemurError:
-        core.close()
+        app.state.stop()
         raise
     gc.freeze()  # all that was loaded stays, so no collection need look at it again
     gc.set_threshold(NEW_OBJECTS_PER_COLLECTION)

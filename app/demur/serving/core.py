@@ -92,11 +92,11 @@ class Core:
             with nullcontext(ticket) if ticket else self.admission.ticket() as ticket:
                 return await self._decide_all(predictors, uploads, ticket, faults)
         except (ImageError, InferenceError, DeadlineError, DatabaseFullError):
-            # Or their cases would look whole.
+            # Or their cases would look whole. The door of an arrival knows better whether it will come again.
             refused = [
                 _refusal(predictors[upload.model], upload, faults.get(place))
                 for place, upload in enumerate(uploads)
-                if upload.case is not None
+                if upload.case is not None and upload.arrival is None
             ]
             if refused:
                 await asyncio.to_thread(self.oversight.note_refusals, refused)

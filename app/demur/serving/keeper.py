@@ -11,6 +11,7 @@ from demur.serving.case_metrics import CaseMetrics
 from demur.serving.follower import Follower
 from demur.serving.health import Health, Refusal
 from demur.serving.metrics import Metrics
+from demur.serving.outbox_metrics import OutboxMetrics
 from demur.serving.registry import Registry
 from demur.serving.retention import Retention
 from demur.serving.reviewed import Reviewed
@@ -32,6 +33,7 @@ class Keeper:
         self._follower = Follower(reviewed, registry)
         self._retention = Retention(reviewed.database, reviewed.settings.image_retention_days)
         self._cases = CaseMetrics(metrics.registry, reviewed.settings.case_overdue_seconds)
+        self._outbox = OutboxMetrics(metrics.registry, reviewed.settings.destinations)
         self._usage = files.Usage(0, 0)
         self._audited_at = time.monotonic()
         self._closing = threading.Event()
@@ -95,6 +97,7 @@ class Keeper:
         with self.reviewed.database.reading() as connection:
             backlog, usage = queue.backlog(connection), files.usage(connection)
             self._cases.measure(connection, [predictor.name for predictor in self.registry])
+            self._outbox.measure(connection)
         now = time.time()
         for name in {*backlog, *(predictor.name for predictor in self.registry)}:
             length, since = backlog.get(name, (0, now))

@@ -49,6 +49,7 @@ class Metrics:
         self.reviews_waiting = gauge("reviews_waiting", "Images that wait for a person.", "model")
         self.oldest_review_seconds = gauge("oldest_review_seconds", "How long the oldest has waited.", "model")
         self.shadow_images = counter("shadow_images", "Live images that a shadow saw, or skipped.", "model", "outcome")
+        self.deliveries = counter("deliveries", "Attempts to deliver a result.", "destination", "outcome")
 
         self._predictions = counter(
             "predictions", "Predictions by likeliest class, which other tasks leave empty.", "model", "label"

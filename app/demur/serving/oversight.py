@@ -36,7 +36,7 @@ class Draft:
 
 @dataclass(frozen=True)
 class Undecided:
-    """A file of a case that got no decision."""
+    """A file of a case, or an arrival, that got no decision."""
 
     model: ModelId
     upload: Upload

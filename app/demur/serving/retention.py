@@ -1,9 +1,9 @@
-"""Delete images at the end of their retention time, unless the clock may be wrong."""
+"""Delete images, and what reports need of their patients, at the end of their time, unless the clock may be wrong."""
 
 import logging
 import time
 
-from demur.review import calls, files
+from demur.review import arrivals, calls, files, outbox
 from demur.review.database import Database
 from demur.wording import counted
 
@@ -31,7 +31,8 @@ class Retention:
 
     def enforce(self) -> None:
         with self._database.reading() as connection:
-            oldest = files.oldest_time(connection)
+            times = files.oldest_time(connection), arrivals.oldest_time(connection), outbox.oldest_finished(connection)
+        oldest = min((each for each in times if each is not None), default=None)
         stored_before = time.time() - self._seconds
         overdue = 0 if oldest is None else stored_before - oldest
         if overdue <= OVERDUE_SECONDS:
@@ -49,13 +50,18 @@ class Retention:
 
     def _delete(self, stored_before: float) -> None:
         """For a short turn. The rest follow at the next."""
-        waiting, end = 0, time.monotonic() + TURN_SECONDS
+        waiting, undelivered, end = 0, 0, time.monotonic() + TURN_SECONDS
         while time.monotonic() < end:
             with self._database.writing() as connection:
                 deleted = calls.expire(connection, stored_before)
+                expired = arrivals.expire(connection, stored_before)
+                forgotten = outbox.expire(connection, stored_before)
             waiting += deleted.waiting
-            if not deleted.files:
+            undelivered += expired.undelivered
+            if not (deleted.files or expired.arrivals or forgotten):
                 break
+        if undelivered:
+            log.warning("Deleted at the end of the retention time, undelivered: %s.", counted(undelivered, "result"))
         if waiting:
             log.warning("Deleted at the end of the retention time, unseen by anyone: %s.", counted(waiting, "image"))
         self._database.scrub()

@@ -10,13 +10,14 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from demur.decision import Decision, Draw, Upload
-from demur.errors import DatabaseFullError
+from demur.decision import NOT_DECIDED, Decision, Draw, Upload
+from demur.errors import AlreadyDecidedError, DatabaseFullError
 from demur.predictor import Predictor
-from demur.review import audits, calls, decisions, draws, events, files, identity, models, refusals, watches
+from demur.review import arrivals, audits, calls, decisions, draws, events, files, identity, models, refusals, watches
 from demur.review.audits import OF_SOURCE, ON_PROBATION, POOLED
 from demur.review.closings import CaseTerms
 from demur.review.database import Database
+from demur.review.dispatch import Dispatch
 from demur.review.further import SecondReading
 from demur.review.tables import probes
 from demur.schema import ModelId, Prediction
@@ -41,6 +42,8 @@ class Reviewed(Oversight):
     def __init__(self, settings: Settings, database: Database) -> None:
         super().__init__(settings)
         self.database, self.second_reading = database, _second_reading(settings)
+        self._dispatch = Dispatch(has_a_webhook=settings.webhook is not None)
+        database.around_each_write = self._dispatch.of_all_that_follows
         self._latest_event: int | None = None
         self._questions: dict[tuple[str, str], int] = {}  # by model and version
         self._case_terms: dict[tuple[str, str], CaseTerms] = {}  # the same
@@ -82,6 +85,9 @@ class Reviewed(Oversight):
             room = self._room(connection)
             outcomes: list[list[Decision] | Exception] = []
             for drafts in requests:
+                if any(_is_decided(connection, draft.upload, draft.opinion.prediction.model) for draft in drafts):
+                    outcomes.append(AlreadyDecidedError("It has come before, and has its decision."))
+                    continue
                 if not self._would_fit(connection, drafts, room):
                     outcomes.append(DatabaseFullError(FULL))
                     continue
@@ -122,8 +128,7 @@ class Reviewed(Oversight):
         hashes = [hashlib.sha256(each.upload.content).hexdigest() for each in refused]
         with self.writing() as connection:
             for each, sha256 in zip(refused, hashes, strict=True):
-                terms = self._case_terms[each.model.name, each.model.version]
-                refusals.note(connection, each.upload, sha256, each.model.name, terms, each.reason)
+                self._note_refusal(connection, each, sha256)
 
     def record(self, event: Event) -> None:
         with self.writing() as connection:
@@ -183,6 +188,20 @@ class Reviewed(Oversight):
         self._drawings[model.name, model.version] = Drawing(model, rate, tiers_for(predictor), self.traffic[model.name])
         self._audit_key, self.replaced = draws.key(connection), models.replaced(connection)
 
+    def _note_refusal(self, connection: Connection, refused: Undecided, sha256: str) -> None:
+        upload, model = refused.upload, refused.model.name
+        if upload.arrival and arrivals.copies(connection, upload.arrival, model):  # it has had its result
+            return
+        if upload.case is not None:
+            terms = self._case_terms[model, refused.model.version]
+            refusals.note(connection, upload, sha256, model, terms, refused.reason)
+        if upload.arrival:
+            image = identity.note(connection, upload, sha256)
+            if refused.reason == NOT_DECIDED:  # its sender still has it, and will try again
+                arrivals.keep_open(connection, image, model)
+            else:
+                self._dispatch.of_an_unreadable(connection, upload, image, model, refused.reason)
+
     def _draw(self, draft: Draft, overseen: Overseen) -> Draw | None:
         own = draft.opinion.prediction
         lot = draws.lot(self._audit_key, draft.image_sha256, draft.upload.frame or 0)
@@ -221,7 +240,8 @@ class Reviewed(Oversight):
     def _store(self, connection: Connection, made: Sequence[Decision]) -> None:
         for decision in made:
             version = decision.prediction.model.name, decision.prediction.model.version
-            decisions.store(connection, decision, self._questions[version], self._case_terms[version])
+            stored = decisions.store(connection, decision, self._questions[version], self._case_terms[version])
+            self._dispatch.of_a_decision(connection, decision, stored)
         if any(decision.may_be_kept for decision in made):
             files.make_room(connection, self.settings.max_stored_image_bytes)
 
@@ -234,6 +254,11 @@ class Reviewed(Oversight):
                 for (name, version), watch in self._watches.items():  # a source's drift may have been cleared
                     watch.own_references |= watches.references(connection, ModelId(name=name, version=version))
                 self.replaced, self._latest_event = replaced, latest
+
+
+def _is_decided(connection: Connection, upload: Upload, model: ModelId) -> bool:
+    """Only an arrival is decided once. A caller over HTTP waits for its answer, and gets a new one."""
+    return upload.arrival is not None and arrivals.decided_copy(connection, upload.arrival, model.name) is not None
 
 
 def _second_reading(settings: Settings) -> SecondReading | None:

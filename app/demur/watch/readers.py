@@ -22,6 +22,12 @@ class Reading(NamedTuple):
     overrules: bool | None = False  # it corrects what others have settled
 
 
+class SignedVerdict(NamedTuple):
+    value: str | None
+    readers: list[str]  # whose readings settled it, the latest last
+    time: float
+
+
 @dataclass(frozen=True)
 class Panel:
     entries: Sequence[Reading] = ()  # oldest first
@@ -47,6 +53,13 @@ class Panel:
             return None
         latest = max(verdicts, key=lambda verdict: verdict.number)
         return latest._replace(value=task.join([verdict.value for verdict in verdicts]))
+
+    def signed_verdict(self, task: Task) -> SignedVerdict | None:
+        whole = self.whole_verdict(task)
+        if whole is None:
+            return None
+        others = {panel.verdict.reader for panel in self.by_question(task) if panel.verdict} - {whole.reader}
+        return SignedVerdict(whole.value, [*sorted(others), whole.reader], whole.time)
 
     def disputes(self, opinions: Collection[str], task: Task) -> bool:
         """Whether some question takes a further blind reading, for models with these opinions."""

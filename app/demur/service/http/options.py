@@ -1,7 +1,6 @@
 """What a client may say about an image, and the warning for whatever else it says."""
 
 import logging
-import unicodedata
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
@@ -12,15 +11,12 @@ from urllib.parse import quote
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StringConstraints, ValidationError
 from starlette.requests import Request
 
-from demur.decision import DEFAULT_SOURCE, DEFAULT_TOP_K, Upload
+from demur.decision import DEFAULT_SOURCE, DEFAULT_TOP_K, MAX_CASE_LENGTH, MAX_SOURCE_LENGTH, Upload, is_plain_text
 from demur.errors import RefusedError, SingleFrameError
 from demur.values import explain
 
 log = logging.getLogger(__name__)
 
-MAX_SOURCE_LENGTH, MAX_CASE_LENGTH = 64, 128
-# Controls and line breaks. Joiners and wide spaces are part of writing in many scripts.
-NOT_TEXT = ("Cc", "Zl", "Zp")
 MAX_WARNINGS, MAX_NAME_SHOWN = 10, 40
 
 Fields = Mapping[str, object]
@@ -32,7 +28,7 @@ def _number_as_text(value: object) -> object:
 
 
 def _plain_text(text: str) -> str:
-    if any(unicodedata.category(character) in NOT_TEXT for character in text):
+    if not is_plain_text(text):
         raise ValueError("it may hold no control characters")
     return text
 

@@ -1,26 +1,18 @@
 """Keep other web sites out. Any page that a member of staff opens can make their browser send requests here."""
 
-import ipaddress
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from starlette.exceptions import HTTPException
 
-from demur.serving.settings import Settings, host_name
+from demur.serving.settings import Settings, host_name, is_loopback
 
 READING_METHODS = ("GET", "HEAD", "OPTIONS")
 OPEN_TO_ANY_HOST = ("/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready")  # asked for by address
 OWN_PAGE_HEADER = "x-demur-page"
 DEFAULT_PORTS = (":80", ":443")
 FORWARDED_HOST = re.compile(r'\bhost="?([^";,]+)', re.IGNORECASE)  # RFC 7239
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
 
 
 class Sites:

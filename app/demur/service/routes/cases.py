@@ -15,7 +15,6 @@ from demur.service.routes.review import After, Limit, database_of, record_router
 
 SCRUB_SECONDS = 2
 NOT_YET_SCRUBBED = "The case is erased. It leaves the database's files once their reader, such as a backup, has ended."
-DROPPED_AT_ONCE = 200  # so that a large case does not keep other writers waiting
 ALL_IMAGES = 2**31
 
 case_routers = for_any_key, for_operators = [record_router(kind) for kind in (RecordRoute, OperatorRoute)]
@@ -56,16 +55,14 @@ def close_case(request: Request, case: CaseId, model: Name | None = None) -> Cas
     database = database_of(request)
     with database.writing() as connection:
         spare = calls.close(connection, case, model or None, request.state.caller.name)
-    for start in range(0, len(spare), DROPPED_AT_ONCE):
-        with database.writing() as connection:
-            files.delete_unless_needed(connection, spare[start : start + DROPPED_AT_ONCE])
+    files.delete_unless_needed(database, spare)
     with database.reading() as connection:
         return case_report.report(connection, case, model or None, reviewer=reviewer_of(request))
 
 
 @for_operators.delete("/cases/{case:path}")
 def erase_case(request: Request, response: Response, case: CaseId) -> Erasure:
-    """Erase the case's id, its images, their hashes and the comments on them."""
+    """Erase the case's id, its images, their hashes, the comments on them, and its results in the outbox."""
     database = database_of(request)
     with database.writing() as connection:
         erased = erasure.erase(connection, case)

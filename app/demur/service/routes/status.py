@@ -53,5 +53,7 @@ async def no_database() -> None:
 
 
 OF_A_MODEL = [f"/models/{{name}}/{part}" for part in ("disagreements", "readers", "pictures", "shadow", "promote")]
-for path in ("/reviews", "/reviews/claim", "/decisions/{rest:path}", "/cases", "/cases/{rest:path}", *OF_A_MODEL):
+OF_THE_OUTBOX = ["/outbox", "/outbox/{rest:path}"]
+OF_THE_RECORD = ["/reviews", "/reviews/claim", "/decisions/{rest:path}", "/cases", "/cases/{rest:path}"]
+for path in (*OF_THE_RECORD, *OF_A_MODEL, *OF_THE_OUTBOX):
     no_database_router.add_api_route(path, no_database, methods=["GET", "POST", "PUT", "DELETE"])

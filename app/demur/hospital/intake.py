@@ -1,0 +1,96 @@
+"""What the DICOM port and the inbox share: their way into the core, from a thread of their own."""
+
+import asyncio
+import hashlib
+import json
+import threading
+import time
+from functools import partial
+from typing import Literal, get_args
+
+from prometheus_client import Counter
+
+from demur.decision import NOT_DECIDED, Arrival, Upload
+from demur.errors import AlreadyDecidedError, ImageError, SeveralFramesError
+from demur.hospital.instance import IDS, Instance, read_instance, unknown_instance
+from demur.images.isolation import Decoders
+from demur.images.reading import ORDINARY_CPU_SECONDS
+from demur.processes import NICENESS
+from demur.serving.core import Core
+from demur.serving.oversight import Undecided
+from demur.serving.reviewed import Reviewed
+
+Door = Literal["dicom", "inbox"]
+Outcome = Literal["decided", "repeated", "unreadable", "no_image", "unrouted", "deferred"]
+
+HEADER_READERS = 2
+SEVERAL_FRAMES = "The file holds several frames, and only single images are decided."
+
+
+class Intake:
+    loop: asyncio.AbstractEventLoop
+
+    def __init__(self, core: Core) -> None:
+        assert isinstance(core.oversight, Reviewed), "the settings require a database"
+        self.core, self.settings, self.database = core, core.settings, core.oversight.database
+        self.blind_at = time.monotonic()  # the last moment at which a file may have been turned away off the record
+        self._readers, self._a_free_reader = Decoders(NICENESS), threading.Semaphore(HEADER_READERS)
+        about = "Files that came by DICOM or from the inbox."
+        self._arrivals = Counter("demur_arrivals", about, ["door", "outcome"], registry=core.metrics.registry)
+
+    def announce(self, door: Door) -> None:
+        """Series start at zero, or `rate` would miss their first increase."""
+        for outcome in get_args(Outcome):
+            self._arrivals.labels(door, outcome)
+
+    def count(self, door: Door, outcome: Outcome) -> None:
+        self._arrivals.labels(door, outcome).inc()
+
+    def read(self, content: bytes) -> Instance:
+        """In a child process, for the reasons that `isolation` gives."""
+        read, seconds = partial(read_instance, content), self.settings.request_timeout_seconds
+        try:
+            with self._a_free_reader:
+                return self._readers.run(read, self.settings.max_pixels, seconds, ORDINARY_CPU_SECONDS)
+        except ImageError:
+            return unknown_instance(content)
+
+    def arrival_of(self, instance: Instance) -> Arrival:
+        """With no peer to report to, nothing of the patient is kept but the UIDs."""
+        header, has_a_peer = instance.header, self.settings.dicom_peer is not None
+        return Arrival(
+            # A PACS that has moved an image to another patient or study sends it again, and wants a report there.
+            key=key_of(header.get("PatientID", ""), header["StudyInstanceUID"], header["SOPInstanceUID"]),
+            transfer_syntax=instance.transfer_syntax,
+            pixels_sha256=instance.pixels_sha256,
+            header=header if has_a_peer else {keyword: header[keyword] for keyword in IDS},
+            reports=self.settings.dicom_reports if has_a_peer else None,
+        )
+
+    def decide(self, upload: Upload) -> Literal["decided", "repeated"]:
+        """Once this returns, the decision and its results are on record."""
+        try:
+            asyncio.run_coroutine_threadsafe(self.core.submit(upload), self.loop).result()
+        except AlreadyDecidedError:
+            return "repeated"
+        return "decided"
+
+    def note_unreadable(self, upload: Upload, reason: str) -> None:
+        """Its result says so."""
+        self.core.oversight.note_refusals([Undecided(self.core.registry.get(upload.model).info, upload, reason)])
+
+    def note_deferred(self, upload: Upload) -> None:
+        """Its case gets no call until it has been sent again."""
+        self.note_unreadable(upload, NOT_DECIDED)
+
+    def too_large(self) -> str:
+        return f"The file is over the limit of {self.settings.max_body_bytes:,} bytes. Raise DEMUR_MAX_BODY_BYTES."
+
+
+def key_of(*names: str) -> str:
+    return hashlib.sha256(json.dumps(names).encode()).hexdigest()
+
+
+def reason_for(error: Exception) -> str:
+    """Nobody can pick a frame here, as the error itself advises."""
+    return SEVERAL_FRAMES if isinstance(error, SeveralFramesError) else str(error)
