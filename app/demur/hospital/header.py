@@ -1,18 +1,30 @@
-"""Read from a DICOM file the attributes that a report needs, as far as the file allows. It runs in a child process."""
+"""Read from a DICOM file the attributes that a report needs, as far as the file allows.
+
+A short header is read in this process, since its length bounds the cost. A long one is read in a child, as pixels are.
+"""
 
 import hashlib
+import logging
+import threading
+import warnings
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
 from io import BytesIO
+from typing import NamedTuple
 
 from pydicom import Dataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.multival import MultiValue
+from pydicom.tag import Tag
 
 from demur.decision import MAX_CASE_LENGTH, is_plain_text
+from demur.errors import ImageError
 from demur.hospital.instance import IDS, Instance, with_its_ids
+from demur.images.isolation import Decoders
+from demur.images.reading import ORDINARY_CPU_SECONDS
+from demur.processes import NICENESS
 
 # What the standard requires of a report, and what a PACS files it by.
 OF_THE_PATIENT = ("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirthDate", "PatientSex")
@@ -28,68 +40,109 @@ DERIVED = ("Segmentation", "RT Dose", "Parametric Map", "Spectroscopy")
 
 # Reading stops at the pixels or, if it fails before them, after the series' UID or the patient.
 LAST_TAGS = (0x7FE0_0007, 0x0020_000E, 0x0010_0040)
-MOST_INFLATED_BYTES = 64 * 2**20
+PIXELS_GROUP = 0x7FE0
+SHORT_BYTES, LONG_BYTES, LONG_SECONDS = 2**16, 2**26, 30
 LONGEST_VALUE = 256
 
+_for_long_headers, _one_long_header = Decoders(NICENESS), threading.Lock()
+_tag = cache(Tag)
 
-def read(content: bytes) -> Instance:
-    meta, dataset, pixels = _parts(content)
-    _lift_functional_groups(dataset)
-    header = {keyword: _text(dataset, keyword) for keyword in (*OF_THE_PATIENT, *OF_THE_STUDY, *OF_THE_IMAGE)}
-    for keyword in IDS:
-        header[keyword] = (_text(dataset, keyword) or _text(meta, f"MediaStorage{keyword}"))[:MAX_CASE_LENGTH]
+
+class Parts(NamedTuple):
+    meta: Dataset
+    attributes: Dataset
+    pixels_at: int | None  # None if reading did not get to any
+
+
+def read_instance(content: bytes) -> Instance:
+    _silence_pydicom()
+    parts = _parts(content, SHORT_BYTES)
+    is_deflated = _text(parts.meta, "TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
+    if parts.pixels_at is None and (len(content) > SHORT_BYTES or is_deflated):
+        with _one_long_header, suppress(ImageError):  # then its start is all that is known
+            return _for_long_headers.run(partial(_read_a_long_one, content), 0, LONG_SECONDS, ORDINARY_CPU_SECONDS)
+    return _instance(parts, content)
+
+
+def _read_a_long_one(content: bytes) -> Instance:
+    return _instance(_parts(content, LONG_BYTES), content)
+
+
+def _silence_pydicom() -> None:
+    """It quotes the values that it finds fault with."""
+    warnings.filterwarnings("ignore", module=f"pydicom|{__name__}")
+    logging.getLogger("pydicom").disabled = True
+
+
+def _instance(parts: Parts, content: bytes) -> Instance:
+    meta, attributes, pixels_at = parts
+    _lift_functional_groups(attributes)
+    header = {keyword: _text(attributes, keyword) for keyword in (*OF_THE_PATIENT, *OF_THE_STUDY, *OF_THE_IMAGE, *IDS)}
+    for keyword in ("SOPClassUID", "SOPInstanceUID"):
+        header[keyword] = header[keyword] or _text(meta, f"MediaStorage{keyword}")
+    header["StudyInstanceUID"] = header["StudyInstanceUID"][:MAX_CASE_LENGTH]
     return Instance(
         header=with_its_ids({keyword: value for keyword, value in header.items() if value}, content),
-        is_an_image=_is_an_image(uid.UID(header["SOPClassUID"]), dataset),
-        description=_text(dataset, "SeriesDescription"),
+        is_an_image=_is_an_image(uid.UID(header["SOPClassUID"]), has_pixels=pixels_at is not None),
+        description=_text(attributes, "SeriesDescription"),
         transfer_syntax=_text(meta, "TransferSyntaxUID"),
-        pixels_sha256=hashlib.sha256(pixels).hexdigest(),
+        pixels_sha256=hashlib.sha256(memoryview(content)[pixels_at:]).hexdigest(),
     )
 
 
-def _is_an_image(sop_class: uid.UID, dataset: Dataset) -> bool:
+def _is_an_image(sop_class: uid.UID, *, has_pixels: bool) -> bool:
     """A file that should be one is, even with no pixels, so that it gets a report which says what is wrong."""
     if not sop_class or "Image Storage" in sop_class.name:
         return True
-    return "Rows" in dataset and not any(kind in sop_class.name for kind in DERIVED)
+    return has_pixels and not any(kind in sop_class.name for kind in DERIVED)
 
 
-def _parts(content: bytes) -> tuple[Dataset, Dataset, bytes]:
-    """Its file meta, its attributes, and what follows those."""
-    file, meta = BytesIO(content), Dataset()
+def _parts(content: bytes, most_bytes: int) -> Parts:
+    file, meta, inflated = BytesIO(content[:most_bytes]), Dataset(), None
     with suppress(Exception):  # pydicom raises all kinds
         read_preamble(file, force=True)
         meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
-        if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+        if _text(meta, "TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
             # pydicom would inflate it without a limit, and read nothing of one that is cut short.
-            file = BytesIO(zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(), MOST_INFLATED_BYTES))
+            inflated = BytesIO()
+            inflated.write(zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(), most_bytes))
     for last_tag in LAST_TAGS:
         with suppress(Exception):
-            file.seek(0)
-            return meta, read_partial(file, _is_after(last_tag), force=True), file.read()
-    return meta, Dataset(), content
+            attributes, next_tag = _read_up_to(last_tag, inflated or file)
+            pixels_at = (file.tell() if inflated is None else 0) if next_tag >> 16 == PIXELS_GROUP else None
+            return Parts(meta, attributes, pixels_at)
+    return Parts(meta, Dataset(), None)
 
 
-def _is_after(last_tag: int) -> Callable[..., bool]:
-    return lambda tag, *_: int.__gt__(tag, last_tag)  # a tag's own comparison is slow
+def _read_up_to(last_tag: int, file: BytesIO) -> tuple[Dataset, int]:
+    """Also the last tag that it came to."""
+    latest = 0
+
+    def is_past_it(tag: int, *_: object) -> bool:
+        nonlocal latest
+        latest = int(tag)
+        return latest > last_tag
+
+    file.seek(0)
+    return read_partial(file, is_past_it, force=True), latest
 
 
 def _lift_functional_groups(dataset: Dataset) -> None:
     """An enhanced image has its place there."""
     for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
-        for name in FUNCTIONAL_GROUPS if groups in dataset else ():
+        for name in FUNCTIONAL_GROUPS if _tag(groups) in dataset else ():
             with suppress(Exception):
                 dataset.update(dataset[groups][0][name][0])
 
 
 def _text(dataset: Dataset, keyword: str) -> str:
-    """Empty if it is missing or cannot be read. Half of a patient's id might be another's."""
+    """Empty if it is missing, cannot be read or is cut short: half of a patient's id might be another's."""
     with suppress(Exception):
-        raw = dataset.get_item(keyword)
+        raw = dataset.get_item(_tag(keyword))
         if raw is None or (isinstance(raw, RawDataElement) and len(raw.value or b"") < raw.length):
             return ""
         value = dataset[raw.tag].value
         values = value if isinstance(value, MultiValue) else [value]
         text = "\\".join("" if each is None else str(each) for each in values)[:LONGEST_VALUE]
-        return (text if is_plain_text(text) else "".join(filter(is_plain_text, text))).strip()
+        return (text if text.isprintable() else "".join(filter(is_plain_text, text))).strip()
     return ""

@@ -81,7 +81,9 @@ class InboxFile:
         """None for DICOM that is no image. A DICOM image in no subfolder has its study for a case."""
         arrival = Arrival(key="")
         if is_dicom(content):
-            instance = self._intake.read(content)
+            from demur.hospital.header import read_instance  # not at the top: many an inbox never needs pydicom
+
+            instance = read_instance(content)
             if not instance.is_an_image:
                 return None
             arrival, self._case = self._intake.arrival_of(instance), self._case or instance.header["StudyInstanceUID"]

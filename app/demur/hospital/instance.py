@@ -19,17 +19,6 @@ class Instance:
     pixels_sha256: str = ""
 
 
-def read_instance(content: bytes) -> Instance:
-    """Call it in a child process."""
-    from demur.hospital import header  # not at the top: the server names this function, and has no need of pydicom
-
-    return header.read(content)
-
-
-def unknown_instance(content: bytes) -> Instance:
-    return Instance(with_its_ids({}, content))
-
-
 def with_its_ids(header: Header, content: bytes) -> Header:
     """A report needs them, so those that are missing are made up: the same ones each time, and no other patient's."""
     instance = header.get("SOPInstanceUID") or uid_for("instance", hashlib.sha256(content).hexdigest())

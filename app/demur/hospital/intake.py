@@ -3,19 +3,14 @@
 import asyncio
 import hashlib
 import json
-import threading
 import time
-from functools import partial
 from typing import Literal, get_args
 
 from prometheus_client import Counter
 
 from demur.decision import NOT_DECIDED, Arrival, Upload
-from demur.errors import AlreadyDecidedError, ImageError, SeveralFramesError
-from demur.hospital.instance import IDS, Instance, read_instance, unknown_instance
-from demur.images.isolation import Decoders
-from demur.images.reading import ORDINARY_CPU_SECONDS
-from demur.processes import NICENESS
+from demur.errors import AlreadyDecidedError, SeveralFramesError
+from demur.hospital.instance import IDS, Instance
 from demur.serving.core import Core
 from demur.serving.oversight import Undecided
 from demur.serving.reviewed import Reviewed
@@ -23,7 +18,6 @@ from demur.serving.reviewed import Reviewed
 Door = Literal["dicom", "inbox"]
 Outcome = Literal["decided", "repeated", "unreadable", "no_image", "unrouted", "deferred"]
 
-HEADER_READERS = 2
 SEVERAL_FRAMES = "The file holds several frames, and only single images are decided."
 
 
@@ -34,7 +28,6 @@ class Intake:
         assert isinstance(core.oversight, Reviewed), "the settings require a database"
         self.core, self.settings, self.database = core, core.settings, core.oversight.database
         self.blind_at = time.monotonic()  # the last moment at which a file may have been turned away off the record
-        self._readers, self._a_free_reader = Decoders(NICENESS), threading.Semaphore(HEADER_READERS)
         about = "Files that came by DICOM or from the inbox."
         self._arrivals = Counter("demur_arrivals", about, ["door", "outcome"], registry=core.metrics.registry)
 
@@ -45,15 +38,6 @@ class Intake:
 
     def count(self, door: Door, outcome: Outcome) -> None:
         self._arrivals.labels(door, outcome).inc()
-
-    def read(self, content: bytes) -> Instance:
-        """In a child process, for the reasons that `isolation` gives."""
-        read, seconds = partial(read_instance, content), self.settings.request_timeout_seconds
-        try:
-            with self._a_free_reader:
-                return self._readers.run(read, self.settings.max_pixels, seconds, ORDINARY_CPU_SECONDS)
-        except ImageError:
-            return unknown_instance(content)
 
     def arrival_of(self, instance: Instance) -> Arrival:
         """With no peer to report to, nothing of the patient is kept but the UIDs."""

@@ -18,6 +18,7 @@ from pynetdicom.sop_class import uid_to_service_class
 from demur.decision import Upload
 from demur.errors import DemurError, ImageError, InferenceError, RecordError
 from demur.hospital.chore import without_its_message
+from demur.hospital.header import read_instance
 from demur.hospital.instance import Instance
 from demur.hospital.intake import Intake, Outcome, reason_for
 from demur.hospital.transport import Server, silence_the_libraries
@@ -126,7 +127,7 @@ class Receiver:
         request, content = event.assoc.requestor.primitive, event.encoded_dataset()
         assert request is not None
         limit = self._settings.max_body_bytes
-        is_too_large = len(event.encoded_dataset(include_meta=False)) > limit
+        is_too_large = len(content) > limit
         try:
             outcome = self._take(content[:limit] if is_too_large else content, request, is_whole=not is_too_large)
         except Exception as error:
@@ -142,7 +143,7 @@ class Receiver:
 
     def _take(self, content: bytes, request: A_ASSOCIATE, *, is_whole: bool) -> Outcome:
         """It raises unless the instance is on record, or is of no concern."""
-        instance = self._intake.read(content)
+        instance = read_instance(content)
         if not instance.is_an_image:
             return "no_image"
         model = self._model_for(instance, request.called_ae_title)

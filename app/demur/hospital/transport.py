@@ -1,6 +1,8 @@
 """DICOM's connections, with the limits that pynetdicom lacks. The one place that reaches into that library."""
 
 import logging
+import queue
+import select
 import socket
 import socketserver
 import ssl
@@ -8,11 +10,11 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from pynetdicom import AE
+from pynetdicom import AE, _config
 from pynetdicom.association import Association
 from pynetdicom.events import EventHandlerType
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
@@ -25,12 +27,14 @@ log = logging.getLogger(__name__)
 MAX_PDU_BYTES = 2**20
 MAX_COMMAND_BYTES = 2**16
 LAST_ANSWER_SECONDS = 0.2
+WAKING_SECONDS = 0.02  # to notice a release, or a time that has run out
 CONNECTIONS_FOR_EACH_ASSOCIATION = 4  # those beyond its limit are told that they may try again
 
 
 def silence_the_libraries() -> None:
     """They quote UIDs and other attributes."""
     warnings.filterwarnings("ignore", module="pydicom|pynetdicom")
+    _config.LOG_HANDLER_LEVEL = "none"
     for name in ("pydicom", "pynetdicom"):
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         logging.getLogger(name).propagate = False
@@ -82,6 +86,39 @@ class Reader:
             raise ConnectionError("A command has no end.")
         elif message.data_set is not None and message.data_set.tell() > self._max_bytes:
             message.data_set.truncate(message.data_set.seek(self._max_bytes + 1))
+
+
+@contextmanager
+def without_polling(association: Association) -> Iterator[None]:
+    """Its two threads would each look for work every millisecond, which costs a small image a third of its time."""
+    provider, messages = association.dul, association.dimse
+    assert provider.socket is not None and provider.socket.socket is not None
+    connection, (bell, bell_push) = provider.socket.socket, socket.socketpair()
+    send, read_if_ready = provider.send_pdu, provider._is_transport_event
+
+    def send_and_ring(primitive: Any) -> None:
+        send(primitive)
+        with suppress(OSError):  # it has ended
+            bell_push.send(b"!")
+
+    def read_or_wait() -> bool:
+        if read_if_ready():
+            return True
+        with suppress(OSError, ValueError):  # it has ended
+            if provider.event_queue.empty() and bell in select.select([connection, bell], [], [], WAKING_SECONDS)[0]:
+                bell.recv(4096)
+        return False
+
+    def wait_for_a_message(block: bool = False) -> Any:
+        with suppress(queue.Empty):
+            return messages.msg_queue.get(timeout=WAKING_SECONDS)
+        return None, None
+
+    provider.send_pdu, provider._is_transport_event = send_and_ring, read_or_wait  # type: ignore[method-assign]
+    messages.get_msg = wait_for_a_message  # type: ignore[method-assign]
+    provider._run_loop_delay = 0
+    with bell, bell_push:
+        yield
 
 
 class Server(ThreadedAssociationServer):
@@ -143,5 +180,6 @@ class Connection(RequestHandler):
                 pause_seconds=settings.upload_timeout_seconds,
                 seconds=settings.request_timeout_seconds,
             )
-            association.start()
-            association.join()
+            with without_polling(association):
+                association.start()
+                association.join()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from demur.decision import Arrival, Header
 from demur.images.files import printable
@@ -17,6 +17,17 @@ from demur.schema.outbox import DicomIds, ImageResult, Kind, Result
 from demur.schema.review import Verdict
 from demur.tasks import Task
 from demur.watch.readers import SignedVerdict
+
+# Made once, since building a query costs more than running it.
+WAITING_RESULT = (
+    select(tables.outbox, CASE_ID).outerjoin(cases).where(tables.outbox.c.id == bindparam("id"), outbox.WAITS)
+)
+ARRIVAL = select(tables.arrivals, images.c.sha256).join(images).where(tables.arrivals.c.number == bindparam("number"))
+DECISION = (
+    select(decisions, *OF_ITS_TASK, images.c.sha256)
+    .select_from(decisions.join(models).join(images))
+    .where(decisions.c.number == bindparam("number"))
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,7 +89,7 @@ class Parcel:
 
 def read(connection: Connection, id: str) -> Parcel | None:
     """None if it waits no more."""
-    row = connection.execute(select(tables.outbox).where(tables.outbox.c.id == id, outbox.WAITS)).first()
+    row = connection.execute(WAITING_RESULT, {"id": id}).first()
     if row is None:
         return None
     detail = outbox.detail_of(row)
@@ -88,13 +99,11 @@ def read(connection: Connection, id: str) -> Parcel | None:
         reported = [] if row.decision is None else [_decided(connection, row.decision)]
     if detail.verdicts:
         reported = [replace(image, verdict=verdict) for image, verdict in zip(reported, detail.verdicts, strict=True)]
-    case = connection.scalar(select(CASE_ID).where(cases.c.number == row.case))
-    return Parcel(row.id, row.number, row.kind, datetime.fromtimestamp(row.time, UTC), case, reported, detail)
+    return Parcel(row.id, row.number, row.kind, datetime.fromtimestamp(row.time, UTC), row.case_id, reported, detail)
 
 
 def _arrived(connection: Connection, number: int) -> ReportedImage:
-    query = select(tables.arrivals, images.c.sha256).join(images).where(tables.arrivals.c.number == number)
-    row = connection.execute(query).one()
+    row = connection.execute(ARRIVAL, {"number": number}).one()
     arrival = arrivals.content_of(row.content)
     if row.decision is None:
         return ReportedImage(row.source, row.model, row.sha256, arrival, row.reason)
@@ -102,8 +111,7 @@ def _arrived(connection: Connection, number: int) -> ReportedImage:
 
 
 def _decided(connection: Connection, number: int) -> ReportedImage:
-    query = select(decisions, *OF_ITS_TASK, images.c.sha256).select_from(decisions.join(models).join(images))
-    row = connection.execute(query.where(decisions.c.number == number)).one()
+    row = connection.execute(DECISION, {"number": number}).one()
     prediction = Prediction.model_validate_json(row.prediction)
     sha256 = row.sha256.strip(ERASED) or None
     return ReportedImage(row.source, row.model, sha256, task=task_of(row), prediction=prediction)
