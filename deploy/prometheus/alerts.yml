@@ -118,6 +118,33 @@ groups:
         annotations:
           summary: "A replica serves a replaced version of {{ $labels.model }}, with no guarantee. Check its folder."
 
+      - alert: DemurResultsWaiting
+        expr: |
+          max by (destination, cause) (demur_outbox_waiting) > 0
+          and on (destination) max by (destination) (demur_oldest_outbox_seconds) > 600
+          unless on (destination, cause) (
+            max by (destination, cause) (demur_outbox_waiting{cause="queued"})
+            and on (destination) max by (destination) (demur_outbox_waiting{cause!="queued"}) > 0
+          )
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Results for {{ $labels.destination }} have waited over ten minutes: {{ $labels.cause }}. /status says more."
+
+      - alert: DemurInboxStuck
+        expr: min(demur_inbox_up) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Files in the inbox cannot be listed, decided or moved. /status says why.
+
+      - alert: DemurDicomDeferred
+        expr: sum(rate(demur_arrivals_total{door="dicom", outcome="deferred"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: DICOM senders keep being told that Demur is out of resources.
+
       - alert: DemurErrors
         expr: |
           sum(rate(demur_requests_total{route=~".*/(predict|infer).*", status=~"500|504"}[5m]))

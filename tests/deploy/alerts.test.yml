@@ -178,3 +178,29 @@ tests:
           - {labels: '{alertname="DemurReplicaBehind"}', value: 1}
           - {labels: '{alertname="DemurCaseLeftOpen"}', value: 1}
           - {labels: '{alertname="DemurCasesWaiting"}', value: 1}
+
+  - name: the alerts on the hospital's doors say what waits, and why
+    interval: 1m
+    input_series:
+      - {series: 'demur_outbox_waiting{destination="dicom", cause="queued"}', values: 40+0x60}
+      - {series: 'demur_outbox_waiting{destination="dicom", cause="unreachable"}', values: 1+0x60}
+      - {series: 'demur_outbox_waiting{destination="dicom", cause="refused"}', values: 0+0x60}
+      - {series: 'demur_oldest_outbox_seconds{destination="dicom"}', values: 0+60x60}
+      - {series: 'demur_outbox_waiting{destination="inbox", cause="queued"}', values: 3+0x60}
+      - {series: 'demur_oldest_outbox_seconds{destination="inbox"}', values: 1+0x60}
+      - {series: 'demur_outbox_waiting{destination="webhook", cause="queued"}', values: 9+0x60}
+      - {series: 'demur_outbox_waiting{destination="webhook", cause="refused"}', values: 0+0x60}
+      - {series: 'demur_oldest_outbox_seconds{destination="webhook"}', values: 0+60x60}
+      - {series: 'demur_inbox_up', values: 1+0x5 0+0x55}
+      - {series: 'demur_arrivals_total{door="dicom", outcome="deferred"}', values: 0+0x5 1+1x55}
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing", alertname!="DemurDown"}
+        eval_time: 10m
+        exp_samples: []
+      - expr: count by (alertname, destination, cause) (ALERTS{alertstate="firing", alertname!="DemurDown"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="DemurResultsWaiting", destination="dicom", cause="unreachable"}', value: 1}
+          - {labels: '{alertname="DemurResultsWaiting", destination="webhook", cause="queued"}', value: 1}
+          - {labels: '{alertname="DemurInboxStuck"}', value: 1}
+          - {labels: '{alertname="DemurDicomDeferred"}', value: 1}

@@ -43,13 +43,18 @@ def test_the_librarys_documented_examples_run(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("addition", [None, "gpu", "review"])
-def test_compose_is_valid_and_hardened(addition, monkeypatch):
+@pytest.mark.parametrize("additions", [(), ("gpu",), ("review",), ("review", "orthanc")])
+def test_compose_is_valid_and_hardened(additions, monkeypatch):
     monkeypatch.setenv("POSTGRES_PASSWORD", "secret")
-    files = ["docker-compose.yml", *([f"docker-compose.{addition}.yml"] if addition else [])]
+    monkeypatch.setenv("ORTHANC_PASSWORD", "secret")
+    files = ["docker-compose.yml", *(f"docker-compose.{addition}.yml" for addition in additions)]
     command = [require_program("docker-compose"), *(f"--file={file}" for file in files), "config", "--format", "json"]
     services = json.loads(subprocess.check_output(command, cwd=ROOT))["services"]
-    assert set(services) == {"demur", "prometheus", "grafana", *(["postgres"] if addition == "review" else [])}
+    added = {"review": "postgres", "orthanc": "orthanc", "gpu": "demur"}
+    assert set(services) == {"demur", "prometheus", "grafana", *(added[addition] for addition in additions)}
+    given = {name.removeprefix("DEMUR_").lower(): value for name, value in services["demur"]["environment"].items()}
+    settings = Settings(host="0.0.0.0", **{name: given[name] for name in given.keys() & Settings.model_fields})
+    assert settings.destinations == (["dicom"] if "orthanc" in additions else [])
     for service in services.values():
         assert (service["read_only"], service["cap_drop"], service["restart"]) == (True, ["ALL"], "unless-stopped")
         assert int(service["mem_limit"]) > 0

@@ -21,7 +21,7 @@ def test_the_alert_rules():
 
 @pytest.fixture
 def server(digits, tmp_path):
-    with serve_in_thread([digits], database=tmp_path / "reviews.db") as running:
+    with serve_in_thread([digits], database=tmp_path / "reviews.db", inbox=tmp_path / "inbox") as running:
         yield running
 
 

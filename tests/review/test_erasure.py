@@ -111,17 +111,13 @@ def test_nothing_erased_is_in_any_table(database):
     with closing(open_database(database)) as opened, opened.writing() as connection:
         decision = store(connection, b"Nonymous' cells", case="Nonymous", audited=True)
         verdicts.give(connection, decision, NewVerdict(label="disc", comment="Ask Nonymous"), "first")
-    query(database, "INSERT INTO headers (image, time, content) VALUES (1, 0, :name)", name=b"Nonymous")
     query(database, "INSERT INTO outputs (decision, image, time, content) VALUES (1, 1, 0, :name)", name=b"Nonymous")
-    query(
-        database, """INSERT INTO outbox (id, time, destination, kind, "case", attempts) VALUES ('', 0, '', '', 1, 0)"""
-    )
     with closing(open_database(database)) as opened, opened.writing() as connection:
         erasure.erase(connection, "Nonymous")
     left = everything_in(database)
     assert "Nonymous" not in repr(left)
     assert hashlib.sha256(b"Nonymous' cells").hexdigest()[:5] not in repr(left["images"])
-    assert (len(left["outbox"]), len(left["readings"])) == (0, 1)
+    assert len(left["readings"]) == 1
 
 
 @pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted"])

@@ -5,6 +5,7 @@ import { preload } from "./desk.js";
 import { $, element, notify, row } from "./dom.js";
 import { askForRuling, resumeRuling } from "./ruling.js";
 import { showAudit } from "./status-audit.js";
+import { loadOutbox, onOutboxChanged, showOutbox } from "./status-outbox.js";
 import { loadReaders, onSettled, showReaders, startAtTheNewest } from "./status-readers.js";
 import { showShadow } from "./status-shadow.js";
 import { loadPictures, picturesIn, showSources } from "./status-sources.js";
@@ -108,7 +109,9 @@ async function refresh() {
     const report = await ask(address(["models", $("model").value, "watch"]));
     const forOperators = await loadForOperators(report);
     const shadow = report.shadow && (await ask(address(["models", report.model.name, "shadow"])));
+    const outbox = report.backlog && (await loadOutbox(isLockedOut)); // only a database has either
     if (turn !== latestRefresh) return;
+    showOutbox(outbox);
     show(report, forOperators, shadow);
     if ($("key-form").hidden) notify(null);
   } catch (error) {
@@ -129,6 +132,7 @@ $("reload").onclick = () => rule("reload");
 $("resume").onclick = () => rule("resume");
 $("locked").firstElementChild.onclick = () => showTrouble(new KeyNeeded("Enter an operator's key."));
 onSettled(refresh);
+onOutboxChanged(refresh);
 onKey(() => {
   isLockedOut = false;
   refresh().then(resumeRuling);
