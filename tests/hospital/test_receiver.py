@@ -162,12 +162,13 @@ def test_an_image_that_cannot_be_read_gets_one_report_that_says_so(certified, da
         "truncated": instance(like=sound, Rows=17),
         "no pixel data": instance(like=sound, PixelData=None),
         "several frames": instance(np.stack([disc(), disc()]), like=sound),
-        "The limit is 1,000 pixels": instance(np.zeros((40, 40), np.uint8), like=sound),
+        "The limit is": instance(like=sound, Rows=20_000, Columns=20_000),
     }
-    with hospital([certified], database, pacs, max_pixels=1000) as server:
+    with hospital([certified], database, pacs) as server:
         assert storescu(server.dicom, *faulty.values(), *faulty.values()) == ["Success"] * 8
-        assert server.client.case(sound.StudyInstanceUID).unreadable == 4
+        assert len(server.client.case(sound.StudyInstanceUID).unreadable_images) == 4
         storescu(server.dicom, instance(like=sound, SOPInstanceUID=faulty["no pixel data"].SOPInstanceUID))
+        assert server.client.case(sound.StudyInstanceUID).unreadable == 3
         drained(server)
     *reports, of_the_mended = pacs.documents(5)
     for (cause, image), report in zip(faulty.items(), reports, strict=True):

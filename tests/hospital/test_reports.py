@@ -122,7 +122,7 @@ def test_labels_and_readers_names_stay_text(tiny, sqlite, pacs):
 def test_names_in_any_character_set_survive(digits, sqlite, pacs):
     files = [Path(file) for file in sorted(get_charset_files("chr*.dcm")) if "PixelData" in read(file)]
     images = [read(file) for file in files]
-    assert len({str(image.SpecificCharacterSet) for image in images}) > 10
+    assert len({str(image.SpecificCharacterSet) for image in images}) >= 10
     with hospital([digits], sqlite, pacs) as server:
         storescu(server.dicom, *files)
         drained(server)

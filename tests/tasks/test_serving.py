@@ -17,6 +17,8 @@ from demur.serving.settings import Settings
 from release import FIRST, SECOND
 from release.clients import run_with_client
 from support import WITHOUT_TORCH, encode, run_cli
+from support.dicom import instance, said
+from support.hospital import Pacs, hospital, storescu
 from support.scenes import decoded, draw_blob, draw_scene, read_table, write_scenes, write_table
 from support.servers import metric, serve_in_process, serve_in_thread, wait_until
 
@@ -268,3 +270,24 @@ def test_the_watch_sees_drift(request, model, make):
 def test_only_a_classifier_can_have_a_shadow(pair, pair_model, tmp_path):
     with pytest.raises(ModelError, match="evaluate --against"):
         Core(Settings(database=tmp_path / "r.db", shadow=[f"pair={pair_model}"]), [pair])
+
+
+def test_a_dicom_report_gives_only_the_findings_that_were_answered(finder, tmp_path):
+    pacs = Pacs(tmp_path / "pacs").start()
+    scene = np.asarray(draw_scene(np.random.default_rng(1), ["disc"]))
+    try:
+        with hospital([finder], tmp_path / "reviews.db", pacs) as server:
+            storescu(server.dicom, instance(scene))
+            [review] = server.client.reviews().reviews
+            server.client.give_verdict(review.decision_id, {"disc": False, "square": True, "bar": None})
+            by_the_model, verified = pacs.documents(2)
+    finally:
+        pacs.stop()
+
+    def findings(report):
+        return dict(zip(said(report, "Finding"), said(report, "Presence"), strict=True))
+
+    assert findings(by_the_model) == {"disc": "present", "square": "absent"}
+    assert (said(by_the_model, "Status"), said(by_the_model, "Reason")) == (["needs review"], ["uncertified, on bar"])
+    assert len(said(by_the_model, "Probability")) == len(said(by_the_model, "Variance")) == 2
+    assert findings(verified) == {"disc": "absent", "square": "present", "bar": "cannot tell"}

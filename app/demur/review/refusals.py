@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, select
 
 from demur.decision import Upload
-from demur.review import closings, identity
+from demur.review import closings, direct, identity
 from demur.review.closings import CaseTerms
 from demur.review.tables import AnyRow, decisions, images, refusals
+
+FORGET = """
+    DELETE FROM refusals WHERE model = :model
+    AND image IN (SELECT number FROM images WHERE bucket = :bucket AND "case" = :case AND sha256 = :key)"""
 
 
 def note(connection: Connection, upload: Upload, sha256: str, model: str, terms: CaseTerms, reason: str) -> None:
@@ -31,6 +35,19 @@ def note(connection: Connection, upload: Upload, sha256: str, model: str, terms:
     closings.note_image(connection, image, model, terms)
     row = {"image": image.number, "time": time.time(), "source": upload.source, "model": model, "reason": reason}
     connection.execute(refusals.insert(), row)
+
+
+def note_an_arrival(connection: Connection, upload: Upload, model: str, terms: CaseTerms, reason: str) -> None:
+    """Under its key in place of its hash, since it may come again encoded anew, or mended."""
+    assert upload.arrival is not None and upload.case is not None
+    forget(connection, identity.find_case(connection, upload.case), upload.arrival.key, model)
+    note(connection, upload, upload.arrival.key, model, terms, reason)
+
+
+def forget(connection: Connection, case: int | None, key: str, model: str) -> None:
+    """That arrival has come again."""
+    if case is not None:
+        direct.run(connection, FORGET, case=case, bucket=identity.bucket_of(key), key=key, model=model)
 
 
 def outstanding(connection: Connection, case: int, model: str, decided: Sequence[AnyRow]) -> list[AnyRow]:

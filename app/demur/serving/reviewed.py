@@ -190,12 +190,12 @@ class Reviewed(Oversight):
 
     def _note_refusal(self, connection: Connection, refused: Undecided, sha256: str) -> None:
         upload, model = refused.upload, refused.model.name
-        if upload.arrival and arrivals.copies(connection, upload.arrival, model):  # it has had its result
-            return
-        if upload.case is not None:
-            terms = self._case_terms[model, refused.model.version]
+        terms = self._case_terms[model, refused.model.version]
+        if upload.arrival is None:
             refusals.note(connection, upload, sha256, model, terms, refused.reason)
-        if upload.arrival:
+        elif not arrivals.copies(connection, upload.arrival, model):  # or it has had its result
+            if upload.case is not None:
+                refusals.note_an_arrival(connection, upload, model, terms, refused.reason)
             image = identity.note(connection, upload, sha256)
             if refused.reason == NOT_DECIDED:  # its sender still has it, and will try again
                 arrivals.keep_open(connection, image, model)
@@ -241,6 +241,8 @@ class Reviewed(Oversight):
         for decision in made:
             version = decision.prediction.model.name, decision.prediction.model.version
             stored = decisions.store(connection, decision, self._questions[version], self._case_terms[version])
+            if arrival := decision.upload.arrival:
+                refusals.forget(connection, stored.image.case, arrival.key, decision.prediction.model.name)
             self._dispatch.of_a_decision(connection, decision, stored)
         if any(decision.may_be_kept for decision in made):
             files.make_room(connection, self.settings.max_stored_image_bytes)
