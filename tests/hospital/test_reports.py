@@ -133,6 +133,22 @@ def test_names_in_any_character_set_survive(digits, sqlite, pacs):
         assert str(reports[image.SOPInstanceUID, image.PatientID].PatientName) == str(image.PatientName)
 
 
+def test_names_that_are_long_undeclared_or_malformed_survive_too(certified, sqlite, pacs):
+    long = "Константинопольская^Александра^Владимировна"
+    names = {
+        long: instance(SpecificCharacterSet="ISO_IR 144", PatientName=long, AccessionNumber="Заказ-номер-12"),
+        "Ärger^Zoë": instance(PatientName="Ärger^Zoë".encode()),
+        "Müller^Zoë": instance(PatientName="Müller^Zoë".encode("latin-1")),
+        "Nonymous^A^^^Jr L": instance(PatientName="Nonymous^A^^^Jr^^L"),
+        "Nonymous^A Alias^B": instance(PatientName="Nonymous^A\\Alias^B"),
+    }
+    with hospital([certified], sqlite, pacs) as server:
+        storescu(server.dicom, *names.values())
+        reports = pacs.documents(len(names))
+    assert [str(report.PatientName) for report in reports] == list(names)
+    assert reports[0].AccessionNumber == "Заказ-номер-12"
+
+
 def test_a_file_that_lacks_attributes_or_has_faulty_ones_gets_a_sound_report(certified, sqlite, pacs):
     required = ("PatientName", "PatientID", "PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID")
     ids = ("StudyInstanceUID", "SeriesInstanceUID", "AccessionNumber", "Modality")
@@ -169,7 +185,7 @@ def enhanced():
         (lambda: instance(a_head(), sop_class=uid.MRImageStorage, **PLACE), True),
         (enhanced, True),
         (lambda: instance(a_head(), sop_class=uid.CTImageStorage, **PLACE | {"FrameOfReferenceUID": None}), False),
-        (lambda: instance(a_head(), **PLACE | {"ImageOrientationPatient": [0] * 6, "PatientOrientation": "X"}), False),
+        (lambda: instance(a_head(), **PLACE | {"ImageOrientationPatient": [0] * 6}), False),
     ],
     ids=["ultrasound", "a slice", "enhanced", "no frame of reference", "a faulty place"],
 )

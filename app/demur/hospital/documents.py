@@ -15,13 +15,12 @@ from pydicom.sr.codedict import codes
 from demur import __version__
 from demur.hospital.instance import uid_for
 from demur.hospital.report_content import OWN_SCHEME, content_of, has_a_segmentation, verifiers_of
-from demur.hospital.source import as_a_short_text, source_of, source_with_its_place
+from demur.hospital.source import as_a_short_text, character_set_for, source_of, source_with_its_place
 from demur.review.dicom_reports import segmentation_id
 from demur.review.parcels import Parcel, ReportedImage
 
 REPORT_CLASS = uid.ComprehensiveSRStorage
 REPORT_SERIES, SEGMENTATION_SERIES = 9001, 9002  # so that a viewer lists them after the images
-UTF_8 = "ISO_IR 192"
 HIGHEST_NUMBER = 2**31 - 1
 
 Image.MAX_IMAGE_PIXELS = None  # the masks are Demur's own
@@ -33,6 +32,7 @@ def document_for(parcel: Parcel, institution: str) -> Dataset:
     document.ContentDate = document.InstanceCreationDate = local_time.strftime("%Y%m%d")
     document.ContentTime = document.InstanceCreationTime = local_time.strftime("%H%M%S.%f")
     del document.ContributingEquipmentSequence
+    document.SpecificCharacterSet = character_set_for(document, parcel.images[0].header)
     return document
 
 
@@ -97,8 +97,8 @@ def _segmentation(parcel: Parcel) -> Dataset:
         omit_empty_frames=False,
         **_identity(parcel, uid.SegmentationStorage, "outline"),
     )
-    if "ImagePositionPatient" not in source:  # then the standard asks for this instead
-        segmentation.PatientOrientation = source.PatientOrientation
+    if "ImagePositionPatient" not in source:  # then the standard asks for this instead, if only empty
+        segmentation.PatientOrientation = ""
     for element in segmentation.iterall():
         if element.keyword == "ReferencedSOPClassUID":  # highdicom was shown a plain image
             element.value = image.header["SOPClassUID"]
@@ -118,7 +118,6 @@ def _identity(parcel: Parcel, sop_class: uid.UID, noun: str) -> dict[str, Any]:
         "manufacturer": "Demur",
         "manufacturer_model_name": "Demur",
         "software_versions": __version__,
-        "specific_character_set": UTF_8,
     }
 
 

@@ -18,6 +18,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.multival import MultiValue
 from pydicom.tag import Tag
+from pydicom.valuerep import PersonName
 
 from demur.decision import MAX_CASE_LENGTH, is_plain_text
 from demur.errors import ImageError
@@ -31,9 +32,10 @@ OF_THE_PATIENT = ("PatientName", "PatientID", "IssuerOfPatientID", "PatientBirth
 OF_THE_STUDY = ("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName")
 # What lays a Segmentation over its image.
 OF_THE_IMAGE = (
-    *("Modality", "FrameOfReferenceUID", "ImagePositionPatient", "ImageOrientationPatient", "PatientOrientation"),
+    *("Modality", "FrameOfReferenceUID", "ImagePositionPatient", "ImageOrientationPatient"),
     *("PixelSpacing", "SliceThickness", "LossyImageCompression"),
 )
+KEPT = (*IDS, *OF_THE_PATIENT, *OF_THE_STUDY, *OF_THE_IMAGE, "SpecificCharacterSet")
 FUNCTIONAL_GROUPS = ("PixelMeasuresSequence", "PlanePositionSequence", "PlaneOrientationSequence")
 # In the names of classes that have pixels, but are what some program made of an image.
 DERIVED = ("Segmentation", "RT Dose", "Parametric Map", "Spectroscopy")
@@ -77,10 +79,11 @@ def _silence_pydicom() -> None:
 def _instance(parts: Parts, content: bytes) -> Instance:
     meta, attributes, pixels_at = parts
     _lift_functional_groups(attributes)
-    header = {keyword: _text(attributes, keyword) for keyword in (*OF_THE_PATIENT, *OF_THE_STUDY, *OF_THE_IMAGE, *IDS)}
+    header = {keyword: _text(attributes, keyword) for keyword in KEPT}
     for keyword in ("SOPClassUID", "SOPInstanceUID"):
         header[keyword] = header[keyword] or _text(meta, f"MediaStorage{keyword}")
-    header["StudyInstanceUID"] = header["StudyInstanceUID"][:MAX_CASE_LENGTH]
+    for keyword in IDS:
+        header[keyword] = header[keyword].partition("\\")[0][:MAX_CASE_LENGTH]
     return Instance(
         header=with_its_ids({keyword: value for keyword, value in header.items() if value}, content),
         is_an_image=_is_an_image(uid.UID(header["SOPClassUID"]), has_pixels=pixels_at is not None),
@@ -144,5 +147,8 @@ def _text(dataset: Dataset, keyword: str) -> str:
         value = dataset[raw.tag].value
         values = value if isinstance(value, MultiValue) else [value]
         text = "\\".join("" if each is None else str(each) for each in values)[:LONGEST_VALUE]
+        if isinstance(value, PersonName) and not dataset.get("SpecificCharacterSet"):
+            with suppress(UnicodeError):  # many a device writes UTF-8 without saying so, and pydicom reads Latin-1
+                text = text.encode("latin-1").decode()
         return (text if text.isprintable() else "".join(filter(is_plain_text, text))).strip()
     return ""

@@ -63,8 +63,10 @@ class InboxFile:
 
         with (self._folder.root / self._path).open("rb") as file:
             content = file.read(min(self._version.size, limit))
+            file.seek(0)
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # of all of it, whatever the limit
         self._require_unchanged()
-        upload = self._as_an_upload(content)
+        upload = self._as_an_upload(content, key_of(self._path.as_posix(), sha256))
         if upload is None:
             return self._fail("no_image", NO_IMAGE)
         try:
@@ -77,9 +79,9 @@ class InboxFile:
             self._intake.note_unreadable(upload, reason_for(error))
             return self._fail("unreadable", reason_for(error))
 
-    def _as_an_upload(self, content: bytes) -> Upload | None:
+    def _as_an_upload(self, content: bytes, key: str) -> Upload | None:
         """None for DICOM that is no image. A DICOM image in no subfolder has its study for a case."""
-        arrival = Arrival(key="")
+        arrival = Arrival(key)
         if is_dicom(content):
             from demur.hospital.header import read_instance  # not at the top: many an inbox never needs pydicom
 
@@ -87,7 +89,6 @@ class InboxFile:
             if not instance.is_an_image:
                 return None
             arrival, self._case = self._intake.arrival_of(instance), self._case or instance.header["StudyInstanceUID"]
-        key = key_of(self._path.as_posix(), hashlib.sha256(content).hexdigest())
         arrival = replace(arrival, key=key, file=self._folder.free_name(self._path, DONE).as_posix())
         return Upload(content, source=SOURCE, case=self._case, model=self._model, arrival=arrival)
 

@@ -10,21 +10,24 @@ from datetime import date
 
 import numpy as np
 from pydicom import Dataset, uid
+from pydicom.charset import convert_encodings, decode_bytes, encode_string
 from pydicom.valuerep import DSfloat
 
 from demur.decision import Header
 from demur.hospital.instance import IDS
 
-LONGEST_CODE, LONGEST_TEXT = 16, 64  # in bytes, of the types SH and LO
+LONGEST = {"SH": 16, "LO": 64, "PN": 64}  # by type of value
 TIME = r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?"
-DIRECTIONS = r"[APRLHF]{1,3}\\[APRLHF]{1,3}"
-ROUNDING = 1e-3
+ROUNDING = 1e-4
+UTF_8 = "ISO_IR 192"
+NAME_PARTS, NAME_ALPHABETS = 5, 3
 
 
 def source_of(header: Header) -> Dataset:
     source = Dataset()
-    for keyword in (*IDS, "PatientName", "PatientID"):
+    for keyword in (*IDS, "PatientID"):
         setattr(source, keyword, header.get(keyword, ""))
+    source.PatientName = _name(header.get("PatientName", ""))
     if issuer := header.get("IssuerOfPatientID"):
         source.IssuerOfPatientID = issuer
     source.PatientSex = _if_like("[MFO]", header.get("PatientSex", "").upper())
@@ -33,9 +36,9 @@ def source_of(header: Header) -> Dataset:
     )
     source.StudyTime = _if_like(TIME, header.get("StudyTime", "").replace(":", ""))
     # Cut short, these might name another order or person.
-    source.StudyID = _if_it_fits(header.get("StudyID", ""), LONGEST_CODE)
-    source.AccessionNumber = _if_it_fits(header.get("AccessionNumber", ""), LONGEST_CODE)
-    source.ReferringPhysicianName = _if_it_fits(header.get("ReferringPhysicianName", ""), LONGEST_TEXT)
+    source.StudyID = _if_it_fits(header.get("StudyID", ""), LONGEST["SH"])
+    source.AccessionNumber = _if_it_fits(header.get("AccessionNumber", ""), LONGEST["SH"])
+    source.ReferringPhysicianName = _if_it_fits(_name(header.get("ReferringPhysicianName", "")), LONGEST["PN"])
     return source
 
 
@@ -44,7 +47,6 @@ def source_with_its_place(header: Header, rows: int, columns: int) -> Dataset:
     source = source_of(header)
     source.SOPClassUID = uid.SecondaryCaptureImageStorage  # of which highdicom demands nothing further
     source.Rows, source.Columns, source.Modality = rows, columns, "OT"
-    source.PatientOrientation = _if_like(DIRECTIONS, header.get("PatientOrientation", ""))
     if header.get("LossyImageCompression") == "01":
         source.LossyImageCompression = "01"
 
@@ -62,7 +64,33 @@ def source_with_its_place(header: Header, rows: int, columns: int) -> Dataset:
 def as_a_short_text(text: str) -> str:
     """Users' text, as one value of the type LO."""
     one_value = re.sub(r"[\x00-\x1f\x7f\\]", " ", text)
-    return one_value.encode()[:LONGEST_TEXT].decode(errors="ignore").strip() or "?"
+    return one_value.encode()[: LONGEST["LO"]].decode(errors="ignore").strip() or "?"
+
+
+def character_set_for(document: Dataset, header: Header) -> str:
+    """UTF-8, which holds any text. But many a reader limits bytes, and there a Cyrillic name takes twice as many.
+
+    So where one would be too long, the image's own set is taken, if that holds all of the document's text.
+    """
+    declared = header.get("SpecificCharacterSet")
+    copied = (element for element in document if element.VR in LONGEST)
+    if not declared or all(len(str(element.value).encode()) <= LONGEST[element.VR] for element in copied):
+        return UTF_8
+    texts = {str(element.value) for element in document.iterall() if element.VR in (*LONGEST, "UT")}
+    encodings = convert_encodings(declared.split("\\"))
+    holds_all = all(decode_bytes(encode_string(text, encodings), encodings, set()) == text for text in texts)
+    return declared if holds_all else UTF_8
+
+
+def _name(name: str) -> str:
+    """With every word of it, but no more parts than a name can have. HL7's, from which many come, have more."""
+
+    def joined(parts: list[str], separator: str, most: int) -> str:
+        surplus = [part for part in parts[most - 1 :] if part]
+        return separator.join(parts if len(parts) <= most else [*parts[: most - 1], " ".join(surplus)])
+
+    alphabets = joined(name.replace("\\", " ").split("="), "=", NAME_ALPHABETS).split("=")
+    return "=".join(joined(each.split("^"), "^", NAME_PARTS) for each in alphabets)
 
 
 def _if_like(pattern: str, value: str) -> str:
