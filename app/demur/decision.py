@@ -30,8 +30,9 @@ class Arrival:
     key: str  # a hash of what names it, which is the same when it is sent again
     transfer_syntax: str = ""
     pixels_sha256: str = ""  # as they are encoded
+    patient: str = ""  # a hash of whose it is, if it says
     header: Header = field(default_factory=dict)
-    reports: Literal["image", "study"] | None = None  # the DICOM peer gets one for each of these
+    report_per: Literal["image", "study"] | None = None  # None if no DICOM peer is to hear of it
     file: str | None = None  # its path within the inbox's folder `done`
     mask_png: str | None = None  # once it is decided
 

@@ -229,22 +229,65 @@ def test_finished_files_are_never_listed_and_their_folders_go(certified, sqlite,
     monkeypatch.setattr(inbox_module, "EMPTY_FOLDER_SECONDS", 0)
     listed, scandir = set(), os.scandir
     put(inbox / "S/deep/a.png", shape()[0])
+    put(inbox / "S/Thumbs.db", b"")
     (inbox / "made ready").mkdir()
     with monkeypatch.context() as patch, watching(certified, sqlite, inbox, quiet_seconds=0.1):
         patch.setattr(os, "scandir", lambda path: (listed.add(Path(path)), scandir(path))[1])
         wait_until(lambda: not (inbox / "S").exists())
     assert sorted(path.name for path in inbox.iterdir()) == ["done", "failed", "made ready"]
+    assert (inbox / "done/S/Thumbs.db").exists()
     assert inbox in listed and not any("done" in path.parts for path in listed)
 
 
-def test_a_share_that_goes_away_loses_nothing_and_is_not_made_again(certified, sqlite, inbox, tmp_path):
+def test_a_share_that_is_unmounted_loses_nothing(certified, sqlite, inbox, tmp_path):
     put(inbox / "a.png", foreign())
     with watching(certified, sqlite, inbox) as server:
         decision = result(inbox / "done/a.png.json").data.decision_id
         wait_until((inbox / "done/a.png").exists)
-        shutil.move(inbox, tmp_path / "away")
+        inbox.rename(tmp_path / "share")
+        inbox.mkdir()  # the mount point
         server.client.give_verdict(decision, "disc")
-        wait_until(lambda: json.dumps(server.http.get("/outbox").json()).count("No such file or directory") == 2)
-        assert not inbox.exists()
-        shutil.move(tmp_path / "away", inbox)
+        wait_until(lambda: json.dumps(server.http.get("/outbox").json()).count("Mount the share") == 2)
+        inbox.rmdir()
+        (tmp_path / "share").rename(inbox)
         wait_until(lambda: list(inbox.glob("done/a.png.verdict.*.json")))
+
+
+def test_once_done_is_cleared_a_verdict_still_lies_beside_no_other_image(certified, sqlite, inbox):
+    with watching(certified, sqlite, inbox) as server:
+        first = put(inbox / "scan.png", foreign())
+        decision = result(inbox / "done/scan.png.json").data.decision_id
+        wait_until((inbox / "done/scan.png").exists)
+        shutil.rmtree(inbox / "done")
+        second = put(inbox / "scan.png", foreign())
+        [renamed] = wait_until(lambda: list(inbox.glob("done/scan.*.png")))
+        server.client.give_verdict(decision, "disc")
+        drained(server)
+        assert (renamed.read_bytes(), (inbox / "done/scan.png").exists()) == (second, False)
+
+        put(inbox / "scan.png", first)
+        assert result(inbox / "done/scan.png.json").data.decision_id == decision
+
+
+def test_a_copy_of_an_image_that_has_been_read_gets_its_verdict(certified, sqlite, inbox):
+    content = put(inbox / "Done/a.png", foreign())
+    with watching(certified, sqlite, inbox) as server:
+        server.client.give_verdict(result(inbox / "done/Done/a.png.json").data.decision_id, "disc")
+        put(inbox / "Done/b.png", content)
+        [verdict] = wait_until(lambda: list(inbox.glob("done/Done/b.png.verdict.*.json")))
+    assert result(verdict).data.verdict.label == "disc"
+
+
+def test_a_study_stays_open_while_a_file_in_no_subfolder_may_be_of_it(certified, sqlite, inbox, monkeypatch):
+    monkeypatch.setattr(inbox_module, "PATIENCE_IF_DAMAGED", 10_000)
+    wait_for_looks, first = looks(monkeypatch), instance()
+    second = as_a_file(instance(like=first))
+    put(inbox / "1.dcm", as_a_file(first))
+    put(inbox / "2.dcm", second[:-300])
+    with watching(certified, sqlite, inbox, quiet_seconds=0.1) as server:
+        result(inbox / "done/1.dcm.json")
+        wait_for_looks(40)
+        assert not server.client.case(first.StudyInstanceUID).closed
+        put(inbox / "2.dcm", second)
+        wait_until(lambda: server.client.case(first.StudyInstanceUID).closed)
+        assert server.client.case(first.StudyInstanceUID).images == 2

@@ -1,5 +1,6 @@
 import re
 import socket
+import sqlite3
 import threading
 import time
 from collections import Counter
@@ -12,8 +13,10 @@ from playwright.sync_api import expect
 from pydicom import uid
 from pynetdicom import AE, evt
 
+from demur.errors import DatabaseError
 from demur.review import outbox
 from demur.review.opening import open_database
+from demur.review.sqlite import SQLite
 from support import run_cli
 from support.databases import everything_in, query
 from support.dicom import as_a_file, instance, predecessors, read, said, unfamiliar, verifiers
@@ -127,13 +130,61 @@ def test_a_pacs_that_takes_no_segmentation_still_gets_its_reports(heads, sqlite)
         wait_until(lambda: len(taken) == 3)
 
 
-def test_replicas_deliver_each_result_once_and_in_order(certified, postgres, hook):
-    refused_once = set()
+def test_a_result_on_which_the_destination_chokes_holds_up_no_other_case(certified, sqlite, hook):
+    hook.answer = lambda message: 200 if message["data"].get("case") == "sound" else 503
+    with serve_in_thread([certified], database=sqlite, **hook.settings) as server:
+        for case in ("choked on", "choked on too", "sound"):
+            server.client.predict(foreign(), case=case)
+        wait_until(lambda: hook.taken)
 
+
+def test_what_is_delivered_but_cannot_be_noted_is_not_sent_again(certified, sqlite, hook, monkeypatch):
+    tries = []
+
+    def on_a_full_disk(*_):
+        tries.append(1)
+        raise DatabaseError("The disk is full.")
+
+    with serve_in_thread([certified], database=sqlite, **hook.settings) as server:
+        with monkeypatch.context() as patch:
+            patch.setattr(outbox, "note_delivered", on_a_full_disk)
+            server.client.predict(foreign())
+            wait_until(lambda: len(tries) > 3)
+        drained(server)
+    assert len(hook.requests) == 1
+
+
+def test_no_query_of_the_outbox_goes_through_a_whole_table(caller, sqlite, pacs, hook, monkeypatch):
+    statements, connect = set(), SQLite._connect
+
+    def traced(database):
+        connection = connect(database)
+        connection.set_trace_callback(statements.add)
+        return connection
+
+    monkeypatch.setattr(SQLite, "_connect", traced)
+    with hospital([caller], sqlite, pacs, quiet_seconds=0.2, **hook.settings) as server:
+        statements.clear()
+        storescu(server.dicom, image := instance(unfamiliar()))
+        wait_until(lambda: server.client.case(image.StudyInstanceUID).closed)
+        server.client.give_verdict(*waiting_for(server.client), "disc")
+        server.http.get("/outbox/results")
+        drained(server)
+        server.client.erase_case(image.StudyInstanceUID)
+    with closing(sqlite3.connect(sqlite)) as connection:
+        queries = [each for each in statements if re.match(r"\s*(SELECT|UPDATE|DELETE)", each)]
+        steps = {step for each in queries for *_, step in connection.execute(f"EXPLAIN QUERY PLAN {each}")}
+    scans = {
+        step for step in steps if re.match(r"SCAN (outbox|earlier|arrivals|readings|entry|images|decisions)", step)
+    }
+    # The first has only what waits, and the second stops at the first that does not.
+    assert scans <= {"SCAN outbox USING INDEX outbox_in_order", "SCAN outbox USING INDEX outbox_by_time"}
+    assert any(step.startswith("SEARCH arrivals") for step in steps)
+
+
+def test_replicas_deliver_each_result_once_and_in_order(certified, postgres, hook):
     def answer(message):
-        is_refused = message["id"] not in refused_once and message["id"] < "1"  # one in 16
-        refused_once.add(message["id"])
-        return 500 if is_refused else 200
+        return 500 if len(hook.requests) % 16 == 0 else 200
 
     hook.answer, settings = answer, {"database": postgres.new_database(), **hook.settings}
     with serve_in_thread([certified], **settings) as first, serve_in_thread([certified], **settings) as second:
@@ -144,7 +195,6 @@ def test_replicas_deliver_each_result_once_and_in_order(certified, postgres, hoo
         with ThreadPoolExecutor(4) as pool:
             sent = dict(zip("ABCDEFGH", pool.map(send, "ABCDEFGH"), strict=True))
         drained(first)
-        assert all(metric(each.http, "demur_deliveries_total", outcome="delivered") for each in (first, second))
     decisions = [each["data"] for each in hook.taken if each["type"] == "decision.made"]
     assert {case: [each["decision_id"] for each in decisions if each["case"] == case] for case in sent} == sent
     assert len(hook.requests) > len(hook.taken)

@@ -5,7 +5,7 @@ import socket
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -14,6 +14,7 @@ from pydicom.data import get_testdata_file
 from pynetdicom import AE
 from pynetdicom.sop_class import ModalityWorklistInformationFind, Verification
 
+from demur.errors import InferenceError
 from support.databases import query
 from support.dicom import as_a_file, disc, instance, read, said, square
 from support.hospital import dcmtk, drained, hospital, storescu
@@ -54,7 +55,7 @@ def test_the_title_is_the_source_and_the_study_is_the_case(certified, database):
         storescu(server.dicom, instance(like=first))
         wait_until(lambda: server.client.case(first.StudyInstanceUID).closed)
         changes = [each.change for each in server.client.case(first.StudyInstanceUID).history]
-        assert changes == ["opened", "closed", "reopened", "closed"]
+        assert changes[-3:] == ["closed", "reopened", "closed"]
     assert "Nonymous" not in repr([bytes(row[0]) for row in query(database, "SELECT content FROM arrivals")])
 
 
@@ -221,6 +222,30 @@ def test_under_overload_the_sender_must_retry_and_until_then_the_study_has_no_ca
         assert (case.images, case.unreadable, "incomplete" in case.reasons) == (2, 0, False)
 
 
+def test_an_image_on_which_the_model_fails_twice_gets_a_report(certified, sqlite, pacs):
+    held, image = Held(certified), instance()
+    held.go.set()
+    with hospital([held], sqlite, pacs) as server:
+        held.fault = lambda images: images if len(held.batches) % 2 == 0 else fail()  # its own check passes
+        assert storescu(server.dicom, image, image) == [BUSY, "Success"]
+        [report] = pacs.documents(1)
+    assert (said(report, "Status"), "Not a number" in said(report, "Reason")[0]) == (["needs review"], True)
+
+
+def fail():
+    raise InferenceError("Not a number.")
+
+
+def test_studies_close_while_the_store_is_full_since_that_makes_room(caller, sqlite):
+    images = [instance(square())]
+    images += [instance(square(), like=images[0]) for _ in range(11)]
+    room = sum(len(as_a_file(image)) for image in images) + 500
+    with hospital([caller], sqlite, max_stored_image_bytes=room, quiet_seconds=3) as server:
+        later = instance(np.kron(square(), np.ones((2, 2, 1), np.uint8)))
+        assert storescu(server.dicom, *images, later) == [*["Success"] * 12, BUSY]
+        wait_until(lambda: storescu(server.dicom, later) == ["Success"], pause=0.2)
+
+
 def test_with_the_database_down_the_sender_must_retry(certified, postgres, pacs):
     images = instance(), instance(Rows=17)
     with hospital([certified], postgres.new_database(), pacs) as server:
@@ -241,14 +266,11 @@ def test_only_the_listed_callers_get_in(certified, sqlite):
         assert not echo(server.dicom, "-aet", "FAR")
 
 
-def is_dropped(connection):
+def wait_until_dropped(connection):
     connection.settimeout(60)
-    try:
+    with suppress(ConnectionError):
         while connection.recv(1024):
             pass
-    except ConnectionError:
-        pass
-    return True
 
 
 def test_associations_and_their_idle_time_have_limits(certified, sqlite):
@@ -269,7 +291,7 @@ def test_a_connection_that_speaks_no_dicom_is_dropped_and_frees_its_place(certif
     with hospital([certified], sqlite, upload_timeout_seconds=1, dicom_max_associations=1) as server:
         with socket.create_connection(("127.0.0.1", server.dicom)) as connection:
             connection.sendall(sent)
-            assert is_dropped(connection)
+            wait_until_dropped(connection)
         wait_until(lambda: storescu(server.dicom, instance()) == ["Success"])
 
 

@@ -66,7 +66,7 @@ def test_an_answer(certified, sqlite, pacs):
 def test_an_answer_whose_guarantee_is_withdrawn_says_so(certified, sqlite, pacs):
     with hospital([certified], sqlite, pacs, sources="ANOTHER") as server:
         storescu(server.dicom, sure(certified, disc))
-        assert said(pacs.documents(1)[0], "Guarantee")[0].startswith("None")
+        assert said(pacs.documents(1)[0], "Guarantee") == ["None: it is withdrawn, as drifted."]
 
 
 def test_an_abstention_gives_no_finding_and_each_verdict_follows_the_last(certified, database, pacs):
@@ -247,18 +247,19 @@ def a_study(caller, discs, **options):
     return [first, *(sure(caller, disc if number < discs else square, like=first) for number in range(SIZE - 1))]
 
 
-def look_until_done(server, reader, study, label):
-    wait_until(lambda: reader.case(study).closed)
+def look_until_done(reader, study, label):
+    reader.close_case(study)
     while reader.case(study).state == "waiting":
         reader.give_verdict(waiting_for(reader, case=study)[0], label)
 
 
 def test_a_call_follows_the_reports_on_its_images_and_is_verified_only_if_someone_looked(caller, database, pacs):
     positive, negative = a_study(caller, discs=2), a_study(caller, discs=0)
-    with hospital([caller], database, pacs, quiet_seconds=2, **KEYS) as server, as_reader(server, "first") as reader:
+    with hospital([caller], database, pacs, quiet_seconds=600, **KEYS) as server, as_reader(server, "first") as reader:
         storescu(server.dicom, *positive)
-        look_until_done(server, reader, positive[0].StudyInstanceUID, "disc")
+        look_until_done(reader, positive[0].StudyInstanceUID, "disc")
         storescu(server.dicom, *negative)
+        reader.close_case(negative[0].StudyInstanceUID)
         *of_images, verdict, call = pacs.documents(2 * SIZE + 3)[: SIZE + 2]
         by_the_model = read(pacs.files()[-1])
         assert (said(call, "Conclusion"), verifiers(call), said(call, "Finding")) == (
@@ -276,17 +277,36 @@ def test_a_call_follows_the_reports_on_its_images_and_is_verified_only_if_someon
     assert (said(reopened, "Status"), predecessors(reopened)) == (["needs review"], [by_the_model.SOPInstanceUID])
 
 
-def test_a_call_lands_on_no_patient_if_its_case_has_several(caller, sqlite, pacs):
-    study = a_study(caller, discs=0)
-    study[-1].PatientID = "ANOTHER"
-    with hospital([caller], sqlite, pacs, quiet_seconds=2) as server:
+def test_a_negative_call_that_people_settled_says_how_much_they_read(caller, sqlite, pacs):
+    study = a_study(caller, discs=1)
+    with hospital([caller], sqlite, pacs, quiet_seconds=600) as server:
         storescu(server.dicom, *study)
-        calls = pacs.documents(SIZE + 2)[-2:]
-    assert [(each.PatientID, len(said(each, "Source image"))) for each in calls] == [
-        (study[0].PatientID, SIZE - 1),
-        ("ANOTHER", 1),
-    ]
-    assert [(said(each, "Status"), said(each, "Conclusion")) for each in calls] == [(["needs review"], [])] * 2
+        look_until_done(server.client, study[0].StudyInstanceUID, "square")
+        drained(server)
+    call, looks = read(pacs.files()[-1]), caller.case_rule.depth
+    assert (said(call, "Conclusion"), verifiers(call)) == (["negative for disc"], ["anonymous"])
+    assert said(call, "Basis") == [f"The model ranked {SIZE} images by suspicion, and people read {looks} of them."]
+
+
+@pytest.mark.parametrize(
+    ("all_have", "the_last_has"),
+    [
+        ({}, {"PatientID": "ANOTHER"}),
+        ({}, {"IssuerOfPatientID": "SOUTH"}),
+        ({"PatientID": ""}, {"PatientName": "An^Other"}),
+    ],
+)
+def test_a_call_lands_on_no_patient_if_its_case_has_several(caller, sqlite, pacs, hook, all_have, the_last_has):
+    study = a_study(caller, discs=0, **all_have)
+    study[-1].update(the_last_has)
+    with hospital([caller], sqlite, pacs, quiet_seconds=600, **hook.settings) as server:
+        storescu(server.dicom, *study)
+        look_until_done(server.client, study[0].StudyInstanceUID, "square")
+        drained(server)
+    calls = [read(file) for file in pacs.files()[-2:]]
+    assert [len(said(each, "Source image")) for each in calls] == [SIZE - 1, 1]
+    assert [(said(each, "Reason"), said(each, "Conclusion")) for each in calls] == [(["several patients"], [])] * 2
+    assert hook.taken[-1]["data"].items() >= {"call": None, "reasons": ["several_patients"], "guarantee": None}.items()
 
 
 def test_without_a_call_a_study_that_closes_adds_no_report(certified, sqlite, pacs):
@@ -301,7 +321,7 @@ def test_one_report_for_each_study(certified, database, pacs):
     first = sure(certified, disc)
     study = first, instance(unfamiliar(), like=first), instance(unfamiliar(), like=first), instance(like=first, Rows=17)
     with hospital([certified], database, pacs, dicom_reports="study") as server:
-        storescu(server.dicom, *study)
+        storescu(server.dicom, instance(like=first, SOPInstanceUID=first.SOPInstanceUID, Rows=17), *study)
         early, late = waiting_for(server.client)
         server.client.give_verdict(early, "square")
         server.client.close_case(first.StudyInstanceUID)

@@ -2,6 +2,7 @@
 
 import time
 
+from demur.errors import DatabaseFullError
 from demur.hospital.chore import Chore
 from demur.hospital.inbox import Inbox
 from demur.hospital.intake import Intake
@@ -18,17 +19,22 @@ class Closer(Chore):
 
     def turn(self) -> bool:
         """Time is quiet only while files could have come. After a start or an outage, senders have some to catch up."""
-        intake = self._intake
-        if intake.core.database_fault:
-            intake.blind_at = time.monotonic()
-        if time.monotonic() - intake.blind_at < self._seconds:
+        intake, fault = self._intake, self._intake.core.database_fault
+        if fault and not isinstance(fault, DatabaseFullError):  # those refusals are on record, and closing makes room
+            intake.note_an_outage()
+        if intake.seconds_since_an_outage < self._seconds:
             return False
         with intake.database.reading() as connection:
             quiet_cases = arrivals.quiet_cases(connection, self._seconds)
         for case in quiet_cases:
-            if not self.closing.is_set() and not (self._inbox and self._inbox.expects_more_of(case.name)):
+            if not self.closing.is_set() and not self._has_more_to_come(case):
                 self._close(case)
         return False
+
+    def _has_more_to_come(self, case: AnyRow) -> bool:
+        if self._inbox is None or not case.from_the_inbox:
+            return False
+        return self._inbox.may_have_more_of(case.name, seconds_quiet=time.time() - case.time - self._seconds)
 
     def _close(self, case: AnyRow) -> None:
         database = self._intake.database

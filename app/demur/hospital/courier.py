@@ -2,10 +2,13 @@
 
 import logging
 import time
+from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Sequence
-from typing import Protocol
+from typing import ClassVar
 
-from demur.errors import DatabaseError
+from sqlalchemy import Connection
+
 from demur.hospital.chore import Chore, without_its_message
 from demur.review import outbox, parcels
 from demur.review.database import Database
@@ -23,16 +26,19 @@ MOST_IN_A_ROUND, ROUND_SECONDS = 100, 5
 LONGEST_WAIT_SECONDS = {"unreachable": 15, "refused": 120, "faulty": 600}
 
 
-class Outlet(Protocol):
-    destination: Destination
+class Outlet(ABC):
+    """Hands results over to one destination."""
 
+    destination: ClassVar[Destination]
+
+    @abstractmethod
     def deliver(self, parcel: parcels.Parcel) -> Failure | None:
         """With no failure, the destination has it."""
 
-    def rest(self) -> None:
+    def rest(self) -> None:  # noqa: B027, since not all hold a connection
         """Nothing more is due, so let go of any connection."""
 
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """For good. Another thread may call it, to end a delivery that hangs."""
 
 
@@ -41,6 +47,10 @@ class Courier(Chore):
         super().__init__(f"courier for {outlet.destination}", POLL_SECONDS)
         self._outlet, self._database, self._metrics = outlet, database, metrics
         self._hold_seconds = ROUND_SECONDS + 2 * settings.delivery_timeout_seconds
+        self._taken: Sequence[AnyRow] = []  # until what became of them is on record
+        self._outcomes: dict[str, Failure | None] = {}  # of those that were tried, by id
+        # The subjects on which the destination seemed to be down. Others go first, in case it chokes only on these.
+        self._suspects: deque[str] = deque(maxlen=MOST_IN_A_ROUND)
         self._times_unreachable = 0  # in a row
         self._resume_at = 0.0  # by the monotonic clock
         self._last_error: str | None = None
@@ -55,59 +65,66 @@ class Courier(Chore):
         self._outlet.close()
 
     def turn(self) -> bool:
-        rows = self._take() if time.monotonic() >= self._resume_at else []
-        if not rows:
+        self._record()  # if that failed last time. Or a full disk would have them delivered again and again.
+        self._taken = self._take() if time.monotonic() >= self._resume_at else []
+        if not self._taken:
             self._outlet.rest()
             return False
-        outcomes: dict[str, Failure | None] = {}
         try:
-            self._deliver_in_order(rows, outcomes)
+            self._deliver_in_order()
         finally:
-            self._record(rows, outcomes)
+            self._record()
         return True
 
     def _take(self) -> Sequence[AnyRow]:
         """Other replicas leave them alone for a while. If this one dies, they are then due again."""
-        destination = self._outlet.destination
         with self._database.reading() as connection:
-            rows = outbox.due(connection, destination, MOST_IN_A_ROUND)
+            rows = self._due(connection)
+        if not rows and self._suspects:
+            self._suspects.clear()
+            return self._take()
         if rows and self._database.is_for_replicas:
             with self._database.writing() as connection:
-                rows = outbox.due(connection, destination, MOST_IN_A_ROUND)
+                rows = self._due(connection)
                 outbox.put_off(connection, [row.id for row in rows], until=time.time() + self._hold_seconds)
         return rows
 
-    def _deliver_in_order(self, rows: Sequence[AnyRow], outcomes: dict[str, Failure | None]) -> None:
-        """`outcomes` takes that of each one that is tried, by its id."""
+    def _due(self, connection: Connection) -> Sequence[AnyRow]:
+        return outbox.due(connection, self._outlet.destination, MOST_IN_A_ROUND, but_for=list(self._suspects))
+
+    def _deliver_in_order(self) -> None:
         end, held_up = time.monotonic() + ROUND_SECONDS, set()
-        for row in rows:
+        for row in self._taken:
             if self.closing.is_set() or time.monotonic() > end:
                 return
             if row.subject in held_up:
                 continue
-            failure = outcomes[row.id] = self._deliver(row)
+            with self._database.reading() as connection:  # only now, so that nothing goes out on an erased case
+                parcel = parcels.read(connection, row.id)
+            if parcel is None:
+                continue
+            failure = self._outcomes[row.id] = self._deliver(parcel)
             self._tell_the_operator(failure)
-            if failure and failure.cause == "unreachable":  # so would the others be
+            if failure and failure.cause == "unreachable":  # so would the others be, most likely
                 self._resume_at = time.monotonic() + _wait_after(self._times_unreachable, failure)
                 self._times_unreachable += 1
+                self._suspects.append(row.subject)
                 return
             self._times_unreachable = 0
-            if failure and outbox.holds_up_its_subject(row.kind, failure):
+            self._suspects.clear()
+            if failure and not outbox.may_be_passed(row.kind, failure):
                 held_up.add(row.subject)
 
-    def _deliver(self, row: AnyRow) -> Failure | None:
-        """It is read only now, so that nothing goes out on a case that has been erased meanwhile."""
+    def _deliver(self, parcel: parcels.Parcel) -> Failure | None:
         try:
-            with self._database.reading() as connection:
-                parcel = parcels.read(connection, row.id)
-            return self._outlet.deliver(parcel) if parcel else None
-        except DatabaseError:
-            raise
+            return self._outlet.deliver(parcel)
         except Exception as error:
             return Failure("faulty", f"Demur could not write it: {without_its_message(error)}")
 
-    def _record(self, rows: Sequence[AnyRow], outcomes: dict[str, Failure | None]) -> None:
-        """If this fails, they are delivered again."""
+    def _record(self) -> None:
+        if not self._taken:
+            return
+        rows, outcomes = self._taken, self._outcomes
         with self._database.writing() as connection:
             outbox.note_delivered(connection, [id for id, failure in outcomes.items() if failure is None])
             for row in rows:
@@ -115,6 +132,7 @@ class Courier(Chore):
                     outbox.note_failure(connection, row.id, failure, time.time() + _wait_after(row.attempts, failure))
             if self._database.is_for_replicas:
                 outbox.put_off(connection, [row.id for row in rows if row.id not in outcomes], until=outbox.AT_ONCE)
+        self._taken, self._outcomes = [], {}
 
     def _tell_the_operator(self, failure: Failure | None) -> None:
         destination = self._outlet.destination

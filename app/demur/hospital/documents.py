@@ -130,7 +130,8 @@ def _reference(about: ReportedImage, sop_class: uid.UID, id: str) -> Dataset:
     """To one of Demur's documents. A model's reports on a study share a series. Each Segmentation has its own, since
     a series has only one frame of reference.
     """
-    study, patient = about.header["StudyInstanceUID"], about.header.get("PatientID", "")
+    assert about.arrival
+    study, patient = about.header["StudyInstanceUID"], about.arrival.patient
     reference = Dataset()
     reference.StudyInstanceUID, reference.SOPClassUID = study, sop_class
     series = (study, patient, about.model) if sop_class == REPORT_CLASS else (id,)

@@ -9,6 +9,7 @@ from demur.hospital.closer import Closer
 from demur.hospital.courier import Courier, Outlet
 from demur.hospital.inbox import Inbox
 from demur.hospital.inbox_folder import InboxFolder
+from demur.hospital.inbox_outlet import InboxOutlet
 from demur.hospital.intake import Intake
 from demur.serving.core import Core
 from demur.serving.settings import Settings
@@ -24,8 +25,10 @@ class Doors:
         settings = core.settings
         self._intake = intake = Intake(core)
         self._receiver: Receiver | None = None
-        self.inbox = None if settings.inbox is None else Inbox(InboxFolder(settings.inbox), intake)
-        self.couriers = [Courier(outlet, intake.database, core.metrics, settings) for outlet in _outlets(settings)]
+        folder = None if settings.inbox is None else InboxFolder(settings.inbox)
+        self.inbox = None if folder is None else Inbox(folder, intake)
+        outlets = _outlets(settings, folder)
+        self.couriers = [Courier(outlet, intake.database, core.metrics, settings) for outlet in outlets]
         self._closer = Closer(intake, self.inbox)
         if settings.dicom_port is not None:
             from demur.hospital import receiver
@@ -53,13 +56,13 @@ class Doors:
         return [part for part in (*self.couriers, self._closer, self.inbox, self._receiver) if part is not None]
 
 
-def _outlets(settings: Settings) -> Iterator[Outlet]:
+def _outlets(settings: Settings, folder: InboxFolder | None) -> Iterator[Outlet]:
     if settings.dicom_peer is not None:
         from demur.hospital.peer import DicomPeer
 
         yield DicomPeer(settings)
-    if settings.inbox is not None:
-        yield InboxFolder(settings.inbox)
+    if folder is not None:
+        yield InboxOutlet(folder)
     if settings.webhook is not None:
         from demur.hospital.webhook import Webhook
 

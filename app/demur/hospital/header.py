@@ -112,8 +112,9 @@ def _parts(content: bytes, most_bytes: int) -> Parts:
     for last_tag in LAST_TAGS:
         with suppress(Exception):
             attributes, next_tag = _read_up_to(last_tag, inflated or file)
-            pixels_at = (file.tell() if inflated is None else 0) if next_tag >> 16 == PIXELS_GROUP else None
-            return Parts(meta, attributes, pixels_at)
+            if Tag(next_tag).group != PIXELS_GROUP:
+                return Parts(meta, attributes, None)
+            return Parts(meta, attributes, 0 if inflated else file.tell())  # deflating mixes the pixels with the rest
     return Parts(meta, Dataset(), None)
 
 
@@ -133,7 +134,9 @@ def _read_up_to(last_tag: int, file: BytesIO) -> tuple[Dataset, int]:
 def _lift_functional_groups(dataset: Dataset) -> None:
     """An enhanced image has its place there."""
     for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
-        for name in FUNCTIONAL_GROUPS if _tag(groups) in dataset else ():
+        if _tag(groups) not in dataset:
+            continue
+        for name in FUNCTIONAL_GROUPS:
             with suppress(Exception):
                 dataset.update(dataset[groups][0][name][0])
 

@@ -1,6 +1,7 @@
 """Watch the inbox, and take each file once it is whole. It is listed again and again, as a share sends no events."""
 
 import logging
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -39,24 +40,25 @@ class Inbox(Chore):
         self._folder, self._intake, self._settle_seconds = folder, intake, settings.inbox_settle_seconds
         super().__init__("inbox", min(1, self._settle_seconds / 2), settings.request_timeout_seconds)
         self._waiting: dict[PurePath, Waiting] = {}
-        self._filling: set[str | None] | None = None  # the cases with files to come. None while that is not known.
+        self._first_seen: dict[str | None, float] | None = None  # see `_files_to_come`. None while that is not known.
         self._report = InboxReport(waiting=0, error=None)
         self._pool = ThreadPoolExecutor(IN_HAND, "inbox")
         self._tidied_at = time.monotonic()
         intake.announce("inbox")
         metrics = intake.core.metrics
         metrics.offer("inbox_waiting", "Files in the inbox that have not been taken.", lambda: self.report().waiting)
-        metrics.offer(
-            "inbox_up", "0 while some file cannot be listed, taken or moved.", lambda: not self.report().error
-        )
+        metrics.offer("inbox_up", "0 while a file cannot be listed, taken or moved.", lambda: not self.report().error)
         log.info("Watching the inbox %s.", folder.root)
 
     def report(self) -> InboxReport:
         return self._report
 
-    def expects_more_of(self, case: str) -> bool:
-        filling = self._filling
-        return filling is None or case in filling
+    def may_have_more_of(self, case: str, seconds_quiet: float) -> bool:
+        """A file in no subfolder may be of any study. It counts unless it came after that had gone quiet."""
+        first_seen = self._first_seen
+        if first_seen is None or case in first_seen:
+            return True
+        return first_seen.get(None, math.inf) < time.monotonic() - seconds_quiet
 
     def close(self) -> None:
         super().close()
@@ -79,18 +81,26 @@ class Inbox(Chore):
         unchanged = {path: file for path, file in self._waiting.items() if seen.get(path) == file.version}
         self._waiting = {path: unchanged.get(path) or Waiting(version) for path, version in seen.items()}
 
-        recently = time.monotonic() - self._intake.settings.quiet_seconds
         finished = [path for path in seen if not _is_unfinished(path)]
-        growing = [path for path, file in self._waiting.items() if file.since > recently]
-        self._filling = {case_of(path) for path in finished + growing}
+        self._first_seen = None if faults else self._files_to_come()
         errors = [f"The inbox cannot be listed in full: {fault.strerror}." for fault in faults]
-        if not self._folder.root.is_dir():
-            self._filling = None
         errors += [file.error for file in self._waiting.values() if file.error]
         error = errors[0] if errors else None
         if error and error != self._report.error:
             log.warning("%s", error)
         self._report = InboxReport(waiting=len(finished), error=error)
+
+    def _files_to_come(self) -> dict[str | None, float]:
+        """By subfolder, since when the oldest has been there."""
+        recently = time.monotonic() - self._intake.settings.quiet_seconds
+        first_seen: dict[str | None, float] = {}
+        for path, file in self._waiting.items():
+            case = case_of(path)
+            is_abandoned = _is_unfinished(path) and file.since < recently
+            is_noted_in_its_study = case is None and file.error is not None
+            if not is_abandoned and not is_noted_in_its_study:
+                first_seen[case] = min(file.since, first_seen.get(case, math.inf))
+        return first_seen
 
     def _is_ready(self, path: PurePath, file: Waiting, now: float) -> bool:
         return now >= max(file.since + self._settle_seconds, file.not_before) and not _is_unfinished(path)

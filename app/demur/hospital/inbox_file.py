@@ -10,12 +10,12 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from demur.decision import MAX_CASE_LENGTH, Arrival, Upload, is_plain_text
-from demur.errors import ImageError, InferenceError
-from demur.hospital.inbox_folder import DONE, InboxFolder
+from demur.errors import DeadlineError, ImageError, InferenceError, OverloadError, RecordError
+from demur.hospital.inbox_folder import DONE, InboxFolder, another_name
 from demur.hospital.intake import Intake, Outcome, key_of, reason_for
 from demur.images.decoding import is_dicom
 from demur.images.files import is_stray, printable
-from demur.review import arrivals
+from demur.review import arrivals, deliveries
 from demur.schema.outbox import ImageResult, Result
 
 SOURCE = "inbox"
@@ -89,18 +89,37 @@ class InboxFile:
             if not instance.is_an_image:
                 return None
             arrival, self._case = self._intake.arrival_of(instance), self._case or instance.header["StudyInstanceUID"]
-        arrival = replace(arrival, key=key, file=self._folder.free_name(self._path, DONE).as_posix())
+        arrival = replace(arrival, key=key, file=self._name_in_done().as_posix())
         return Upload(content, source=SOURCE, case=self._case, model=self._model, arrival=arrival)
+
+    def _name_in_done(self) -> PurePath:
+        """An earlier file may have been cleared away. Its verdict must still not come to lie beside this one."""
+        with self._intake.database.reading() as connection:
+            is_on_record = arrivals.has_the_name(connection, self._path.as_posix())
+        return another_name(self._path) if is_on_record else self._folder.free_name(self._path, DONE)
 
     def _decide(self, upload: Upload) -> Outcome:
         assert upload.arrival
-        outcome, arrival = self._intake.decide(upload), upload.arrival
-        if outcome == "repeated":  # as after a restart. Its result has the name that it was given then.
-            with self._intake.database.reading() as connection:
-                arrival = arrivals.decided_copy(connection, arrival, self._model) or arrival
+        try:
+            outcome = self._intake.decide(upload)
+        except (OverloadError, DeadlineError, RecordError):
+            if upload.case and case_of(self._path) is None:  # no subfolder keeps its study open
+                self._intake.note_deferred(upload)
+            raise
+        arrival = upload.arrival if outcome == "decided" else self._as_it_came_before(upload.arrival)
         self._require_unchanged()
         self._folder.finish(self._path, PurePath(str(arrival.file)))
         return outcome
+
+    def _as_it_came_before(self, arrival: Arrival) -> Arrival:
+        """As after a restart. Its results have the name that it was given then, and are written again if need be."""
+        with self._intake.database.writing() as connection:
+            earlier = arrivals.decided_copy(connection, arrival, self._model)
+            if earlier is None:
+                raise ChangedError  # it has just been erased, so it is new again
+            if not (self._folder.root / DONE / f"{earlier.arrival.file}.json").exists():
+                deliveries.send_to_the_inbox_again(connection, earlier.number)
+        return earlier.arrival
 
     def _fail(self, outcome: Outcome, reason: str) -> Outcome:
         self._require_unchanged()

@@ -15,22 +15,26 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 
 from demur.errors import DemurError
-from demur.review.outbox import Failure
-from demur.review.parcels import Parcel
-from demur.schema.outbox import Cause, Destination, Result
+from demur.schema.outbox import Result
 from demur.storage import atomic_write
 
 TOP, DONE, FAILED = PurePath(), "done", "failed"
-LITTER = {"thumbs.db", "desktop.ini", "@eadir", "#recycle", "$recycle.bin", "system volume information", "lost+found"}
+LITTER = {
+    "thumbs.db",
+    ".ds_store",
+    "desktop.ini",
+    "@eadir",
+    "#recycle",
+    "$recycle.bin",
+    "system volume information",
+    "lost+found",
+}
 LONGEST_NAME_BYTES = 200  # of 255, which leaves room for what the names of its results add
 LONGEST_SUFFIX = 8
-ABOUT_ONE_PATH = (errno.EACCES, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 
 class InboxFolder:
     """Paths are relative to it."""
-
-    destination: Destination = "inbox"
 
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
@@ -40,6 +44,7 @@ class InboxFolder:
                 folder.mkdir(exist_ok=True)
         except OSError as error:
             raise DemurError(f"{root} cannot be the inbox: {error.strerror}.") from None
+        self._root_status = self.root.stat()
 
     def files(self, faults: list[OSError], folder: PurePath = TOP) -> Iterator[tuple[PurePath, os.stat_result]]:
         """Those that have not been taken. `faults` takes the error of each folder that cannot be listed."""
@@ -53,12 +58,12 @@ class InboxFolder:
     def remove_emptied(self, unchanged_since: float, folder: PurePath = TOP) -> None:
         """A folder follows its files, or each finished case would be listed for ever. One that never had any stays."""
         for entry in self._entries(folder, []):
-            with suppress(OSError):  # as when it is not empty
+            with suppress(OSError):  # as when a file has just come
                 if entry.is_dir(follow_symlinks=False):
                     inner, is_quiet = folder / entry.name, entry.stat().st_mtime < unchanged_since
                     self.remove_emptied(unchanged_since, inner)
                     if is_quiet and any((self.root / end / inner).is_dir() for end in (DONE, FAILED)):
-                        (self.root / inner).rmdir()
+                        self._remove_if_only_litter(inner)
 
     def may_be_open_for_writing(self, path: PurePath) -> bool:
         """Linux grants no lease to read such a file. Nor, often, one on a share, where waiting longer is wise too."""
@@ -77,8 +82,7 @@ class InboxFolder:
         """Its own, unless that is too long, or a file or a result in `end` has it: scanners use names again."""
         if len(os.fsencode(path.name)) <= LONGEST_NAME_BYTES and not self._is_taken(path, end):
             return path
-        stem = os.fsencode(path.stem)[: LONGEST_NAME_BYTES // 2].decode(errors="ignore")
-        return path.with_name(f"{stem}.{secrets.token_hex(4)}{path.suffix[:LONGEST_SUFFIX]}")
+        return another_name(path)
 
     def finish(self, path: PurePath, name: PurePath) -> None:
         """`name` is the one that its results have."""
@@ -89,53 +93,54 @@ class InboxFolder:
         """The reason first, so that no file is there without one."""
         with self._one_failure:
             name = self.free_name(path, FAILED)
-            self._write(Path(FAILED, f"{name}.json"), why)
+            self.write(Path(FAILED, f"{name}.json"), why)
             self._move(path, Path(FAILED, name))
 
-    # As a destination of the outbox
-
-    def deliver(self, parcel: Parcel) -> Failure | None:
-        arrival = parcel.images[0].arrival
-        assert arrival and arrival.file
-        file = PurePath(arrival.file)
-        if parcel.detail.case:
-            name = PurePath(*file.parent.parts[:1], f"case.{parcel.number}.json")
-        elif parcel.kind == "decision.made":
-            name = PurePath(f"{file}.json")
-        else:
-            name = PurePath(f"{file}.verdict.{parcel.number}.json")
-        try:
-            self._write(Path(DONE, name), parcel.as_sent(with_mask=True))
-        except OSError as error:
-            cause: Cause = "refused" if error.errno in ABOUT_ONE_PATH else "unreachable"
-            return Failure(cause, f"The inbox cannot be written: {error.strerror}.")
-        return None
-
-    def rest(self) -> None:
-        """It holds nothing open."""
-
-    def close(self) -> None:
-        """It holds nothing open."""
+    def write(self, path: Path, result: Result) -> None:
+        self._require_mounted()
+        with atomic_write(self.root / path) as file:
+            file.write(f"{result.model_dump_json(indent=2)}\n".encode())
 
     def _entries(self, folder: PurePath, faults: list[OSError]) -> list[os.DirEntry[str]]:
-        passed_over = LITTER if folder.parts else LITTER | {DONE, FAILED}
         try:
+            if folder == TOP:
+                self._require_mounted()
             with os.scandir(self.root / folder) as entries:
-                return [entry for entry in entries if entry.name.lower() not in passed_over]
+                found = [entry for entry in entries if entry.name.lower() not in LITTER]
+            return [entry for entry in found if not self._is_an_end(entry)] if folder == TOP else found
         except OSError as error:
-            if not (folder.parts and isinstance(error, FileNotFoundError)):
+            if folder == TOP or not isinstance(error, FileNotFoundError):
                 faults.append(error)
             return []
+
+    def _is_an_end(self, entry: os.DirEntry[str]) -> bool:
+        """`Done` is a case, unless the share ignores the case of letters."""
+        end = self.root / entry.name.lower()
+        return end.name in (DONE, FAILED) and end.exists() and end.samefile(entry)
+
+    def _require_mounted(self) -> None:
+        """A share that is unmounted leaves an empty folder in its place, where results would vanish."""
+        status = self.root.stat()
+        if not os.path.samestat(status, self._root_status) and not (self.root / DONE).is_dir():
+            raise OSError(errno.ENODEV, f"it is another folder now, with no `{DONE}`. Mount the share, or make that")
+        self._root_status = status
+
+    def _remove_if_only_litter(self, folder: PurePath) -> None:
+        names = [path.name for path in (self.root / folder).iterdir()]
+        if all(name.lower() in LITTER or name.startswith("._") for name in names):
+            for name in names:
+                self._move(folder / name, Path(DONE, self.free_name(folder / name, DONE)))
+            (self.root / folder).rmdir()
 
     def _is_taken(self, path: PurePath, end: str) -> bool:
         return any(os.path.lexists(self.root / end / f"{path}{suffix}") for suffix in ("", ".json"))
 
-    def _write(self, path: Path, result: Result) -> None:
-        self.root.stat()  # a share that has gone must not be made again on the local disk
-        with atomic_write(self.root / path) as file:
-            file.write(f"{result.model_dump_json(indent=2)}\n".encode())
-
     def _move(self, path: PurePath, to: Path) -> None:
-        (self.root / path).lstat()  # as above
+        (self.root / path).lstat()  # if it has gone, so may the share have
         (self.root / to).parent.mkdir(parents=True, exist_ok=True)
         (self.root / path).rename(self.root / to)
+
+
+def another_name(path: PurePath) -> PurePath:
+    stem = os.fsencode(path.stem)[: LONGEST_NAME_BYTES // 2].decode(errors="ignore")
+    return path.with_name(f"{stem}.{secrets.token_hex(4)}{path.suffix[:LONGEST_SUFFIX]}")

@@ -18,6 +18,13 @@ class Instance:
     transfer_syntax: str = ""
     pixels_sha256: str = ""
 
+    @property
+    def patient(self) -> list[str]:
+        """What tells one from another. It is empty if the instance names nobody."""
+        header = self.header
+        keywords = ("PatientID", "IssuerOfPatientID") if "PatientID" in header else ("PatientName", "PatientBirthDate")
+        return [f"{keyword} {header[keyword]}" for keyword in keywords if keyword in header]
+
 
 def with_its_ids(header: Header, content: bytes) -> Header:
     """A report needs them, so those that are missing are made up: the same ones each time, and no other patient's."""

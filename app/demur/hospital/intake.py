@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from prometheus_client import Counter
 
 from demur.decision import NOT_DECIDED, Arrival, Upload
-from demur.errors import AlreadyDecidedError, SeveralFramesError
+from demur.errors import AlreadyDecidedError, RecordError, SeveralFramesError
 from demur.hospital.instance import IDS, Instance
 from demur.serving.core import Core
 from demur.serving.oversight import Undecided
@@ -27,7 +27,7 @@ class Intake:
     def __init__(self, core: Core) -> None:
         assert isinstance(core.oversight, Reviewed), "the settings require a database"
         self.core, self.settings, self.database = core, core.settings, core.oversight.database
-        self.blind_at = time.monotonic()  # the last moment at which a file may have been turned away off the record
+        self._last_outage = time.monotonic()  # a start ends one
         about = "Files that came by DICOM or from the inbox."
         self._arrivals = Counter("demur_arrivals", about, ["door", "outcome"], registry=core.metrics.registry)
 
@@ -39,16 +39,25 @@ class Intake:
     def count(self, door: Door, outcome: Outcome) -> None:
         self._arrivals.labels(door, outcome).inc()
 
+    def note_an_outage(self) -> None:
+        """A file may have been turned away just now, and nothing of that is on record."""
+        self._last_outage = time.monotonic()
+
+    @property
+    def seconds_since_an_outage(self) -> float:
+        return time.monotonic() - self._last_outage
+
     def arrival_of(self, instance: Instance) -> Arrival:
         """With no peer to report to, nothing of the patient is kept but the UIDs."""
         header, has_a_peer = instance.header, self.settings.dicom_peer is not None
         return Arrival(
             # A PACS that has moved an image to another patient or study sends it again, and wants a report there.
-            key=key_of(header.get("PatientID", ""), header["StudyInstanceUID"], header["SOPInstanceUID"]),
+            key=key_of(*instance.patient, header["StudyInstanceUID"], header["SOPInstanceUID"]),
             transfer_syntax=instance.transfer_syntax,
             pixels_sha256=instance.pixels_sha256,
+            patient=key_of(*instance.patient) if instance.patient else "",
             header=header if has_a_peer else {keyword: header[keyword] for keyword in IDS},
-            reports=self.settings.dicom_reports if has_a_peer else None,
+            report_per=self.settings.dicom_reports if has_a_peer else None,
         )
 
     def decide(self, upload: Upload) -> Literal["decided", "repeated"]:
@@ -61,14 +70,20 @@ class Intake:
 
     def note_unreadable(self, upload: Upload, reason: str) -> None:
         """Its result says so."""
-        self.core.oversight.note_refusals([Undecided(self.core.registry.get(upload.model).info, upload, reason)])
+        self._note_undecided(upload, reason)
 
     def note_deferred(self, upload: Upload) -> None:
-        """Its case gets no call until it has been sent again."""
-        self.note_unreadable(upload, NOT_DECIDED)
+        """Its case gets no call until it has come again."""
+        try:
+            self._note_undecided(upload, NOT_DECIDED)
+        except RecordError:
+            self.note_an_outage()
 
     def too_large(self) -> str:
         return f"The file is over the limit of {self.settings.max_body_bytes:,} bytes. Raise DEMUR_MAX_BODY_BYTES."
+
+    def _note_undecided(self, upload: Upload, reason: str) -> None:
+        self.core.oversight.note_refusals([Undecided(self.core.registry.get(upload.model).info, upload, reason)])
 
 
 def key_of(*names: str) -> str:

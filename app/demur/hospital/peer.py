@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from demur.hospital import tls
+from demur.hospital.courier import Outlet
 from demur.processes import NICENESS, Child, ChildEndedError, lower_priority
 from demur.review.outbox import Failure
 from demur.review.parcels import Parcel
-from demur.schema.outbox import Destination
 from demur.serving.dicom_settings import Peer
 from demur.serving.settings import Settings
 
@@ -33,8 +33,8 @@ class Link(NamedTuple):
     tls_files: tuple[Path | None, Path | None, Path | None]  # as `tls.for_the_peer` takes them
 
 
-class DicomPeer:
-    destination: Destination = "dicom"
+class DicomPeer(Outlet):
+    destination = "dicom"
 
     def __init__(self, settings: Settings) -> None:
         assert settings.dicom_peer is not None

@@ -2,8 +2,7 @@
 
 import logging
 import threading
-import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -16,7 +15,7 @@ from pynetdicom.service_class import ServiceClass, StorageServiceClass, Verifica
 from pynetdicom.sop_class import uid_to_service_class
 
 from demur.decision import Upload
-from demur.errors import DemurError, ImageError, InferenceError, RecordError
+from demur.errors import DemurError, ImageError, InferenceError
 from demur.hospital.chore import without_its_message
 from demur.hospital.header import read_instance
 from demur.hospital.instance import Instance
@@ -29,6 +28,7 @@ log = logging.getLogger(__name__)
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 # Why an association is rejected: for good, by the user of the service, and for which title (PS3.8 9.3.4).
 UNKNOWN_CALLER, UNKNOWN_TITLE = (1, 1, 3), (1, 1, 7)
+FAILURES_REMEMBERED = 1000
 SERVICES = (StorageServiceClass, VerificationServiceClass)
 
 
@@ -42,17 +42,14 @@ class Receiver:
             raise DemurError(f"--dicom-route names {unknown[0]!r}, which is not served. Use: {', '.join(served)}.")
         self._routes = self._routes or [Route(served[0], {})]
         self._is_closing, self._in_hand, self._changed = False, 0, threading.Condition()
+        self._failed_once: deque[str] = deque(maxlen=FAILURES_REMEMBERED)  # by key: the model failed on them
         silence_the_libraries()
         intake.announce("dicom")
         self._server = self._listen()
         self._thread = threading.Thread(target=self._server.serve_forever, args=(0.1,), name="receiver", daemon=True)
         self.port: int = self._server.server_address[1]
-        log.info(
-            "Taking DICOM as %s on port %d%s.",
-            self._settings.dicom_title,
-            self.port,
-            ", over TLS" if self._server.tls else "",
-        )
+        over_tls = ", over TLS" if self._server.tls else ""
+        log.info("Taking DICOM as %s on port %d%s.", self._settings.dicom_title, self.port, over_tls)
 
     def start(self) -> None:
         self._thread.start()
@@ -154,7 +151,7 @@ class Receiver:
         try:
             return self._record(upload, is_whole=is_whole)
         except Exception:
-            self._keep_its_study_from_looking_whole(upload)
+            self._intake.note_deferred(upload)
             raise
 
     def _record(self, upload: Upload, *, is_whole: bool) -> Outcome:
@@ -164,14 +161,14 @@ class Receiver:
                 return self._intake.decide(upload)
             except ImageError as error:
                 reason = reason_for(error)
+            except InferenceError as error:
+                assert upload.arrival
+                if upload.arrival.key not in self._failed_once:
+                    self._failed_once.append(upload.arrival.key)
+                    raise
+                reason = str(error)  # or one image could block its sender's queue for ever
         self._intake.note_unreadable(upload, reason)
         return "unreadable"
-
-    def _keep_its_study_from_looking_whole(self, upload: Upload) -> None:
-        try:
-            self._intake.note_deferred(upload)
-        except RecordError:
-            self._intake.blind_at = time.monotonic()
 
     def _model_for(self, instance: Instance, called: str) -> str | None:
         fields = {"title": called, "modality": instance.header.get("Modality", ""), "description": instance.description}

@@ -1,4 +1,4 @@
-"""What a DICOM report says. One that is verified holds only what people said, and never the model's answer."""
+"""What a DICOM report says. One that is verified holds what people said or settled, and never the model's answer."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,22 +20,20 @@ Items = Iterator[sr.ContentItem]
 
 NEEDS_REVIEW, ANSWERED, REVIEWED = "needs review", "answered by the model", "read by a person"
 WITHDRAWN = "Its verdict was taken back."
-SEVERAL_PATIENTS = "The case holds images of several patients."
 
 OWN_SCHEME = "99DEMUR"
 REPORT = Code("18748-4", "LN", "Diagnostic imaging report")
 FINDINGS, FINDING = Code("121070", "DCM", "Findings"), Code("121071", "DCM", "Finding")
 CONCLUSIONS, CONCLUSION = Code("121076", "DCM", "Conclusions"), Code("121077", "DCM", "Conclusion")
 MODEL, VERSION = Code("111001", "DCM", "Algorithm Name"), Code("111003", "DCM", "Algorithm Version")
-SOURCE_IMAGE, SEGMENTATION = Code("121324", "DCM", "Source image"), Code("121191", "DCM", "Referenced Segment")
+SOURCE_IMAGE, SEGMENT = Code("121324", "DCM", "Source image"), Code("121191", "DCM", "Referenced Segment")
 PROBABILITY, AREA = Code("122157", "DCM", "Probability"), Code("42798000", "SCT", "Area")
-STATUS, REASON, GUARANTEE, DECISION, READER, GROUP, PRESENCE, OUTLINE, VARIANCE, DICE, IMAGES = (
-    Code(meaning.upper().replace(" ", "_"), OWN_SCHEME, meaning)
-    for meaning in (
-        *("Status", "Reason", "Guarantee", "Decision id", "Reader", "Finding group"),
-        *("Presence", "Outline", "Variance", "Expected Dice", "Images"),
-    )
-)
+STATUS, REASON = Code("STATUS", OWN_SCHEME, "Status"), Code("REASON", OWN_SCHEME, "Reason")
+GUARANTEE, DECISION = Code("GUARANTEE", OWN_SCHEME, "Guarantee"), Code("DECISION", OWN_SCHEME, "Decision id")
+READER, OUTLINE = Code("READER", OWN_SCHEME, "Reader"), Code("OUTLINE", OWN_SCHEME, "Outline")
+GROUP, PRESENCE = Code("GROUP", OWN_SCHEME, "Finding group"), Code("PRESENCE", OWN_SCHEME, "Presence")
+VARIANCE, DICE = Code("VARIANCE", OWN_SCHEME, "Variance"), Code("DICE", OWN_SCHEME, "Expected Dice")
+BASIS = Code("BASIS", OWN_SCHEME, "Basis")
 NO_UNITS, MM2 = Code("1", "UCUM", "no units"), Code("mm2", "UCUM", "square millimeter")
 PIXELS = Code("{pixels}", "UCUM", "pixels")
 
@@ -47,11 +45,9 @@ def content_of(parcel: Parcel, segmentations: Sequence[Dataset | None]) -> sr.Co
     versions = {image.prediction.model.version for image in parcel.images if image.prediction}
     items += [_text(VERSION, version) for version in sorted(versions)]
     if (case := parcel.detail.case) and case.call_label is not None:
-        items.append(_container(CONCLUSIONS, _of_the_call(parcel, case)))
+        items.append(_container(CONCLUSIONS, _of_the_call(case)))
     if case and parcel.kind != "study":
-        items += [
-            _image(SOURCE_IMAGE, image.header["SOPClassUID"], image.header["SOPInstanceUID"]) for image in parcel.images
-        ]
+        items += map(_source_image, parcel.images)
     else:
         for image, segmentation in zip(parcel.images, segmentations, strict=True):
             items.append(_container(FINDINGS, _of_an_image(parcel, image, segmentation)))
@@ -63,34 +59,33 @@ def verifiers_of(parcel: Parcel) -> list[str]:
     """With none, the report is not verified."""
     if parcel.kind == "verdict.given" and (verdict := parcel.images[0].verdict):
         return verdict.readers
-    if parcel.kind == "case.done" and (case := parcel.detail.case) and _has_a_call(parcel, case):
+    if parcel.kind == "case.done" and (case := parcel.detail.case) and _has_a_call(case):
         return case.readers
     return []
 
 
 def has_a_segmentation(parcel: Parcel, image: ReportedImage) -> bool:
     """One that the report stands by."""
-    if parcel.kind not in ("decision.made", "verdict.given", "study") or not (
-        image.prediction and image.prediction.mask
-    ):
+    is_about_its_images = parcel.kind in ("decision.made", "verdict.given", "study")
+    if not is_about_its_images or image.prediction is None or image.prediction.mask is None:
         return False
     return image.verdict.value == ACCEPT if image.verdict else not image.prediction.abstain
 
 
-def _has_a_call(parcel: Parcel, case: CaseReport) -> bool:
-    return case.call is not None and not parcel.detail.several_patients
+def _has_a_call(case: CaseReport) -> bool:
+    return case.call is not None and "several_patients" not in case.reasons
 
 
-def _of_the_call(parcel: Parcel, case: CaseReport) -> Items:
-    if not _has_a_call(parcel, case):
-        yield from _needs_review(SEVERAL_PATIENTS if parcel.detail.several_patients else _in_words(case.reasons))
+def _of_the_call(case: CaseReport) -> Items:
+    if not _has_a_call(case):
+        yield from _needs_review(_in_words(case.reasons))
         return
     yield _text(STATUS, REVIEWED if case.readers else ANSWERED)
     yield _text(CONCLUSION, f"{case.call} for {case.call_label}")
     yield from (_text(READER, reader) for reader in case.readers)
-    yield _number(IMAGES, case.images)
-    if case.unreadable:
-        yield _text(REASON, f"The call does not cover {counted(case.unreadable, 'file')} that could not be read.")
+    basis = f"The model ranked {counted(case.images, 'image')} by suspicion, and people read {case.looks:,} of them."
+    uncovered = f" It does not cover {counted(case.unreadable, 'unreadable file')}." if case.unreadable else ""
+    yield _text(BASIS, basis + uncovered)
     if case.guarantee and not case.abstain:
         yield _guarantee(case.guarantee, promised_of_cases(case.guarantee), ", if the reader is right")
     else:
@@ -98,10 +93,10 @@ def _of_the_call(parcel: Parcel, case: CaseReport) -> Items:
 
 
 def _of_an_image(parcel: Parcel, image: ReportedImage, segmentation: Dataset | None) -> Items:
-    yield _image(SOURCE_IMAGE, image.header["SOPClassUID"], image.header["SOPInstanceUID"])
+    yield _source_image(image)
     prediction, task = image.prediction, image.task
     if prediction is None or task is None:
-        yield from _needs_review(f"The image could not be read. {image.reason}")
+        yield from _needs_review(f"The image could not be read or decided. {image.reason}")
         return
     if image.verdict:
         yield from _of_a_verdict(image.verdict, task)
@@ -176,9 +171,13 @@ def _of_an_outline(prediction: Prediction, segmentation: Dataset) -> Items:
     assert prediction.mask
     for number, (label, area) in enumerate(prediction.mask.areas.items(), start=1):
         size = _number(AREA, area.pixels, PIXELS) if area.mm2 is None else _number(AREA, area.mm2, MM2)
-        segment = _image(SEGMENTATION, segmentation.SOPClassUID, segmentation.SOPInstanceUID, segment=number)
+        segment = _image(SEGMENT, segmentation.SOPClassUID, segmentation.SOPInstanceUID, segment=number)
         presence = _text(PRESENCE, PRESENT if area.pixels else ABSENT)
         yield _container(GROUP, [_text(FINDING, label), presence, size, segment])
+
+
+def _source_image(image: ReportedImage) -> sr.ContentItem:
+    return _image(SOURCE_IMAGE, image.header["SOPClassUID"], image.header["SOPInstanceUID"])
 
 
 def _needs_review(reason: str) -> Items:

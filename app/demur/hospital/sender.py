@@ -9,7 +9,7 @@ from demur.hospital import tls
 from demur.hospital.chore import without_its_message
 from demur.hospital.documents import REPORT_CLASS, document_for
 from demur.hospital.peer import Link
-from demur.hospital.transport import MAX_PDU_BYTES, Reader, silence_the_libraries
+from demur.hospital.transport import MAX_PDU_BYTES, limit_reading, silence_the_libraries
 from demur.review.outbox import Failure
 from demur.review.parcels import Parcel
 
@@ -45,7 +45,7 @@ class Sender:
         except RuntimeError:  # the association has just ended
             status = None
         if status is None:
-            return Failure("unreachable", f"{self._name} gave no answer.")
+            return Failure("refused", f"{self._name} broke off, or gave no answer in time.")
         if code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING):
             return None
         meaning = ": out of resources" if status in OUT_OF_RESOURCES else ""
@@ -80,4 +80,4 @@ class Sender:
 
     def _connected(self, event: evt.Event) -> None:
         self._has_connected, seconds = True, self._link.timeout_seconds
-        Reader(event.assoc, max_bytes=MAX_PDU_BYTES, pause_seconds=seconds, seconds=seconds)
+        limit_reading(event.assoc, max_bytes=MAX_PDU_BYTES, pause_seconds=seconds, seconds=seconds)

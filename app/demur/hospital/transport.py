@@ -40,23 +40,24 @@ def silence_the_libraries() -> None:
         logging.getLogger(name).propagate = False
 
 
-class Reader:
-    """Takes the place of an association's own `recv`, which reads whatever it is sent, for however long.
+def limit_reading(association: Association, *, max_bytes: int, pause_seconds: float, seconds: float) -> None:
+    """Its own `recv` reads whatever it is sent, for however long. A message may now take `seconds`, with pauses."""
+    transport = association.dul.socket
+    assert transport is not None and transport.socket is not None
+    transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    transport.socket.settimeout(pause_seconds)
+    transport.recv = _LimitedSocket(transport.socket, association, max_bytes, seconds).recv  # type: ignore[method-assign]
 
-    It drops the connection of a sender that breaks the protocol's limits. Of a data set over `max_bytes` it keeps the
-    start, so that its patient is known and its sender gets an answer. A message may take `seconds`, and pause for
-    `pause_seconds`.
+
+class _LimitedSocket:
+    """It drops a sender that breaks the protocol's limits. Of a data set over `max_bytes` it keeps the start, so that
+    its patient is known and its sender gets an answer.
     """
 
-    def __init__(self, association: Association, *, max_bytes: int, pause_seconds: float, seconds: float) -> None:
-        self._association, self._max_bytes, self._seconds = association, max_bytes, seconds
+    def __init__(self, connection: socket.socket, association: Association, max_bytes: int, seconds: float) -> None:
+        self._socket, self._association = connection, association
+        self._max_bytes, self._seconds = max_bytes, seconds
         self._deadline = 0.0
-        transport = association.dul.socket
-        assert transport is not None and transport.socket is not None
-        self._socket = transport.socket
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._socket.settimeout(pause_seconds)
-        transport.recv = self.recv  # type: ignore[method-assign]
 
     def recv(self, nr_bytes: int) -> bytearray:
         if nr_bytes > MAX_PDU_BYTES:
@@ -85,7 +86,8 @@ class Reader:
         elif message.encoded_command_set.tell() > MAX_COMMAND_BYTES:
             raise ConnectionError("A command has no end.")
         elif message.data_set is not None and message.data_set.tell() > self._max_bytes:
-            message.data_set.truncate(message.data_set.seek(self._max_bytes + 1))
+            message.data_set.seek(self._max_bytes + 1)  # the byte too many shows that it was too large
+            message.data_set.truncate()
 
 
 @contextmanager
@@ -174,7 +176,7 @@ class Connection(RequestHandler):
             self.request = self.server.tls.wrap_socket(self.request, server_side=True)
         with self.request:
             association = self._create_association()
-            Reader(
+            limit_reading(
                 association,
                 max_bytes=settings.max_body_bytes,
                 pause_seconds=settings.upload_timeout_seconds,

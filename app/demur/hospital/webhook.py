@@ -8,17 +8,18 @@ import httpx
 import standardwebhooks
 
 from demur import __version__
+from demur.hospital.courier import Outlet
 from demur.review.outbox import Failure
 from demur.review.parcels import Parcel
-from demur.schema.outbox import Cause, Destination
+from demur.schema.outbox import Cause
 from demur.serving.settings import Settings
 
 BUSY_OR_DOWN = (429, 502, 503, 504)
 PIECES_READ = 4  # of a reply's body, which says nothing. Reading an ordinary one keeps the connection.
 
 
-class Webhook:
-    destination: Destination = "webhook"
+class Webhook(Outlet):
+    destination = "webhook"
 
     def __init__(self, settings: Settings) -> None:
         assert settings.webhook is not None
@@ -51,9 +52,6 @@ class Webhook:
         advice = " Redirects are not followed: give --webhook the final address." if reply.is_redirect else ""
         cause: Cause = "unreachable" if reply.status_code in BUSY_OR_DOWN else "refused"
         return Failure(cause, f"The webhook answered with status {reply.status_code}.{advice}")
-
-    def rest(self) -> None:
-        """httpx ends an idle connection by itself."""
 
     def close(self) -> None:
         self._client.close()

@@ -1,6 +1,8 @@
 """Files that came by DICOM or from the inbox: which are on record, and which of their cases have gone quiet."""
 
+import hashlib
 import json
+import os
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,13 +15,15 @@ from demur.review.identity import IMAGE_BUCKET_DIGITS, Image
 from demur.review.tables import AnyRow, arrivals, cases, filling_cases, images, outbox
 
 EXPIRED_AT_ONCE = 200
-SAME_BUCKET = "SELECT content, decision FROM arrivals WHERE bucket = :bucket AND model = :model ORDER BY number"
+SAME_BUCKET = "SELECT number, content, decision FROM arrivals WHERE bucket = :bucket AND model = :model ORDER BY number"
+SAME_FILE_BUCKET = "SELECT content FROM arrivals WHERE file_bucket = :bucket AND decision IS NOT NULL"
 KEEP_OPEN = """
     INSERT INTO filling_cases ("case", model, time) VALUES (:case, :model, :time)
     ON CONFLICT ("case", model) DO UPDATE SET time = :time"""
 
 
 class Copy(NamedTuple):
+    number: int
     arrival: Arrival
     is_decided: bool
 
@@ -42,8 +46,8 @@ def add(
         "reason": reason,
         "source": upload.source,
         "model": model,
-        "reports": arrival.reports,
-        "from_the_inbox": arrival.file is not None,
+        "report_per": arrival.report_per,
+        "file_bucket": arrival.file and _bucket_of_a_name(arrival.file),
         "bucket": arrival.key[:IMAGE_BUCKET_DIGITS],
         "content": json.dumps(vars(arrival)).encode(),
     }
@@ -58,18 +62,33 @@ def content_of(stored: bytes) -> Arrival:
 def copies(connection: Connection, arrival: Arrival, model: str) -> list[Copy]:
     """The times that it has come to this model before."""
     rows = direct.every_row(connection, SAME_BUCKET, bucket=arrival.key[:IMAGE_BUCKET_DIGITS], model=model)
-    earlier = [Copy(content_of(content), decision is not None) for content, decision in rows]
+    earlier = [Copy(number, content_of(content), decision is not None) for number, content, decision in rows]
     return [copy for copy in earlier if arrival.is_a_copy_of(copy.arrival)]
 
 
-def decided_copy(connection: Connection, arrival: Arrival, model: str) -> Arrival | None:
-    return next((copy.arrival for copy in copies(connection, arrival, model) if copy.is_decided), None)
+def decided_copy(connection: Connection, arrival: Arrival, model: str) -> Copy | None:
+    return next((copy for copy in copies(connection, arrival, model) if copy.is_decided), None)
 
 
 def in_case(connection: Connection, case: int, model: str) -> Sequence[AnyRow]:
     """Oldest first."""
     query = select(arrivals).join(images).where(images.c.case == case, arrivals.c.model == model)
     return connection.execute(query.order_by(arrivals.c.number)).all()
+
+
+def are_of_several_patients(connection: Connection, case: int, model: str) -> bool:
+    patients = {content_of(row.content).patient for row in in_case(connection, case, model)}
+    return len(patients - {""}) > 1
+
+
+def has_the_name(connection: Connection, file: str) -> bool:
+    """Whether a decided file from the inbox was given it, so that further results may come under it."""
+    rows = direct.every_row(connection, SAME_FILE_BUCKET, bucket=_bucket_of_a_name(file))
+    return any(content_of(content).file == file for [content] in rows)
+
+
+def _bucket_of_a_name(file: str) -> str:
+    return hashlib.sha256(os.fsencode(file)).hexdigest()[:IMAGE_BUCKET_DIGITS]
 
 
 def keep_open(connection: Connection, image: Image, model: str) -> None:
@@ -81,8 +100,10 @@ def keep_open(connection: Connection, image: Image, model: str) -> None:
 def quiet_cases(connection: Connection, seconds: float) -> Sequence[AnyRow]:
     """Those that have had no file for so long. A time far ahead was taken while the clock was wrong."""
     now = time.time()
-    is_quiet = ~filling_cases.c.time.between(now - seconds, now + seconds)
-    query = select(filling_cases, cases.c.name).join(cases).where(is_quiet)
+    is_recent = filling_cases.c.time.between(now - seconds, now + seconds)
+    its_files = select(arrivals.c.number).join(images).where(images.c.case == filling_cases.c.case)
+    from_the_inbox = its_files.where(arrivals.c.file_bucket.is_not(None)).exists().label("from_the_inbox")
+    query = select(filling_cases, cases.c.name, from_the_inbox).join_from(filling_cases, cases).where(~is_recent)
     return connection.execute(query.order_by(filling_cases.c.time)).all()
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from demur.review import call_audit, cases, closings, files, queue
+from demur.review import arrivals, call_audit, cases, closings, files, queue
 from demur.review.cases import Contents
 from demur.review.closings import Entry
 from demur.review.tables import AnyRow, decisions
@@ -21,6 +21,8 @@ def close(connection: Connection, case: str, model: str | None, by: str) -> list
         doubts = contents.doubts_as_sent(entry)
         if certified := entry.detail.terms.certified:
             doubts += contents.doubts_of_counts(certified)
+        if arrivals.are_of_several_patients(connection, entry.case, entry.model):
+            doubts.append("several_patients")
         last_decision = max((row.number for row in contents.decisions), default=0)
         closed = entry.with_detail(change="closed", last_decision=last_decision, doubts=doubts)
         closed = _advanced(with_present_doubts(connection, closed, contents), contents)

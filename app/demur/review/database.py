@@ -22,6 +22,7 @@ class Database(ABC):
 
     def __init__(self, name: str, engine: Engine, driver_error: type[Exception]) -> None:
         self.name, self.engine = name, engine
+        # A server sets this, so that results are queued with whatever causes them. No other program changes those.
         self.around_each_write: Callable[[Connection], AbstractContextManager[object]] = nullcontext
         self._driver_error = driver_error
         self._one_writer = threading.Lock()  # the engines' own waiting is slow to notice its turn

@@ -20,12 +20,12 @@ ON_A_CASE: tuple[Kind, ...] = ("study", "case.waiting", "case.done", "case.reope
 
 
 def segmentation_id(decision_id: str) -> str:
-    """So that a report can point to it."""
+    """It follows from the decision's, so that a report can point to the Segmentation."""
     return uuid.uuid5(uuid.NAMESPACE_OID, f"segmentation {decision_id}").hex
 
 
 def queue_segmentation(connection: Connection, about: About, decision_id: str) -> None:
-    """Once for a decision."""
+    """Unless this decision's has been queued before."""
     its_id = segmentation_id(decision_id)
     if not direct.run(connection, "SELECT 1 FROM outbox WHERE id = :id", id=its_id):
         outbox.add(connection, "dicom", "segmentation", about, id=its_id)
@@ -47,22 +47,34 @@ def queue_case(
     connection: Connection, kind: Kind, case: int, report: CaseReport, arrived: Sequence[AnyRow], *, was_closed: bool
 ) -> None:
     """A case is nearly always one study. Where it is not, each gets a report that names only its own images."""
-    studies: dict[tuple[str, str], list[AnyRow]] = defaultdict(list)
-    for row in arrived:
-        if row.reports:
-            header = arrivals.content_of(row.content).header
-            studies[header.get("PatientID", ""), header["StudyInstanceUID"]].append(row)
-    several_patients = len({patient for patient, _ in studies}) > 1
-    for rows in studies.values():
+    studies = _by_study([row for row in arrived if row.report_per])
+    for rows in studies:
         about = About.a_case(case, rows[0].number)
-        detail = Detail(arrivals=[row.number for row in rows], case=report, several_patients=several_patients)
-        lists_its_images = was_closed and any(row.reports == "study" for row in rows)
+        detail = Detail(arrivals=[row.number for row in _without_the_mended(rows)], case=report)
+        lists_its_images = was_closed and any(row.report_per == "study" for row in rows)
         if lists_its_images:
-            verdicts = [_verdict_on(connection, row) for row in rows]
+            verdicts = [_verdict_on(connection, row) for row in _without_the_mended(rows)]
             _queue_on_a_study(connection, "study", about, detail.model_copy(update={"verdicts": verdicts}))
         # The list of a study's images is the machine's, so a call that people made goes in a report of its own.
-        if _is_news(connection, about, report) and (report.readers or not lists_its_images):
+        needs_its_own = bool(report.readers) or not lists_its_images
+        has_a_part_in_it = any(row.decision for row in rows)
+        if needs_its_own and has_a_part_in_it and _is_news(connection, about, report):
             _queue_on_a_study(connection, kind, about, detail)
+
+
+def _by_study(arrived: Sequence[AnyRow]) -> list[list[AnyRow]]:
+    studies: dict[tuple[str, str], list[AnyRow]] = defaultdict(list)
+    for row in arrived:
+        arrival = arrivals.content_of(row.content)
+        studies[arrival.patient, arrival.header["StudyInstanceUID"]].append(row)
+    return list(studies.values())
+
+
+def _without_the_mended(arrived: Sequence[AnyRow]) -> list[AnyRow]:
+    """An instance that could not be read may have come again, whole."""
+    keys = [arrivals.content_of(row.content).key for row in arrived]
+    decided = {key for key, row in zip(keys, arrived, strict=True) if row.decision}
+    return [row for key, row in zip(keys, arrived, strict=True) if row.decision or key not in decided]
 
 
 def _is_news(connection: Connection, about: About, report: CaseReport) -> bool:

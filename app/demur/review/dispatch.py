@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from demur.decision import Decision, Upload
 from demur.review import arrivals, case_report, closings, dicom_reports, direct, events, outbox, panels, tables
@@ -18,17 +18,21 @@ from demur.review.decisions import Stored
 from demur.review.identity import Image
 from demur.review.models import OF_ITS_TASK, task_of
 from demur.review.outbox import About, Detail
-from demur.review.tables import AnyRow, decisions, images, models, readings
+from demur.review.tables import AnyRow, decisions, images, models
 from demur.schema.cases import CaseState
 from demur.schema.outbox import Kind
+from demur.watch.readers import SignedVerdict
 
 LATEST_NUMBERS = """
     SELECT (SELECT coalesce(max(number), 0) FROM readings),
            (SELECT coalesce(max(number), 0) FROM closings),
            (SELECT coalesce(max(number), 0) FROM events)"""
+HAS_A_VERDICT = "SELECT 1 FROM decisions JOIN verdicts USING (image, question) WHERE number = :decision"
+# These two have no DISTINCT, for which SQLite would go through a whole index.
+IMAGES_READ = "SELECT image, question FROM readings WHERE number > :number"
 # A case's first entry holds no news, and there is one for every case.
 CASES_WITH_NEWS = """
-    SELECT DISTINCT "case" FROM closings AS entry WHERE number > :number
+    SELECT "case" FROM closings AS entry WHERE number > :number
     AND (state != 'open' OR EXISTS (SELECT 1 FROM closings WHERE "case" = entry."case" AND number < entry.number))"""
 ITS_ARRIVAL = (tables.arrivals.c.image == decisions.c.image) & (tables.arrivals.c.decision == decisions.c.number)
 OF_A_CASE: dict[CaseState, Kind] = {"open": "case.reopened", "waiting": "case.waiting", "done": "case.done"}
@@ -52,84 +56,85 @@ class Latest(NamedTuple):
 class Dispatch:
     has_a_webhook: bool
 
-    def of_a_decision(self, connection: Connection, decision: Decision, stored: Stored) -> None:
-        upload, prediction, number = decision.upload, decision.prediction, None
-        if arrival := upload.arrival:
-            if prediction.mask and (arrival.reports or arrival.file):
-                upload = replace(upload, arrival=replace(arrival, mask_png=prediction.mask.png))
-            number = arrivals.add(connection, upload, stored.image, prediction.model.name, decision=stored.decision)
-        about = About.an_image(stored.image.number, stored.image.case, stored.decision, number)
+    def queue_decision(self, connection: Connection, decision: Decision, stored: Stored) -> None:
+        arrival = decision.upload.arrival
+        arrival_number = _add_its_arrival(connection, decision, stored) if arrival else None
+        about = About.an_image(stored.image.number, stored.image.case, stored.decision, arrival_number)
         if self.has_a_webhook:
             outbox.add(connection, "webhook", "decision.made", about)
         if arrival and arrival.file:
             outbox.add(connection, "inbox", "decision.made", about)
-        if arrival and arrival.reports and prediction.mask and not prediction.abstain:
+        if arrival and arrival.report_per and decision.prediction.mask and not decision.prediction.abstain:
             dicom_reports.queue_segmentation(connection, about, decision.id)
-        if arrival and arrival.reports == "image":
+        if arrival and arrival.report_per == "image":
             outbox.add(connection, "dicom", "decision.made", about)
+        if (arrival or self.has_a_webhook) and direct.run(connection, HAS_A_VERDICT, decision=stored.decision):
+            # Its image was read when it came before, so it will not wait for a reader again.
+            [row] = self._known_decisions(connection, decisions.c.number == stored.decision)
+            verdict = panels.of(connection, row.image, row.question).signed_verdict(task_of(row))
+            self._queue_verdict(connection, row, verdict)
 
-    def of_an_unreadable(self, connection: Connection, upload: Upload, image: Image, model: str, reason: str) -> None:
+    def queue_unreadable(self, connection: Connection, upload: Upload, image: Image, model: str, reason: str) -> None:
         """The inbox writes the reason itself, before it moves the file."""
         number = arrivals.add(connection, upload, image, model, decision=None, reason=reason)
         about = About.an_image(image.number, image.case, None, number)
         if self.has_a_webhook:
             outbox.add(connection, "webhook", "image.unreadable", about)
-        if upload.arrival and upload.arrival.reports == "image":
+        if upload.arrival and upload.arrival.report_per == "image":
             outbox.add(connection, "dicom", "image.unreadable", about)
 
     @contextmanager
-    def of_all_that_follows(self, connection: Connection) -> Iterator[None]:
+    def queue_what_follows(self, connection: Connection) -> Iterator[None]:
         """Put this around a transaction. A verdict, a call or a guarantee can change in many ways, and it sees all."""
         before = Latest(*direct.run(connection, LATEST_NUMBERS))
         yield
         after = Latest(*direct.run(connection, LATEST_NUMBERS))
         if after.event > before.event and self.has_a_webhook:
-            self._of_events(connection, before.event)
+            self._queue_events(connection, before.event)
         if after.reading > before.reading:
-            self._of_readings(connection, before.reading)
+            self._queue_changed_verdicts(connection, before.reading)
         if after.closing > before.closing:
-            for [case] in direct.every_row(connection, CASES_WITH_NEWS, number=before.closing):
-                self._of_a_case(connection, case, before.closing)
+            with_news = direct.every_row(connection, CASES_WITH_NEWS, number=before.closing)
+            for case in dict.fromkeys(case for [case] in with_news):
+                self._queue_changes_of_a_case(connection, case, before.closing)
 
-    def _of_events(self, connection: Connection, after: int) -> None:
+    def _queue_events(self, connection: Connection, after: int) -> None:
         for event in events.every(connection, after=after):
             if kind := OF_AN_EVENT.get(event.kind):
                 outbox.add(connection, "webhook", kind, About(f"model {event.model}"), Detail(event=event))
 
-    def _of_readings(self, connection: Connection, after: int) -> None:
-        read = select(readings.c.image, readings.c.question).where(readings.c.number > after).distinct()
-        for image, question in connection.execute(read).all():
-            if concerned := self._decisions_on(connection, image, question):
-                self._of_a_verdict(connection, concerned, after)
+    def _queue_changed_verdicts(self, connection: Connection, last_reading: int) -> None:
+        read = direct.every_row(connection, IMAGES_READ, number=last_reading)
+        for image, question in dict.fromkeys(map(tuple, read)):
+            judged = self._known_decisions(connection, decisions.c.image == image, decisions.c.question == question)
+            if not judged:
+                continue
+            panel, task = panels.of(connection, image, question), task_of(judged[0])
+            earlier = replace(panel, entries=[entry for entry in panel.entries if entry.number <= last_reading])
+            verdict = panel.signed_verdict(task)
+            if _what_and_who(verdict) != _what_and_who(earlier.signed_verdict(task)):
+                for decision in judged:
+                    self._queue_verdict(connection, decision, verdict)
 
-    def _decisions_on(self, connection: Connection, image: int, question: int) -> Sequence[AnyRow]:
-        """Those of which some destination knows. One verdict judges them all."""
-        of_its_arrival = tables.arrivals.c.number.label("arrival"), *tables.arrivals.c["reports", "from_the_inbox"]
+    def _known_decisions(self, connection: Connection, *conditions: ColumnElement[bool]) -> list[AnyRow]:
+        """Those of which some destination has been told."""
+        of_its_arrival = tables.arrivals.c.number.label("arrival"), *tables.arrivals.c["report_per", "file_bucket"]
         joined = decisions.join(models).join(images).outerjoin(tables.arrivals, ITS_ARRIVAL)
         query = select(decisions, *OF_ITS_TASK, images.c.case, *of_its_arrival).select_from(joined)
-        query = query.where(decisions.c.image == image, decisions.c.question == question)
-        rows = connection.execute(query.order_by(decisions.c.number))
-        return [row for row in rows if self.has_a_webhook or row.reports or row.from_the_inbox]
+        rows = connection.execute(query.where(*conditions).order_by(decisions.c.number))
+        return [row for row in rows if self.has_a_webhook or row.arrival is not None]
 
-    def _of_a_verdict(self, connection: Connection, concerned: Sequence[AnyRow], last_reading: int) -> None:
-        first = concerned[0]
-        panel, task = panels.of(connection, first.image, first.question), task_of(first)
-        earlier = replace(panel, entries=[entry for entry in panel.entries if entry.number <= last_reading])
-        verdict, was = panel.signed_verdict(task), earlier.signed_verdict(task)
-        if (verdict and (verdict.value, verdict.readers)) == (was and (was.value, was.readers)):
-            return  # as when a second reader agrees
+    def _queue_verdict(self, connection: Connection, decision: AnyRow, verdict: SignedVerdict | None) -> None:
         kind: Kind = "verdict.given" if verdict else "verdict.withdrawn"
-        detail = Detail(verdicts=[verdict])
-        for decision in concerned:
-            about = About.an_image(decision.image, decision.case, decision.number, decision.arrival)
-            if self.has_a_webhook:
-                outbox.add(connection, "webhook", kind, about, detail)
-            if decision.from_the_inbox:
-                outbox.add(connection, "inbox", kind, about, detail)
-            if decision.reports:
-                dicom_reports.queue_verdict(connection, kind, about, decision, verdict)
+        about = About.an_image(decision.image, decision.case, decision.number, decision.arrival)
+        if self.has_a_webhook:
+            outbox.add(connection, "webhook", kind, about, Detail(verdicts=[verdict]))
+        if decision.file_bucket:
+            outbox.add(connection, "inbox", kind, about, Detail(verdicts=[verdict]))
+        if decision.report_per:
+            dicom_reports.queue_verdict(connection, kind, about, decision, verdict)
 
-    def _of_a_case(self, connection: Connection, case: int, last_closing: int) -> None:
+    def _queue_changes_of_a_case(self, connection: Connection, case: int, last_closing: int) -> None:
         is_new = tables.closings.c.number > last_closing
         by_model: dict[str, list[Entry]] = defaultdict(list)
         for entry in closings.entries(connection, tables.closings.c.case == case, is_new):
@@ -139,14 +144,25 @@ class Dispatch:
             arrived = arrivals.in_case(connection, case, model)
             if arrived or self.has_a_webhook:
                 was_closed = any(entry.detail.change == "closed" for entry in entries)
-                self._of_a_change(connection, entries[-1], arrived, was_closed=was_closed)
+                self._queue_case(connection, entries[-1], arrived, was_closed=was_closed)
 
-    def _of_a_change(
-        self, connection: Connection, entry: Entry, arrived: Sequence[AnyRow], *, was_closed: bool
-    ) -> None:
+    def _queue_case(self, connection: Connection, entry: Entry, arrived: Sequence[AnyRow], *, was_closed: bool) -> None:
         report, kind = case_report.report_on(connection, entry, case=""), OF_A_CASE[entry.state]
         if self.has_a_webhook:
             outbox.add(connection, "webhook", kind, About.a_case(entry.case), Detail(case=report))
-        if files := [row for row in arrived if row.from_the_inbox]:
+        if files := [row for row in arrived if row.file_bucket]:
             outbox.add(connection, "inbox", kind, About.a_case(entry.case, files[-1].number), Detail(case=report))
         dicom_reports.queue_case(connection, kind, entry.case, report, arrived, was_closed=was_closed)
+
+
+def _add_its_arrival(connection: Connection, decision: Decision, stored: Stored) -> int:
+    """With its mask, if some result is to hold that."""
+    upload, mask = decision.upload, decision.prediction.mask
+    if mask and upload.arrival and (upload.arrival.report_per or upload.arrival.file):
+        upload = replace(upload, arrival=replace(upload.arrival, mask_png=mask.png))
+    return arrivals.add(connection, upload, stored.image, decision.prediction.model.name, decision=stored.decision)
+
+
+def _what_and_who(verdict: SignedVerdict | None) -> tuple[str | None, list[str]] | None:
+    """A reading that changes neither is no news, as when a second reader agrees."""
+    return (verdict.value, verdict.readers) if verdict else None

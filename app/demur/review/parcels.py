@@ -46,8 +46,8 @@ class ReportedImage:
         return self.arrival.header if self.arrival else {}
 
     def as_sent(self, case: str | None, *, with_mask: bool) -> ImageResult:
-        arrival, prediction = self.arrival or Arrival(key=""), self.prediction
-        if with_mask and prediction and prediction.mask:
+        arrival, prediction = self.arrival, self.prediction
+        if with_mask and arrival and prediction and prediction.mask:
             mask = prediction.mask.model_copy(update={"png": arrival.mask_png})
             prediction = prediction.model_copy(update={"mask": mask})
         verdict = dicom = None
@@ -63,7 +63,7 @@ class ReportedImage:
             source=self.source,
             model=self.model,
             image_sha256=self.sha256,
-            file=arrival.file and printable(arrival.file),
+            file=printable(arrival.file) if arrival and arrival.file else None,
             dicom=dicom,
             prediction=prediction,
             verdict=verdict,

@@ -363,7 +363,7 @@ closings = Table(
     Index("closings_by_state", "latest", "state", "case"),
 )
 
-# An image that got no decision.
+# An image that got no decision. That of an arrival is a stand-in, which has the arrival's key for its hash.
 refusals = Table(
     "refusals",
     metadata,
@@ -390,12 +390,13 @@ arrivals = Table(
     Column("reason", Text),  # why it has no decision
     Column("source", Text, nullable=False),
     Column("model", Text, nullable=False),
-    Column("reports", Text),  # the DICOM peer gets one for each image, or for each study. Null is none.
-    Column("from_the_inbox", Boolean, nullable=False),
+    Column("report_per", Text),  # image or study. Null if no DICOM peer is to hear of it.
+    Column("file_bucket", Text),  # a few digits of the hash of its name in the inbox, if it came from there
     Column("bucket", Text, nullable=False),  # the first few digits of its key
     _padding(),
     Column("content", LargeBinary, nullable=False),  # JSON: see `decision.Arrival`
     Index("arrivals_by_bucket", "bucket"),
+    Index("arrivals_by_file", "file_bucket"),
     Index("arrivals_by_image", "image"),
     Index("arrivals_by_time", "time"),
 )

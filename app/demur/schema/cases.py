@@ -24,6 +24,7 @@ CaseReason = Literal[
     "unfamiliar",
     "cannot_tell",
     "images_gone",
+    "several_patients",
 ]
 
 

@@ -7,7 +7,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Gauge
 from sqlalchemy import Connection
 
-from demur.review import outbox
+from demur.review import deliveries
 from demur.schema.outbox import Cause, Destination
 
 
@@ -22,7 +22,7 @@ class OutboxMetrics:
 
     def measure(self, connection: Connection) -> None:
         now = datetime.now(UTC)
-        for report in outbox.report(connection, self._destinations):
+        for report in deliveries.report(connection, self._destinations):
             self._destinations.add(report.destination)
             for cause in get_args(Cause):
                 self._waiting.labels(report.destination, cause).set(report.causes.get(cause, 0))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from demur.decision import Decision, Draw, Upload
+from demur.decision import NOT_DECIDED, Decision, Draw, Upload
 from demur.errors import ConflictError
 from demur.predictor import Predictor
 from demur.schema import BROKEN_PROMISE, ODD_CASE, UNLISTED_SOURCE, ModelId, ModelInfo, Watch
@@ -41,6 +41,10 @@ class Undecided:
     model: ModelId
     upload: Upload
     reason: str
+
+    @property
+    def may_come_again(self) -> bool:
+        return self.reason == NOT_DECIDED
 
 
 class Overseen(NamedTuple):

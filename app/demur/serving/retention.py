@@ -31,7 +31,8 @@ class Retention:
 
     def enforce(self) -> None:
         with self._database.reading() as connection:
-            times = files.oldest_time(connection), arrivals.oldest_time(connection), outbox.oldest_finished(connection)
+            times = files.oldest_time(connection), arrivals.oldest_time(connection)
+            oldest_result = outbox.oldest_finished(connection)  # it may have waited long, so says nothing of the clock
         oldest = min((each for each in times if each is not None), default=None)
         stored_before = time.time() - self._seconds
         overdue = 0 if oldest is None else stored_before - oldest
@@ -45,7 +46,8 @@ class Retention:
                 overdue / DAY_SECONDS,
                 self._pause_seconds / HOUR_SECONDS,
             )
-        if overdue > 0 and not self.is_paused:
+        has_old_results = oldest_result is not None and oldest_result < stored_before
+        if (overdue > 0 or has_old_results) and not self.is_paused:
             self._delete(stored_before)
 
     def _delete(self, stored_before: float) -> None:

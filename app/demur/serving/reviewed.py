@@ -10,7 +10,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from demur.decision import NOT_DECIDED, Decision, Draw, Upload
+from demur.decision import Decision, Draw, Upload
 from demur.errors import AlreadyDecidedError, DatabaseFullError
 from demur.predictor import Predictor
 from demur.review import arrivals, audits, calls, decisions, draws, events, files, identity, models, refusals, watches
@@ -43,7 +43,7 @@ class Reviewed(Oversight):
         super().__init__(settings)
         self.database, self.second_reading = database, _second_reading(settings)
         self._dispatch = Dispatch(has_a_webhook=settings.webhook is not None)
-        database.around_each_write = self._dispatch.of_all_that_follows
+        database.around_each_write = self._dispatch.queue_what_follows
         self._latest_event: int | None = None
         self._questions: dict[tuple[str, str], int] = {}  # by model and version
         self._case_terms: dict[tuple[str, str], CaseTerms] = {}  # the same
@@ -197,10 +197,10 @@ class Reviewed(Oversight):
             if upload.case is not None:
                 refusals.note_an_arrival(connection, upload, model, terms, refused.reason)
             image = identity.note(connection, upload, sha256)
-            if refused.reason == NOT_DECIDED:  # its sender still has it, and will try again
+            if refused.may_come_again:
                 arrivals.keep_open(connection, image, model)
             else:
-                self._dispatch.of_an_unreadable(connection, upload, image, model, refused.reason)
+                self._dispatch.queue_unreadable(connection, upload, image, model, refused.reason)
 
     def _draw(self, draft: Draft, overseen: Overseen) -> Draw | None:
         own = draft.opinion.prediction
@@ -243,7 +243,7 @@ class Reviewed(Oversight):
             stored = decisions.store(connection, decision, self._questions[version], self._case_terms[version])
             if arrival := decision.upload.arrival:
                 refusals.forget(connection, stored.image.case, arrival.key, decision.prediction.model.name)
-            self._dispatch.of_a_decision(connection, decision, stored)
+            self._dispatch.queue_decision(connection, decision, stored)
         if any(decision.may_be_kept for decision in made):
             files.make_room(connection, self.settings.max_stored_image_bytes)
 

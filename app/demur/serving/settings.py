@@ -194,7 +194,7 @@ class Settings(BaseSettings):
 
     @property
     def destinations(self) -> list[Destination]:
-        """Of results."""
+        """Where this server delivers results."""
         given: dict[Destination, object] = {"dicom": self.dicom_peer, "inbox": self.inbox, "webhook": self.webhook}
         return [destination for destination, setting in given.items() if setting is not None]
 

@@ -25,7 +25,7 @@ SUSPICION_SCORES: tuple[SuspicionScore, ...] = get_args(SuspicionScore)
 SIZE_FACTOR = 2  # how much smaller or larger than those that certified a case may be
 MAX_UNREADABLE, MAX_UNFAMILIAR = 0.1, 0.2  # as shares of a case
 # To find nothing in such a case shows nothing.
-POOR_SAMPLE: set[CaseReason] = {"too_few_images", "unreadable", "incomplete"}
+POOR_SAMPLE: set[CaseReason] = {"too_few_images", "unreadable", "incomplete", "several_patients"}
 
 
 class ClearPositive(Value):

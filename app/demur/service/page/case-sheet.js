@@ -17,6 +17,7 @@ const WHY = {
   unfamiliar: "Too many of its images are unlike those that the model knows.",
   cannot_tell: "The reader could not tell what an image shows. Have another judge it below, or read the specimen by hand.",
   images_gone: "Images that a person must see are no longer stored. Send the case again.",
+  several_patients: "Its images name different patients, so no result is about any one of them. Send each patient's as a case of its own.",
   no_certified_call: "This model makes no call on cases. It gives their shares.",
 };
 const DISPUTED = "A reader of the audit has since contradicted this. It will be amended if the next reader agrees.";

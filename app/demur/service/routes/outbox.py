@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from fastapi import Request
 
-from demur.review import cases, outbox
+from demur.review import cases, deliveries
 from demur.schema.outbox import DeliveryPage, Destination, OutboxReport, Requeued
 from demur.service.http.access import ModelRoute, OperatorRoute
 from demur.service.http.options import CaseId, Name
@@ -18,17 +18,17 @@ def outbox_report(request: Request) -> OutboxReport:
     """For each destination, how many results wait and why. It names no patient."""
     doors = request.app.state.doors
     with database_of(request).reading() as connection:
-        destinations = outbox.report(connection, request.app.state.settings.destinations)
+        destinations = deliveries.report(connection, request.app.state.settings.destinations)
     inbox = doors.inbox.report() if doors and doors.inbox else None
     return OutboxReport(time=datetime.now(UTC), destinations=destinations, inbox=inbox)
 
 
 @for_operators.get("/outbox/results")
-def deliveries(request: Request, case: CaseId | None = None, limit: Limit = 50, after: After = 0) -> DeliveryPage:
+def list_deliveries(request: Request, case: CaseId | None = None, limit: Limit = 50, after: After = 0) -> DeliveryPage:
     """The results that wait, or all of one case's."""
     with database_of(request).reading() as connection:
         number = None if case is None else cases.number_of(connection, case)
-        return outbox.page(connection, number, after, limit)
+        return deliveries.page(connection, number, after, limit)
 
 
 @for_operators.post("/outbox/send")
@@ -36,7 +36,7 @@ def send_again(request: Request, case: CaseId | None = None, destination: Destin
     """Try now whatever waits. With a case, send all of its results again, under the ids and UIDs that they had."""
     with database_of(request).writing() as connection:
         number = None if case is None else cases.number_of(connection, case)
-        results = outbox.send_again(connection, number, destination)
+        results = deliveries.send_again(connection, number, destination)
     _wake_the_couriers(request)
     return Requeued(results=results)
 
@@ -45,7 +45,7 @@ def send_again(request: Request, case: CaseId | None = None, destination: Destin
 def send_one_again(request: Request, id: Name) -> Requeued:
     """Whether it waits, was delivered or was given up."""
     with database_of(request).writing() as connection:
-        outbox.send_one_again(connection, id)
+        deliveries.send_one_again(connection, id)
     _wake_the_couriers(request)
     return Requeued(results=1)
 
@@ -54,7 +54,7 @@ def send_one_again(request: Request, id: Name) -> Requeued:
 def give_up(request: Request, id: Name) -> None:
     """Stop trying a result that its destination will never take, so that the later ones of its case go ahead."""
     with database_of(request).writing() as connection:
-        outbox.give_up(connection, id, request.state.caller.name)
+        deliveries.give_up(connection, id, request.state.caller.name)
 
 
 def _wake_the_couriers(request: Request) -> None:

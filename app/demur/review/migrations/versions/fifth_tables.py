@@ -1,7 +1,7 @@
 """Format 5: the hospital's doors, and their outbox. Released migrations never change: add another."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Double, LargeBinary, Text, text
+from sqlalchemy import BigInteger, Column, Double, LargeBinary, Text, text
 
 from demur.review.migrations.versions.second_tables import optional, padding, references, required, serial
 
@@ -9,7 +9,12 @@ revision = "5"
 down_revision = "4"
 
 INDEXES = {
-    "arrivals": {"arrivals_by_bucket": "bucket", "arrivals_by_image": "image", "arrivals_by_time": "time"},
+    "arrivals": {
+        "arrivals_by_bucket": "bucket",
+        "arrivals_by_file": "file_bucket",
+        "arrivals_by_image": "image",
+        "arrivals_by_time": "time",
+    },
     "outbox": {
         "outbox_by_id": "id",
         "outbox_by_time": "time",
@@ -30,8 +35,7 @@ def upgrade() -> None:
         *references("image"),
         *references("decision", nullable=True),
         *required(Text, "source", "model", "bucket"),
-        *optional(Text, "reason", "reports"),
-        *required(Boolean, "from_the_inbox"),
+        *optional(Text, "reason", "report_per", "file_bucket"),
         padding(),
         *required(LargeBinary, "content"),
     )
