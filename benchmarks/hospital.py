@@ -3,6 +3,7 @@
 It needs DCMTK and curl, whose programs are the clients.
 """
 
+import os
 import random
 import re
 import subprocess
@@ -107,6 +108,7 @@ def throughput(folder: Path) -> None:
             for turn in range(1 + TURNS):  # the first warms up
                 with tempfile.TemporaryDirectory(dir=folder) as scratch:
                     files = write_studies(Path(scratch), kind, turn)
+                    os.sync()  # or the first to run would wait for these files to be written
                     rates = [images_a_second(http, files, by_http), images_a_second(dicom, files, by_dicom)]
                     began = time.perf_counter()
                     rates.append(images_a_second(reporting, files, by_dicom))

@@ -16,7 +16,7 @@ from pynetdicom.sop_class import ModalityWorklistInformationFind, Verification
 
 from demur.errors import InferenceError
 from support.databases import query
-from support.dicom import as_a_file, disc, instance, read, said, square
+from support.dicom import as_a_file, disc, instance, items_of, read, said, square
 from support.hospital import dcmtk, drained, hospital, storescu
 from support.servers import Held, metric, wait_until
 
@@ -98,7 +98,7 @@ def test_each_transfer_syntax_gives_the_answer_that_http_gives(digits, sqlite, h
     assert len(set(taken_in)) == len(SYNTAXES)
 
 
-def test_what_is_negotiated(certified, sqlite):
+def test_what_is_negotiated(certified, sqlite, pacs):
     private, image = "1.3.12.2.1107.5.9.1", uid.SecondaryCaptureImageStorage
     proposed = [
         (image, [uid.MPEG2MPML, uid.HTJ2KLossless, uid.JPEGBaseline8Bit]),
@@ -107,14 +107,15 @@ def test_what_is_negotiated(certified, sqlite):
         (uid.VideoEndoscopicImageStorage, uid.MPEG2MPML),
         (ModalityWorklistInformationFind, uid.ImplicitVRLittleEndian),
     ]
-    with hospital([certified], sqlite) as server, association(server.dicom, *proposed) as opened:
+    with hospital([certified], sqlite, pacs) as server, association(server.dicom, *proposed) as opened:
         assert [(each.abstract_syntax, *each.transfer_syntax) for each in opened.accepted_contexts] == [
             (image, uid.HTJ2KLossless),
             (uid.CTImageStorage, uid.ImplicitVRLittleEndian),
             (private, uid.ExplicitVRLittleEndian),
         ]
         assert opened.send_c_store(instance(sop_class=private)).Status == 0
-        assert arrivals(server, "decided") == 1
+        [reference] = next(items_of(*pacs.documents(1), "Source image")).ReferencedSOPSequence
+        assert (arrivals(server, "decided"), reference.ReferencedSOPClassUID) == (1, private)
 
 
 def test_a_resent_instance_is_decided_once(certified, database, pacs):
@@ -186,7 +187,7 @@ def test_an_instance_over_the_size_limit_is_refused_and_reported(certified, sqli
     assert (report.PatientID, "100,000 bytes" in said(report, "Reason")[0]) == (large.PatientID, True)
 
 
-def test_routes(certified, digits, heads, sqlite):
+def test_routes(certified, digits, heads, sqlite, caplog):
     routes = ["fetal-head:title=HEADS", "digits:modality=dx;description=*[PA]?", "shapes:modality=OT"]
     sent = [
         ("HEADS", instance(), "fetal-head"),
@@ -202,6 +203,7 @@ def test_routes(certified, digits, heads, sqlite):
         decided = {each.case: each.model for each in server.client.cases().cases}
         assert decided == {image.StudyInstanceUID: model for _, image, model in sent if model}
         assert arrivals(server, "unrouted") == 2
+    assert "sent to 'DEMUR' with modality DX" in caplog.text
 
 
 def test_under_overload_the_sender_must_retry_and_until_then_the_study_has_no_call(caller, sqlite):

@@ -85,8 +85,9 @@ def test_an_abstention_gives_no_finding_and_each_verdict_follows_the_last(certif
         ("read by a person", ["disc"], ["first"]),
         ("read by a person", ["square"], ["first"]),
         ("needs review", [], []),
-        ("read by a person", [], ["first"]),
+        ("needs review", [], ["first"]),
     ]
+    assert [each.PreliminaryFlag == "FINAL" for each in reports] == [False, True, True, False, False]
     assert [predecessors(each) for each in reports] == [[], *([each.SOPInstanceUID] for each in reports[:-1])]
     assert "Ask Nonymous" not in str(reports[1])
 
@@ -139,6 +140,7 @@ def test_names_that_are_long_undeclared_or_malformed_survive_too(certified, sqli
         long: instance(SpecificCharacterSet="ISO_IR 144", PatientName=long, AccessionNumber="Заказ-номер-12"),
         "Ärger^Zoë": instance(PatientName="Ärger^Zoë".encode()),
         "Müller^Zoë": instance(PatientName="Müller^Zoë".encode("latin-1")),
+        "Nonymous^Šárka": instance(SpecificCharacterSet="ISO_IR 100", PatientName="Nonymous^Šárka".encode("cp1252")),
         "Nonymous^A^^^Jr L": instance(PatientName="Nonymous^A^^^Jr^^L"),
         "Nonymous^A Alias^B": instance(PatientName="Nonymous^A\\Alias^B"),
     }
@@ -184,10 +186,18 @@ def enhanced():
         (lambda: instance(a_head(), sop_class=uid.UltrasoundImageStorage, LossyImageCompression="01"), False),
         (lambda: instance(a_head(), sop_class=uid.MRImageStorage, **PLACE), True),
         (enhanced, True),
+        (lambda: instance(a_head(), sop_class="1.2.840.10008.5.1.4.1.1.6"), False),
         (lambda: instance(a_head(), sop_class=uid.CTImageStorage, **PLACE | {"FrameOfReferenceUID": None}), False),
         (lambda: instance(a_head(), **PLACE | {"ImageOrientationPatient": [0] * 6}), False),
     ],
-    ids=["ultrasound", "a slice", "enhanced", "no frame of reference", "a faulty place"],
+    ids=[
+        "ultrasound",
+        "a slice",
+        "enhanced",
+        "a retired class",
+        "no frame of reference",
+        "a faulty place",
+    ],
 )
 def test_a_segmentation_lies_exactly_over_its_image(heads, sqlite, pacs, make, has_a_place):
     image = make()
@@ -210,6 +220,8 @@ def test_a_segmentation_lies_exactly_over_its_image(heads, sqlite, pacs, make, h
         assert [each.get(keyword) for each, keyword in zip((segmentation, *place), PLACE, strict=True)] == [
             *PLACE.values()
         ]
+    evidence = {uids[2:] for uids in highdicom.sr.srread(pacs.files()[1]).get_evidence()}
+    assert evidence == {(each.SOPInstanceUID, each.SOPClassUID) for each in (image, segmentation)}
     assert said(report, "Referenced Segment") == [segmentation.SOPInstanceUID]
     assert said(report, "Area") == [pytest.approx(mask.areas["head"].mm2 or drawn.sum())]
 

@@ -24,7 +24,7 @@ print(*sorted({"demur.hospital", "highdicom", "pydicom", "pynetdicom", "standard
         ("--dicom-peer PACS@localhost:104", "--dicom-peer needs --database"),
         ("--webhook http://localhost/t0ken", "--webhook needs --database"),
         ("--database r.db --webhook http://localhost/t0ken", "needs DEMUR_WEBHOOK_SECRET"),
-        ("--database r.db --webhook localhost/t0ken", "webhook: "),
+        ("--database r.db --webhook localhost/t0ken", "begins with https://"),
         ("--database r.db --dicom-port 0 --host 0.0.0.0", "--dicom-callers"),
         ("--database r.db --dicom-title HEADS", "--dicom-title needs --dicom-port or --dicom-peer"),
         ("--database r.db --dicom-port 0 --dicom-title SEVENTEEN_LETTERS", "1 to 16"),
@@ -33,6 +33,8 @@ print(*sorted({"demur.hospital", "highdicom", "pydicom", "pynetdicom", "standard
         ("--database r.db --dicom-port 0 --dicom-route chest", "'chest', which is not served"),
         ("--database r.db --dicom-port 0 --dicom-reports study", "--dicom-reports needs --dicom-peer"),
         *((f"--database r.db --dicom-peer {peer}", "AE@HOST:PORT") for peer in ("localhost:104", "A@b", "A@b:99999")),
+        ("--database r.db --dicom-port 0 --dicom-route digits:modality=CR,DX", "a route of its own"),
+        ("--database r.db --inbox .", "lies within the inbox"),
         ("--database r.db --inbox no/such", "no/such cannot be the inbox"),
     ],
 )

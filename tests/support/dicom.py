@@ -78,7 +78,7 @@ def said(document, name):
     def value_of(item):
         if item.ValueType == "NUM":
             return float(item.MeasuredValueSequence[0].NumericValue)
-        return item.ReferencedSOPSequence[0].ReferencedSOPInstanceUID if item.ValueType == "IMAGE" else item.TextValue
+        return item.TextValue if item.ValueType == "TEXT" else item.ReferencedSOPSequence[0].ReferencedSOPInstanceUID
 
     return [value_of(item) for item in items_of(document, name)]
 
@@ -96,10 +96,12 @@ def verifiers(report):
 
 
 def errors_in(file):
-    """As dciodvfy finds them. It must know what kind of document it has."""
+    """As dciodvfy finds them. It must know what kind of document it has, and DCMTK must be able to show a report."""
     done = subprocess.run([require_program("dciodvfy"), file], capture_output=True, text=True, errors="replace")
     lines = done.stderr.splitlines()
     assert {"ComprehensiveSR", "Segmentation"} & set(lines), lines
+    if "ComprehensiveSR" in lines:
+        subprocess.run([require_program("dsrdump"), file], capture_output=True, check=True)
     return [line for line in lines if not line.startswith(("Warning", "ComprehensiveSR", "Segmentation"))]
 
 

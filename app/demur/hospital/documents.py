@@ -15,7 +15,7 @@ from pydicom.sr.codedict import codes
 from demur import __version__
 from demur.hospital.instance import uid_for
 from demur.hospital.report_content import OWN_SCHEME, content_of, has_a_segmentation, verifiers_of
-from demur.hospital.source import as_a_short_text, character_set_for, source_of, source_with_its_place
+from demur.hospital.source import as_a_short_text, character_set_for, restore_classes, source_of, source_with_its_place
 from demur.review.dicom_reports import segmentation_id
 from demur.review.parcels import Parcel, ReportedImage
 
@@ -32,12 +32,14 @@ def document_for(parcel: Parcel, institution: str) -> Dataset:
     document.ContentDate = document.InstanceCreationDate = local_time.strftime("%Y%m%d")
     document.ContentTime = document.InstanceCreationTime = local_time.strftime("%H%M%S.%f")
     del document.ContributingEquipmentSequence
+    restore_classes(document, (image.header for image in parcel.images))
     document.SpecificCharacterSet = character_set_for(document, parcel.images[0].header)
     return document
 
 
 def _report(parcel: Parcel, institution: str) -> Dataset:
     first, verifiers = parcel.images[0], verifiers_of(parcel)
+    cannot_tell = first.verdict is not None and first.verdict.value is None
     sources = [source_of(image.header) for image in parcel.images]
     segmentations = [_its_segmentation(image) if has_a_segmentation(parcel, image) else None for image in parcel.images]
     evidence = {each.SOPInstanceUID: each for each in (*sources, *segmentations) if each is not None}
@@ -46,7 +48,7 @@ def _report(parcel: Parcel, institution: str) -> Dataset:
         content=content_of(parcel, segmentations),
         series_number=REPORT_SERIES,
         is_complete=True,
-        is_final=bool(verifiers),
+        is_final=bool(verifiers) and not cannot_tell,
         is_verified=bool(verifiers),
         verifying_observer_name="",
         verifying_organization=as_a_short_text(institution),
@@ -100,9 +102,7 @@ def _segmentation(parcel: Parcel) -> Dataset:
     if "ImagePositionPatient" not in source:  # then the standard asks for this instead, if only empty
         segmentation.PatientOrientation = ""
     for element in segmentation.iterall():
-        if element.keyword == "ReferencedSOPClassUID":  # highdicom was shown a plain image
-            element.value = image.header["SOPClassUID"]
-        elif element.keyword == "DimensionOrganizationUID":
+        if element.keyword == "DimensionOrganizationUID":  # highdicom makes a new one each time
             element.value = uid_for("dimensions", parcel.id)
     return segmentation
 

@@ -45,6 +45,8 @@ LAST_TAGS = (0x7FE0_0007, 0x0020_000E, 0x0010_0040)
 PIXELS_GROUP = 0x7FE0
 SHORT_BYTES, LONG_BYTES, LONG_SECONDS = 2**16, 2**26, 30
 LONGEST_VALUE = 256
+# Windows writes letters such as Š where Latin-1 has control codes, and calls that Latin-1.
+WINDOWS_LETTERS = {code: bytes([code]).decode("cp1252", errors="ignore") for code in range(0x80, 0xA0)}
 
 _for_long_headers, _one_long_header = Decoders(NICENESS), threading.Lock()
 _tag = cache(Tag)
@@ -153,5 +155,7 @@ def _text(dataset: Dataset, keyword: str) -> str:
         if isinstance(value, PersonName) and not dataset.get("SpecificCharacterSet"):
             with suppress(UnicodeError):  # many a device writes UTF-8 without saying so, and pydicom reads Latin-1
                 text = text.encode("latin-1").decode()
-        return (text if text.isprintable() else "".join(filter(is_plain_text, text))).strip()
+        if not text.isprintable():
+            text = "".join(filter(is_plain_text, text.translate(WINDOWS_LETTERS)))
+        return text.strip()
     return ""

@@ -28,6 +28,7 @@ class Waiting:
     """A file as it was last seen. Times are by this machine's monotonic clock: a share's own may be far off."""
 
     version: Version
+    first_seen: float  # under this name, in any version
     since: float = field(default_factory=time.monotonic)
     not_before: float = 0
     has_failed: bool = False
@@ -78,8 +79,7 @@ class Inbox(Chore):
     def _look(self) -> None:
         faults: list[OSError] = []
         seen = {path: Version.of(status) for path, status in self._folder.files(faults)}
-        unchanged = {path: file for path, file in self._waiting.items() if seen.get(path) == file.version}
-        self._waiting = {path: unchanged.get(path) or Waiting(version) for path, version in seen.items()}
+        self._waiting = {path: _as_it_is_now(self._waiting.get(path), version) for path, version in seen.items()}
 
         finished = [path for path in seen if not _is_unfinished(path)]
         self._first_seen = None if faults else self._files_to_come()
@@ -99,7 +99,7 @@ class Inbox(Chore):
             is_abandoned = _is_unfinished(path) and file.since < recently
             is_noted_in_its_study = case is None and file.error is not None
             if not is_abandoned and not is_noted_in_its_study:
-                first_seen[case] = min(file.since, first_seen.get(case, math.inf))
+                first_seen[case] = min(file.first_seen, first_seen.get(case, math.inf))
         return first_seen
 
     def _is_ready(self, path: PurePath, file: Waiting, now: float) -> bool:
@@ -129,6 +129,12 @@ class Inbox(Chore):
         if time.monotonic() - self._tidied_at > seconds / 4:
             self._tidied_at = time.monotonic()
             self._folder.remove_emptied(unchanged_since=time.time() - seconds)
+
+
+def _as_it_is_now(known: Waiting | None, version: Version) -> Waiting:
+    if known is None:
+        return Waiting(version, first_seen=time.monotonic())
+    return known if known.version == version else Waiting(version, known.first_seen)
 
 
 def _is_unfinished(path: PurePath) -> bool:

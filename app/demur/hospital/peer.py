@@ -20,7 +20,7 @@ from demur.serving.settings import Settings
 if TYPE_CHECKING:
     from demur.hospital.sender import Sender
 
-BELOW_THE_WORKERS = NICENESS + 5  # a report can wait a moment, and a scanner cannot
+BELOW_THE_WORKERS = NICENESS + 9  # a report can wait a moment, and a scanner cannot
 
 
 class Link(NamedTuple):

@@ -1,10 +1,12 @@
 """The DICOM port: a storage service that answers C-ECHO and C-STORE."""
 
 import logging
+import re
 import threading
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 
 from pydicom import Dataset, uid
 from pydicom.pixels import get_decoder
@@ -172,7 +174,16 @@ class Receiver:
 
     def _model_for(self, instance: Instance, called: str) -> str | None:
         fields = {"title": called, "modality": instance.header.get("Modality", ""), "description": instance.description}
-        return next((route.model for route in self._routes if route.takes(**fields)), None)
+        model = next((route.model for route in self._routes if route.takes(**fields)), None)
+        if model is None:
+            is_a_code = re.fullmatch("[A-Z]{2,4}", fields["modality"])  # other text might be anything
+            _warn_once_of_no_route(called, fields["modality"] if is_a_code else "another")
+        return model
+
+
+@lru_cache
+def _warn_once_of_no_route(called: str, modality: str) -> None:
+    log.warning("No --dicom-route takes an image sent to %r with modality %s. Such are skipped.", called, modality)
 
 
 def _acceptable(proposed: Iterable[PresentationContext]) -> list[PresentationContext]:

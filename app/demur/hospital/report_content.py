@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from highdicom import sr
 from pydicom import Dataset
 from pydicom.sr.coding import Code
+from pydicom.uid import UID
 
 from demur.review.parcels import Parcel, ReportedImage
 from demur.schema import Finding, Guarantee, Prediction
@@ -111,7 +112,7 @@ def _of_an_image(parcel: Parcel, image: ReportedImage, segmentation: Dataset | N
 
 def _of_a_verdict(verdict: SignedVerdict, task: Task) -> Items:
     answers = task.split(verdict.value)
-    yield _text(STATUS, REVIEWED)
+    yield _text(STATUS, NEEDS_REVIEW if verdict.value is None else REVIEWED)
     yield from (_text(READER, reader) for reader in verdict.readers)
     if verdict.value is None:
         yield _text(REASON, "The reader cannot tell.")
@@ -169,15 +170,19 @@ def _moments(answer: Prediction | Finding) -> Items:
 
 def _of_an_outline(prediction: Prediction, segmentation: Dataset) -> Items:
     assert prediction.mask
+    ids = segmentation.SOPClassUID, segmentation.SOPInstanceUID
     for number, (label, area) in enumerate(prediction.mask.areas.items(), start=1):
         size = _number(AREA, area.pixels, PIXELS) if area.mm2 is None else _number(AREA, area.mm2, MM2)
-        segment = _image(SEGMENT, segmentation.SOPClassUID, segmentation.SOPInstanceUID, segment=number)
+        segment = sr.ImageContentItem(SEGMENT, *ids, referenced_segment_numbers=number, relationship_type="CONTAINS")
         presence = _text(PRESENCE, PRESENT if area.pixels else ABSENT)
         yield _container(GROUP, [_text(FINDING, label), presence, size, segment])
 
 
 def _source_image(image: ReportedImage) -> sr.ContentItem:
-    return _image(SOURCE_IMAGE, image.header["SOPClassUID"], image.header["SOPInstanceUID"])
+    """DCMTK, and the viewers that are built on it, refuse a report that calls a vendor's own class an image."""
+    sop_class, instance = UID(image.header["SOPClassUID"]), image.header["SOPInstanceUID"]
+    kind = sr.ImageContentItem if "Image Storage" in sop_class.name else sr.CompositeContentItem
+    return kind(SOURCE_IMAGE, sop_class, instance, relationship_type="CONTAINS")
 
 
 def _needs_review(reason: str) -> Items:
@@ -205,9 +210,3 @@ def _text(name: Code, text: str) -> sr.ContentItem:
 
 def _number(name: Code, value: float, unit: Code = NO_UNITS) -> sr.ContentItem:
     return sr.NumContentItem(name, value, unit, relationship_type="CONTAINS")
-
-
-def _image(name: Code, sop_class: str, instance: str, segment: int | None = None) -> sr.ContentItem:
-    return sr.ImageContentItem(
-        name, sop_class, instance, referenced_segment_numbers=segment, relationship_type="CONTAINS"
-    )

@@ -5,6 +5,7 @@ What says whose image it is goes as it came, however faulty: the UIDs, and the p
 
 import math
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
 
@@ -27,6 +28,7 @@ def source_of(header: Header) -> Dataset:
     source = Dataset()
     for keyword in (*IDS, "PatientID"):
         setattr(source, keyword, header.get(keyword, ""))
+    source.SOPClassUID = uid.SecondaryCaptureImageStorage  # see `restore_classes`
     source.PatientName = _name(header.get("PatientName", ""))
     if issuer := header.get("IssuerOfPatientID"):
         source.IssuerOfPatientID = issuer
@@ -45,7 +47,6 @@ def source_of(header: Header) -> Dataset:
 def source_with_its_place(header: Header, rows: int, columns: int) -> Dataset:
     """For a Segmentation. Without a whole place in the patient, that refers to its image pixel by pixel."""
     source = source_of(header)
-    source.SOPClassUID = uid.SecondaryCaptureImageStorage  # of which highdicom demands nothing further
     source.Rows, source.Columns, source.Modality = rows, columns, "OT"
     if header.get("LossyImageCompression") == "01":
         source.LossyImageCompression = "01"
@@ -59,6 +60,17 @@ def source_with_its_place(header: Header, rows: int, columns: int) -> Dataset:
         source.PixelSpacing = spacing
         source.SliceThickness = thickness[0] if thickness and thickness[0] > 0 else 1  # a Segmentation must have one
     return source
+
+
+def restore_classes(document: Dataset, headers: Iterable[Header]) -> None:
+    """highdicom is shown every image as the plainest kind. It fails on a class that it does not know, and on a file
+    that lacks what its class requires. So its references to them must be put right.
+    """
+    classes = {header["SOPInstanceUID"]: header["SOPClassUID"] for header in headers}
+    for sequence in (element for element in document.iterall() if element.VR == "SQ"):
+        for item in sequence.value:
+            if sop_class := classes.get(item.get("ReferencedSOPInstanceUID")):
+                item.ReferencedSOPClassUID = sop_class
 
 
 def as_a_short_text(text: str) -> str:

@@ -24,13 +24,15 @@ def report(connection: Connection, configured: Collection[Destination]) -> list[
         causes: Counter[str] = Counter()
         for group in its_own:
             causes[group.cause or "queued"] += group.results
+        the_gravest_first = sorted(its_own, key=lambda group: group.cause != "unreachable")
+        errors = [group.error for group in the_gravest_first if group.error]
         return DestinationReport(
             destination=destination,
             configured=destination in configured,
             waiting=causes.total(),
             oldest=its_own[0].oldest if its_own else None,
             causes=causes,
-            error=next((group.error for group in its_own if group.error), None),
+            error=errors[0] if errors else None,
         )
 
     return [report_on(destination) for destination in sorted({*configured, *(group.destination for group in groups)})]

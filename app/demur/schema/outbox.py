@@ -66,7 +66,7 @@ class DestinationReport(Message):
     causes: dict[str, int]
     """How many wait for each: `queued`, `unreachable`, `refused` or `faulty`."""
     error: str | None
-    """Of the oldest that has failed."""
+    """Why it is unreachable, or else why the oldest has failed."""
 
 
 class InboxReport(Message):

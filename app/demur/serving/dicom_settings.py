@@ -60,6 +60,8 @@ class Route(NamedTuple):
         is_sound = len(patterns) == len(pairs) and all(patterns.values()) and patterns.keys() <= set(ROUTED_BY)
         if not model.strip() or not is_sound:
             raise ValueError(f"give each as MODEL:FIELD=PATTERN;…, with each field once, of {', '.join(ROUTED_BY)}")
+        if "," in patterns.get("modality", ""):
+            raise ValueError("give each modality a route of its own")
         if "title" in patterns:
             title(patterns["title"])
         return cls(model.strip(), patterns)

@@ -14,7 +14,6 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SecretStr,
-    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -181,8 +180,11 @@ class Settings(BaseSettings):
     @field_validator("webhook")
     @classmethod
     def _a_web_address(cls, url: SecretStr | None) -> SecretStr | None:
-        if url is not None:
-            TypeAdapter(AnyHttpUrl, config={"hide_input_in_errors": True}).validate_python(url.get_secret_value())
+        try:
+            if url is not None:
+                AnyHttpUrl(url.get_secret_value())
+        except ValueError:
+            raise ValueError("give an address that begins with https:// or http://") from None
         return url
 
     @field_validator("webhook_secret")

@@ -7,6 +7,7 @@ import { counted, duration, when } from "./words.js";
 const ON_A_PAGE = 10;
 const DESTINATIONS = { dicom: "The DICOM peer", inbox: "The inbox", webhook: "The webhook" };
 const SUBJECTS = { decision: "An answer", image: "An unreadable image", verdict: "A verdict", case: "A case's result", study: "A study's report", guarantee: "A guarantee", segmentation: "A Segmentation" };
+const CAUSES = { queued: "not yet tried", unreachable: "could not reach it", refused: "refused", faulty: "could not be written" };
 const NOT_CONFIGURED = "This server has no address for it. Its results wait for one that has.";
 
 let pages = []; // where each later page starts
@@ -46,11 +47,12 @@ export function showOutbox(outbox) {
   $("later-deliveries").onclick = () => turnTo([...pages, page.next]);
 }
 
-function destinationRow({ destination, configured, waiting, oldest, error }, now) {
+function destinationRow({ destination, configured, waiting, oldest, causes, error }, now) {
   const backlog = waiting ? [waiting.toLocaleString("en"), element("small", `The oldest for ${duration(oldest, now)}`)] : "None";
   const trouble = error ?? (configured ? null : NOT_CONFIGURED);
   const why = trouble ? classed("withdrawn", element("span", trouble)) : waiting ? "They are being sent." : "";
-  return row(DESTINATIONS[destination], backlog, why);
+  const counts = Object.entries(causes).map(([cause, count]) => `${count.toLocaleString("en")} ${CAUSES[cause]}`);
+  return row(DESTINATIONS[destination], backlog, [why, element("small", counts.join(", "))]);
 }
 
 function deliveryRow({ id, time, destination, type, case: caseId, attempts, error }) {
