@@ -36,6 +36,6 @@ server=$!
 curl --silent --fail --retry 120 --retry-delay 1 --retry-connrefused --form file=@examples/clear.png \
     "http://127.0.0.1:$port/predict" | grep '"label":"7".*"abstain":false'
 "${inside[@]}" sh -c "$(config '{{index .Docker.Config.Healthcheck.Test 1}}')"
-"${inside[@]}" python -c 'import demur.reports, demur.calibration.measuring, demur.compiling.quantise, demur.compiling.adopting, demur.review.database, demur.images.dicom'
+"${inside[@]}" python -c 'import demur.reports, demur.calibration.measuring, demur.compiling.quantise, demur.compiling.adopting, demur.review.database, demur.images.dicom, demur.hospital.sender'
 echo "Unpacked, it takes $(du -sx --block-size=1MB "$("${buildah[@]}" mount "$container")" | cut -f1) MB."
 echo "The image builds, serves as a non-root user and passes its health check."
