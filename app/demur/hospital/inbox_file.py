@@ -63,10 +63,9 @@ class InboxFile:
 
         with (self._folder.root / self._path).open("rb") as file:
             content = file.read(min(self._version.size, limit))
-            file.seek(0)
-            sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # of all of it, whatever the limit
+            whole = hashlib.file_digest(file, lambda: hashlib.sha256(content))  # with any rest, past the limit
         self._require_unchanged()
-        upload = self._as_an_upload(content, key_of(self._path.as_posix(), sha256))
+        upload = self._as_an_upload(content, key_of(self._path.as_posix(), whole.hexdigest()))
         if upload is None:
             return self._fail("no_image", NO_IMAGE)
         try:

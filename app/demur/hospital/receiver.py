@@ -128,7 +128,7 @@ class Receiver:
         limit = self._settings.max_body_bytes
         is_too_large = len(content) > limit
         try:
-            outcome = self._take(content[:limit] if is_too_large else content, request, is_whole=not is_too_large)
+            outcome = self._take(content[:limit], request, is_whole=not is_too_large)
         except Exception as error:
             self._intake.count("dicom", "deferred")
             if isinstance(error, InferenceError) or not isinstance(error, DemurError):

@@ -92,7 +92,7 @@ class _LimitedSocket:
 
 @contextmanager
 def without_polling(association: Association) -> Iterator[None]:
-    """Its two threads would each look for work every millisecond, which costs a small image a third of its time."""
+    """Its two threads would each look for work every millisecond, which costs small images a tenth of their rate."""
     provider, messages = association.dul, association.dimse
     assert provider.socket is not None and provider.socket.socket is not None
     connection, (bell, bell_push) = provider.socket.socket, socket.socketpair()

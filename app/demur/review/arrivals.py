@@ -11,7 +11,7 @@ from sqlalchemy import Connection, func, select
 
 from demur.decision import Arrival, Upload
 from demur.review import direct
-from demur.review.identity import IMAGE_BUCKET_DIGITS, Image
+from demur.review.identity import Image, bucket_of
 from demur.review.tables import AnyRow, arrivals, cases, filling_cases, images, outbox
 
 EXPIRED_AT_ONCE = 200
@@ -48,7 +48,7 @@ def add(
         "model": model,
         "report_per": arrival.report_per,
         "file_bucket": arrival.file and _bucket_of_a_name(arrival.file),
-        "bucket": arrival.key[:IMAGE_BUCKET_DIGITS],
+        "bucket": bucket_of(arrival.key),
         "content": json.dumps(vars(arrival)).encode(),
     }
     keep_open(connection, image, model)
@@ -61,7 +61,7 @@ def content_of(stored: bytes) -> Arrival:
 
 def copies(connection: Connection, arrival: Arrival, model: str) -> list[Copy]:
     """The times that it has come to this model before."""
-    rows = direct.every_row(connection, SAME_BUCKET, bucket=arrival.key[:IMAGE_BUCKET_DIGITS], model=model)
+    rows = direct.every_row(connection, SAME_BUCKET, bucket=bucket_of(arrival.key), model=model)
     earlier = [Copy(number, content_of(content), decision is not None) for number, content, decision in rows]
     return [copy for copy in earlier if arrival.is_a_copy_of(copy.arrival)]
 
@@ -88,7 +88,7 @@ def has_the_name(connection: Connection, file: str) -> bool:
 
 
 def _bucket_of_a_name(file: str) -> str:
-    return hashlib.sha256(os.fsencode(file)).hexdigest()[:IMAGE_BUCKET_DIGITS]
+    return bucket_of(hashlib.sha256(os.fsencode(file)).hexdigest())
 
 
 def keep_open(connection: Connection, image: Image, model: str) -> None:

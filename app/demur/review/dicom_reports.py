@@ -50,10 +50,11 @@ def queue_case(
     studies = _by_study([row for row in arrived if row.report_per])
     for rows in studies:
         about = About.a_case(case, rows[0].number)
-        detail = Detail(arrivals=[row.number for row in _without_the_mended(rows)], case=report)
+        reported = _without_the_mended(rows)
+        detail = Detail(arrivals=[row.number for row in reported], case=report)
         lists_its_images = was_closed and any(row.report_per == "study" for row in rows)
         if lists_its_images:
-            verdicts = [_verdict_on(connection, row) for row in _without_the_mended(rows)]
+            verdicts = [_verdict_on(connection, row) for row in reported]
             _queue_on_a_study(connection, "study", about, detail.model_copy(update={"verdicts": verdicts}))
         # The list of a study's images is the machine's, so a call that people made goes in a report of its own.
         needs_its_own = bool(report.readers) or not lists_its_images
