@@ -3,12 +3,16 @@ PINS ?= --constraint constraints.txt
 BIN := .venv/bin
 DATA ?= ../shared/data
 
-.PHONY: run install test lint bench gpu test-image test-ray pins
+.PHONY: run install axe test lint bench gpu test-image test-ray pins
 
 run: .venv/.with-nothing
 	$(BIN)/demur serve $(ARGS)
 
 install: .venv/.with-torch
+
+# The tests check the pages' accessibility with it. It needs npm.
+axe: .venv/.with-dev
+	npm install --silent --no-audit --ignore-scripts --prefix .venv/axe axe-core@4.14.1
 
 test: .venv/.with-dev
 	$(BIN)/pytest $(ARGS)

@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import zlib
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -11,12 +12,10 @@ from playwright.sync_api import expect, sync_playwright
 
 from demur.runtime.engine import onnxruntime
 from demur.storage import cache_dir
-from support import SHARED, make_model, require_program, run_cli, traffic, write_shapes
+from support import SHARED, make_model, pages, run_cli, traffic, write_shapes
 from support.databases import running_postgres
 from support.servers import serve_in_thread
 from support.slides import write_slides
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 def pytest_addoption(parser):
@@ -188,20 +187,45 @@ def database(request, tmp_path):
     return request.getfixturevalue("postgres").new_database()
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = require_program("chromium")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+def pytest_generate_tests(metafunc):
+    """A test of a page runs in both browsers and at both widths, unless its mark `screens` names others."""
+    if "screen" in metafunc.fixturenames:
+        mark = metafunc.definition.get_closest_marker("screens")
+        metafunc.parametrize("screen", mark.args if mark else pages.TWO_SCREENS, indirect=True)
 
 
 @pytest.fixture
-def page(browser):
-    page, trouble = browser.new_page(), []
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("request", lambda request: "//127.0.0.1:" in request.url or trouble.append(request.url))
-    yield page
-    page.close()
+def screen(request):
+    return pages.SCREENS[request.param]
+
+
+@pytest.fixture(scope="module")
+def browsers():
+    """A function that starts each by its name, once."""
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield cache(partial(pages.launch, playwright))
+
+
+@pytest.fixture
+def new_page(browsers, screen):
+    """Each is another person's. A script's error, a browser's own dialog or a request to elsewhere fails the test."""
+    opened, trouble = [], []
+
+    def open_one(*, on_dialog=lambda dialog: (trouble.append(dialog.message), dialog.dismiss())):
+        page = browsers(screen.browser).new_page(viewport=screen.viewport, has_touch=screen.is_a_phone)
+        page.on("dialog", on_dialog)
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("request", lambda request: pages.is_local(request.url) or trouble.append(request.url))
+        opened.append(page)
+        return page
+
+    yield open_one
+    for page in opened:
+        page.context.close()
     assert trouble == []
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()

@@ -22,6 +22,7 @@ from support.databases import everything_in, query
 from support.dicom import as_a_file, instance, predecessors, read, said, unfamiliar, verifiers
 from support.hospital import drained, hospital, storescu, waiting
 from support.laboratory import KEYS, waiting_for
+from support.pages import assert_usable
 from support.servers import free_port, metric, serve_in_process, serve_in_thread, wait_until
 from support.traffic import foreign
 
@@ -279,11 +280,9 @@ def test_retention_reaches_them_but_making_room_does_not(certified, sqlite, pacs
     assert "Deleted at the end of the retention time, undelivered: 4 results." in caplog.messages
 
 
-def test_an_operator_sees_and_sends_them_from_the_status_page(browser, certified, sqlite, hook):
+def test_an_operator_sees_and_sends_them_from_the_status_page(page, certified, sqlite, hook):
     hook.answer = lambda message: 400
-    page = browser.new_page()
-    page.on("dialog", lambda dialog: dialog.accept())
-    with closing(page), serve_in_thread([certified], database=sqlite, **KEYS, **hook.settings) as server:
+    with serve_in_thread([certified], database=sqlite, **KEYS, **hook.settings) as server:
         for case in ("<b>S-1</b>", "S-2"):
             server.client.predict(foreign(), case=case)
         assert server.http.get("/outbox/results", headers={"Authorization": "Bearer first-key"}).status_code == 403
@@ -296,6 +295,8 @@ def test_an_operator_sees_and_sends_them_from_the_status_page(browser, certified
         page.fill("#key", "head-key")
         page.press("#key", "Enter")
         page.locator("#deliveries tr", has_text="<b>S-1</b>").get_by_role("button", name="Give up").click()
+        assert_usable(page)
+        page.get_by_role("button", name="Stop trying").click()
         expect(page.locator("#deliveries tbody tr")).to_have_count(1)
 
         hook.answer = lambda message: 200

@@ -73,7 +73,7 @@ def test_a_released_database_is_migrated_backed_up_under_load_and_moved_to_postg
         assert server.client.give_verdict(server.client.predict(foreign(), case="new").decision_id, "disc").has_image
 
 
-@pytest.mark.parametrize("revision", ["1", "2", "3", "4", "5"])
+@pytest.mark.parametrize("revision", ["1", "2", "3", "4", "5", "6"])
 def test_every_row_goes_round_both_engines_in_its_own_format(database, postgres, tmp_path, revision):
     load_the_release(database)
     with closing(connect(database, for_writing=True)) as opened, opened.writing(unhurried=True) as connection:

@@ -2,10 +2,10 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
 from demur.client import Client
+from support.pages import A4, assert_usable, enter_key, printed_sizes, read
 from support.servers import serve_in_thread
 from support.slides import SIZE, send_slide, write_slides
 from support.traffic import foreign
@@ -13,20 +13,7 @@ from support.traffic import foreign
 HOSTILE = "<img src=x onerror=alert(1)> 2026/07 #3"
 
 
-def press(page, key):
-    """Give a verdict on the image on the desk, and wait until another is there, or none."""
-    expect(page.locator("#desk")).to_be_visible()
-    before = page.get_attribute("#desk", "data-decision")
-    page.keyboard.press(key)
-    expect(page.locator(f'#desk[data-decision="{before}"]')).to_be_hidden()
-
-
-def enter_key(page, key):
-    page.fill("#key", key)
-    page.press("#key", "Enter")
-
-
-def test_from_a_folder_to_a_printed_result(page, caller, tmp_path):
+def test_from_a_folder_to_a_printed_result(page, screen, caller, tmp_path):
     folder = write_slides(tmp_path, [2], seed=3).parent / "slide-3-00"
     (folder / "torn.png").write_bytes(b"torn")
     (folder / "notes.txt").write_text("not an image")
@@ -48,32 +35,32 @@ def test_from_a_folder_to_a_printed_result(page, caller, tmp_path):
         expect(page.locator("#name")).to_have_text(f"Case {HOSTILE}")
         expect(page.locator("#result h2")).to_have_text("Waiting for a reader")
         expect(page.locator("#print")).to_be_hidden()
-        press(page, "n")
-        press(page, "y")
+        read(page, "n")
+        read(page, "y")
         expect(page.locator("#result h2")).to_have_text("Positive for disc")
         expect(page.locator("#gallery figcaption")).to_contain_text(["square (first)", "disc (first)"])
 
-        page.emulate_media(media="print")
+        assert_usable(page)
+        if screen.browser == "chromium":  # Firefox can only be told to print
+            page.emulate_media(media="print")
         printed = page.inner_text("main")
         for words in ("Confirmed by\tfirst", caller.info.version, "Unreadable\t1 file", "a reader who is right"):
             assert words in printed
         assert "at most 10% of the cases with any disc image are called negative" in printed
-        pdf = page.pdf(prefer_css_page_size=True)
-        [(width, height)] = re.findall(rb"/MediaBox \[0 0 ([\d.]+) ([\d.]+)\]", pdf)
-        assert (float(width), float(height)) == (pytest.approx(595, abs=1), pytest.approx(842, abs=1))
+        assert printed_sizes(page) == [A4]
         page.emulate_media(media="screen")
 
         page.keyboard.press(" ")
         expect(page.locator("#name")).to_have_text("Case slide-3-00")
         for key in "xnn":
-            press(page, key)
+            read(page, key)
         expect(page.locator("#result h2")).to_have_text("No result")
         page.click("#gallery button >> nth=0")
-        press(page, "n")
+        read(page, "n")
         expect(page.locator("#result h2")).to_have_text("Negative for disc (amended)")
         page.keyboard.press("u")
         expect(page.locator("#result h2")).to_have_text("Waiting for a reader")
-        press(page, "y")
+        read(page, "y")
         page.keyboard.press(" ")
         expect(page.locator("[data-state=done] tbody tr")).to_contain_text(["Positive", HOSTILE])
 
@@ -105,7 +92,7 @@ def test_the_worklist_finds_and_closes_a_case_that_was_left_open(page, certified
         page.fill("#wanted", HOSTILE)
         page.press("#wanted", "Enter")
         page.click("#close")
-        press(page, "2")
+        read(page, "2")
         expect(page.locator("#result h2")).to_have_text("Counted")
         expect(page.locator("#shares tbody tr").first).to_contain_text(re.compile(r"square1100.0%"))
 

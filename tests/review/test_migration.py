@@ -108,7 +108,7 @@ def test_of_replicas_that_start_together_one_migrates_and_shows_its_progress(dat
     for replica in replicas:
         with closing(replica), replica.writing() as connection:
             store(connection, b"new")
-    assert caplog.messages.count("Migrating the decisions: 100%") == caplog.messages.count("Migrated to format 5.") == 1
+    assert caplog.messages.count("Migrating the decisions: 100%") == caplog.messages.count("Migrated to format 6.") == 1
     assert query(database, "SELECT count(*) FROM decisions") == [(403,)]
 
 

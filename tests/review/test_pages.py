@@ -1,5 +1,4 @@
 import shutil
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -11,13 +10,9 @@ from demur.bundle import locate
 from demur.client import Client
 from demur.images.changes import contrast
 from support import encode, noise, run_cli
+from support.pages import assert_usable, enter_key, in_chromium_only, on_the_desk, read
 from support.servers import serve_in_thread, wait_until
 from support.traffic import foreign, shape
-
-
-def on_show(page, other_than=None):
-    page.wait_for_selector(f'#desk[data-decision]:not([data-decision="{other_than}"])')
-    return page.get_attribute("#desk", "data-decision")
 
 
 def test_a_sitting_by_keyboard(page, certified, tmp_path):
@@ -35,27 +30,26 @@ def test_a_sitting_by_keyboard(page, certified, tmp_path):
         asked_for = []
         page.on("request", lambda request: asked_for.append(request.url))
         page.goto(f"{server.url}/review")
-        page.fill("#key", "clé")
-        page.press("#key", "Enter")
-        assert on_show(page) == sent[0]
+        enter_key(page, "clé")
+        assert on_the_desk(page) == sent[0]
         expect(page.locator("#last")).to_be_empty()
         assert any(sent[1] in url for url in asked_for)
 
         page.keyboard.press("2")
-        assert on_show(page, sent[0]) == sent[1]
+        assert on_the_desk(page) == sent[1]
         expect(page.locator("#last")).to_have_text("You said square. The model answered disc.")
         assert page.evaluate("picture.naturalWidth") == 60
         page.keyboard.press("+")
         assert page.evaluate("stage.scrollWidth / stage.clientWidth") == pytest.approx(1.4, abs=0.05)
 
         page.reload()
-        assert on_show(page) == sent[1]
-        for key, now, then in [("u", sent[1], sent[0]), ("1", sent[0], sent[1]), ("x", sent[1], sent[2])]:
-            page.keyboard.press(key)
-            assert on_show(page, now) == then
-        page.get_by_role("button", name="square").click()
+        assert on_the_desk(page) == sent[1]
+        page.keyboard.press("u")
+        expect(page.locator("#last")).to_contain_text("Taken back: square")
+        assert [read(page, "1"), read(page, "x"), on_the_desk(page)] == sent
+        page.get_by_role("button", name="square").first.click()
         expect(page.locator("#empty")).to_be_visible()
-        expect(page.locator("#progress")).to_have_text("0 waiting, 3 verdicts given")
+        expect(page.locator("#progress")).to_have_text("0 waiting, 3 readings given")
         verdicts = [client.decision(decision).verdict for decision in sent]
     assert [(each.reviewer, each.label) for each in verdicts] == [
         ("first", "disc"),
@@ -64,22 +58,23 @@ def test_a_sitting_by_keyboard(page, certified, tmp_path):
     ]
 
 
-def test_two_pages_show_different_images_and_text_stays_text(page, browser, tiny, tmp_path):
-    with (
-        serve_in_thread([tiny], database=tmp_path / "reviews.db", audit_rate=1) as server,
-        closing(browser.new_page()) as other,
-    ):
+def test_two_pages_show_different_images_and_text_stays_text(page, new_page, tiny, tmp_path):
+    other = new_page()
+    with serve_in_thread([tiny], database=tmp_path / "reviews.db", audit_rate=1) as server:
         for _ in range(6):
             server.client.predict(foreign(), source="<img src=x onerror=alert(3)>")
-        page.set_viewport_size({"width": 390, "height": 800})
         for each in (page, other):
             each.goto(f"{server.url}/review")
-        assert on_show(page) != on_show(other)
+        assert on_the_desk(page) != on_the_desk(other)
         expect(page.locator("#origin")).to_contain_text("<img src=x")
         expect(page.locator("#labels button").first).to_contain_text(tiny.manifest.labels[0])
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        read(page, "1")
+        for place in ("#last", "#undo", "#recent"):
+            expect(page.locator(place)).to_contain_text(tiny.manifest.labels[0])
+        assert_usable(page)
 
 
+@in_chromium_only
 def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
     """A new camera washes the cells out. The guarantee goes, and comes back with a new certificate."""
     folder, database = shutil.copytree(locate("blood-cells"), tmp_path / "cells"), tmp_path / "reviews.db"
@@ -106,10 +101,8 @@ def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
         status_says("The promise no longer applies to new camera.")
 
         page.goto(f"{server.url}/review")
-        decision = None
         for _ in range(8):
-            decision = on_show(page, decision)
-            page.keyboard.press(str(1 + predictor.manifest.labels.index(truth[decision])))
+            read(page, str(1 + predictor.manifest.labels.index(truth[on_the_desk(page)])))
         wait_until(lambda: client.reviews().waiting == len(answers) - 8)
         for review in client.reviews(limit=500).reviews:
             client.give_verdict(review.decision_id, truth[review.decision_id])

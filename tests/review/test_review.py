@@ -111,7 +111,7 @@ def test_bad_requests_name_their_fault(serve):
         server.client.give_verdict("nope", "disc")
     with pytest.raises(RequestRefusedError, match="no label 'oval'"):
         server.client.give_verdict(decision, "oval")
-    with pytest.raises(RequestRefusedError, match="no verdict of yours"):
+    with pytest.raises(RequestRefusedError, match="no reading of yours"):
         server.client.withdraw_verdict(decision)
     assert server.http.put(f"/decisions/{decision}/verdict", json={}).json()["detail"] == "label: Field required."
     assert "JSON" in server.http.put(f"/decisions/{decision}/verdict", content=b"disc").json()["detail"]

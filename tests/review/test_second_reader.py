@@ -76,7 +76,7 @@ def test_two_who_agree_settle_it_and_no_later_change_of_mind_helps_the_model(lab
 def test_an_undo_takes_back_only_ones_own_and_spares_no_second_reading(lab):
     decision = lab.disc()
     lab.first.give_verdict(decision, "square")
-    with pytest.raises(RequestRefusedError, match="no verdict of yours"):
+    with pytest.raises(RequestRefusedError, match="no reading of yours"):
         lab.head.withdraw_verdict(decision)
     assert (lab.first.withdraw_verdict(decision).verdict, waiting_for(lab.first)) == (None, [decision])
     assert lab.second.decision(decision).verdicts == []

@@ -1,11 +1,11 @@
 """A laboratory's staff at work, in a browser."""
 
 import re
-from contextlib import ExitStack, closing
 
 from playwright.sync_api import expect
 
 from support.laboratory import READERS, an_answer, laboratory
+from support.pages import A4, assert_usable, enter_key, in_chromium_only, on_the_desk, printed_sizes, read
 from support.servers import serve_in_thread
 from support.traffic import OTHER, shape
 
@@ -13,20 +13,14 @@ CLINIC = "<b>clinic</b>"
 
 
 def sign_in(page, name):
-    page.fill("#key", f"{name}-key")
-    page.press("#key", "Enter")
+    enter_key(page, f"{name}-key")
 
 
 def read_one(page, say):
-    """As the page shows them. False if none waits for this reader."""
-    page.evaluate("document.getElementById('model').onchange()")  # as its next poll would
-    page.wait_for_selector("#desk:not([hidden]), #empty:not([hidden])")
-    if page.is_visible("#empty"):
-        return False
-    decision = page.get_attribute("#desk", "data-decision")
-    page.keyboard.press("1" if say(decision) == "disc" else "2")
-    page.wait_for_selector(f'#desk:not([data-decision="{decision}"]), #empty:not([hidden])')
-    return True
+    """As the page shows them, if any waits for this reader."""
+    page.evaluate("import('./assets/shell.js').then((shell) => shell.refreshNow())")  # as it soon would by itself
+    if page.is_visible("#desk"):
+        read(page, "1" if say(on_the_desk(page)) == "disc" else "2")
 
 
 def rule(page, button, reason):
@@ -35,10 +29,11 @@ def rule(page, button, reason):
     page.get_by_role("button", name="Confirm").click()
 
 
+@in_chromium_only
 def test_three_readers_who_slip_keep_a_good_model_in_service_and_take_a_bad_source_out(
-    page, browser, certified, tmp_path
+    page, new_page, certified, tmp_path
 ):
-    with laboratory(certified, tmp_path / "reviews.db") as lab, ExitStack() as stack:
+    with laboratory(certified, tmp_path / "reviews.db") as lab:
         truth, slips_on, readings = {}, set(), []
         for number in range(72):
             source = CLINIC if number % 6 == 5 else "main"
@@ -52,7 +47,7 @@ def test_three_readers_who_slip_keep_a_good_model_in_service_and_take_a_bad_sour
             is_a_slip = decision in slips_on and readings.count(decision) == 1
             return OTHER[truth[decision]] if is_a_slip else truth[decision]
 
-        desks = [stack.enter_context(closing(browser.new_page())) for _ in READERS]
+        desks = [new_page() for _ in READERS]
         for desk, name in zip(desks, READERS, strict=True):
             desk.goto(f"{lab.url}/review")
             sign_in(desk, name)
@@ -102,6 +97,8 @@ def test_the_head_sees_a_drift_settles_a_tie_and_prints_the_record(page, certifi
         expect(page.locator("#disagreements tbody")).to_contain_text("<i>7</i>")
         expect(page.locator("#disagreements tbody")).not_to_contain_text(re.compile("disc|square"))
         page.get_by_role("button", name="Settle").click()
+        on_the_desk(page)
+        assert_usable(page)
         page.fill("#comment", "It has corners")
         page.get_by_role("button", name="square").click()
         expect(page.locator("#disagreements tbody")).to_contain_text(
@@ -110,12 +107,8 @@ def test_the_head_sees_a_drift_settles_a_tie_and_prints_the_record(page, certifi
 
         rule(page, "Reload the model", "After the service")
         expect(page.locator("#events tr").first).to_contain_text("After the service")
-        width, height = map(
-            float, re.search(rb"MediaBox \[0 0 (\S+) (\S+)\]", page.pdf(prefer_css_page_size=True)).groups()
-        )
-        assert (round(width / 72 * 25.4), round(height / 72 * 25.4)) == (210, 297)
-        page.set_viewport_size({"width": 390, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert set(printed_sizes(page)) == {A4}
+        assert_usable(page)
 
 
 def test_a_suspension_is_lifted_from_the_page(page, certified, tmp_path):
@@ -135,10 +128,11 @@ def test_a_second_reader_can_undo_a_slip_of_the_finger(page, certified, tmp_path
         lab.first.give_verdict(decision, "square")
         page.goto(f"{lab.url}/review")
         sign_in(page, "second")
-        read_one(page, lambda _: "square")
+        read(page, "2")
         page.keyboard.press("u")
+        expect(page.locator("#hint")).to_contain_text("You are correcting this image")
         page.fill("#comment", "Wrong key")
         page.press("#comment", "Enter")
-        read_one(page, lambda _: "disc")
+        read(page, "1")
         last = lab.head.decision(decision).verdicts[-1]
     assert (last.reviewer, last.label, last.comment) == ("second", "disc", "Wrong key")

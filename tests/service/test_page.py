@@ -5,6 +5,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from support import AMBIGUOUS, CLEAR, encode, noise
+from support.pages import assert_usable, in_chromium_only
 from support.servers import free_port, serve_in_thread
 from support.traffic import shape
 
@@ -26,7 +27,7 @@ def test_an_example_by_keyboard_on_a_phone(page, server):
     page.set_viewport_size({"width": 340, "height": 700})
     page.goto(server.url)
     expect(page.locator("#about")).to_contain_text("Certified with 95% confidence")
-    for key in (*["Tab"] * 7, "Enter"):  # four pages, the model, Choose images, the first example
+    for key in (*["Tab"] * 5, "Enter"):  # two pages, the model, Choose images, the first example
         page.keyboard.press(key)
     expect(page.locator(".result h2")).to_have_text("✓ Answered: 7")
     expect(page.locator(".result svg").first.locator("circle")).to_have_count(50)
@@ -45,6 +46,7 @@ def test_the_triage_list_and_its_csv(page, server):
     expect(page.locator(".result h2")).to_have_text(["▲ Needs review", "▲ Needs review", "✓ Answered: 7"])
     expect(page.locator(".result", has_text=MARKUP)).to_contain_text("The model is unsure.")
     expect(page.locator(".result", has_text="notes.png")).to_contain_text("not an image")
+    assert_usable(page)
     rows = {row["file"]: row["abstain"] for row in downloaded(page)}
     assert rows == {f"'{MARKUP}": "true", "notes.png": "true", "clear.png": "false"}
 
@@ -123,11 +125,18 @@ def test_a_frame_can_be_chosen_and_is_shown_as_the_model_saw_it(page, server):
     expect(page.locator("#summary")).to_have_text("2 for review, 0 answered")
     expect(page.locator(".result", has_text="floats.tif")).to_contain_text("Export it as an 8-bit PNG")
     expect(page.locator("#results")).not_to_contain_text("--")
-    page.fill(".result input", "2")
+    with page.expect_response("**/preview?frame=1"):  # it is shown before it is chosen
+        page.fill(".result input", "2")
     page.press(".result input", "Enter")
     expect(page.locator(".answered h2")).to_have_text("✓ Answered: 7")
     expect(page.locator(".answered img")).to_have_js_property("naturalWidth", 28)
     expect(page.locator(".answered")).to_be_focused()
+    expect(page.locator(".answered")).to_contain_text("This is for frame 2.")
+    expect(page.locator(".answered .guarantee")).to_contain_text("No guarantee covers this frame.")
+    assert_usable(page)
+    page.fill(".answered input", "1")
+    page.press(".answered input", "Enter")
+    expect(page.locator(".review", has_text="stack.tif")).to_contain_text("This is for frame 1.")
 
     upload(page, [("one.tif", encode(seven, "TIFF"))])
     expect(page.locator(".answered", has_text="one.tif").locator("img")).to_have_js_property("naturalWidth", 28)
@@ -141,10 +150,9 @@ def test_an_unfamiliar_image_gets_no_label(page, server):
     assert [(row["label"], row["certified"]) for row in downloaded(page)] == [("", "false")]
 
 
-def test_clearing_can_be_undone_and_a_reload_warns(browser, server):
-    with browser.new_page() as page:
-        asked = []
-        page.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.accept()))
+def test_clearing_can_be_undone_and_a_reload_warns(new_page, server):
+    asked = []
+    with new_page(on_dialog=lambda dialog: (asked.append(dialog.type), dialog.accept())) as page:
         page.goto(server.url)
         page.select_option("#model", "tiny")
         upload(page, [("clear.png", CLEAR.read_bytes())])
@@ -169,6 +177,7 @@ def drop_a_folder(page, folder, count):
     return [f"{folder.name}/inner/{number}.png" for number in range(count)]
 
 
+@in_chromium_only
 def test_a_dropped_folder_keeps_its_order_as_the_answers_come(page, server, tmp_path):
     page.goto(server.url)
     expect(page.locator("#about")).to_contain_text("Certified")
@@ -178,6 +187,7 @@ def test_a_dropped_folder_keeps_its_order_as_the_answers_come(page, server, tmp_
     assert page.locator("figcaption").all_text_contents() == names
 
 
+@in_chromium_only
 def test_a_dropped_folder_of_a_thousand_is_read_whole(page, server, tmp_path):
     page.route("**/models", lambda route: route.abort())  # so that all wait
     page.goto(server.url)

@@ -45,11 +45,12 @@ def run_without_torch(*args):
 
 
 def require_program(name):
-    """CI installs every program, so there a missing one is a failure."""
-    path = shutil.which(name)
-    if path is None:
-        (pytest.fail if os.environ.get("ALL_TESTS") else pytest.skip)(f"needs {name}")
-    return path
+    return shutil.which(name) or go_without(name)
+
+
+def go_without(what):
+    """CI installs all that the tests need, so there it is a failure."""
+    (pytest.fail if os.environ.get("ALL_TESTS") else pytest.skip)(f"needs {what}")
 
 
 def make_model(folder, labels=("a", "b"), **fields):

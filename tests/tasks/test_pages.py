@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from demur.images.masks import COLOURS
 from support import encode
+from support.pages import assert_usable, on_the_desk, read
 from support.scenes import decoded, draw_blob, draw_scene, read_table
 from support.servers import serve_in_thread
 
@@ -74,6 +75,8 @@ def test_a_sitting_of_outlines_findings_and_classes_by_keys(page, outliner, find
         page.goto(f"{server.url}/review")
 
         expect(page.locator("#question")).to_have_text("Will this outline do?")
+        on_the_desk(page)
+        assert_usable(page)
         assert outline_on(page.locator("#picture")) == box_of(sent[0].mask.png)
         page.keyboard.press("o")
         assert outline_on(page.locator("#picture")) is None
@@ -82,6 +85,7 @@ def test_a_sitting_of_outlines_findings_and_classes_by_keys(page, outliner, find
         page.keyboard.press("a")
 
         expect(page.locator("#question")).to_have_text("Which findings are present?")
+        on_the_desk(page)
         for key in "133":
             page.keyboard.press(key)
         expect(page.locator(".finding b")).to_have_text(["Present", "Absent", "Cannot tell"])
@@ -91,9 +95,9 @@ def test_a_sitting_of_outlines_findings_and_classes_by_keys(page, outliner, find
         )
 
         expect(page.locator("#question")).to_have_text("What is it?")
-        page.keyboard.press("7")
+        read(page, "7")
         expect(page.locator("#question")).to_have_text("Will this outline do?")
-        page.keyboard.press("r")
+        read(page, "r")
         expect(page.locator("#empty")).to_be_visible()
         verdicts = [server.client.decision(each.decision_id).verdict for each in sent]
 
@@ -117,31 +121,26 @@ def test_a_case_of_findings_is_settled_from_its_page(page, finder, tmp_path):
         server.client.close_case("c1")
         page.goto(f"{server.url}/case?id=c1")
         expect(page.locator("#question")).to_have_text("Which findings are present?")
-        for key in ("1", "2", "Enter"):
-            page.keyboard.press(key)
+        read(page, "1", "2", "Enter")
         expect(page.locator("#gallery figcaption")).to_contain_text("disc and square")
         expect(page.locator("#shares-note")).not_to_contain_text("with no label")
         assert server.client.case("c1").counts == {"disc": 1, "square": 1}
 
 
-def test_a_second_enter_does_not_call_the_next_image_normal(page, finder, tmp_path):
-    rng = np.random.default_rng(4)
-    with serve_in_thread([finder], database=tmp_path / "r.db") as server:
-        first, second = (server.client.predict(draw_scene(rng, ["disc"])).decision_id for _ in range(2))
-        page.add_init_script("window.now = 0; performance.now = () => window.now")
+def test_an_undo_keeps_the_marks_and_the_head_sees_which_finding_differs(page, finder, tmp_path):
+    with serve_in_thread([finder], database=tmp_path / "r.db", audit_rate=1) as server:
+        decision = server.client.predict(draw_scene(np.random.default_rng(4), ["disc"])).decision_id
         page.goto(f"{server.url}/review")
         page.locator(".finding").first.click()
-        page.keyboard.press("Enter")
-        expect(page.locator("#desk")).to_have_attribute("data-decision", second)
-        expect(page.locator(".finding b").first).to_have_text("Absent")
-        page.keyboard.press("Enter")
+        read(page, "2", "3", "3", "Enter")  # the click took no focus, so Enter still means "done"
+        page.keyboard.press("u")
+        expect(page.locator("#last")).to_contain_text("Taken back")
+        assert on_the_desk(page) == decision
+        expect(page.locator(".finding b")).to_have_text(["Present", "Present", "Cannot tell"])
         page.locator(".finding").last.press("Enter")  # with the focus on it, that turns it
-        expect(page.locator(".finding b").last).to_have_text("Present")
-        assert server.client.decision(second).waiting
-
-        page.keyboard.press("3")
-        page.keyboard.press("3")
-        page.evaluate("window.now = 1000")
-        page.get_by_role("button", name="Done: no finding").click()
+        assert_usable(page)
+        page.get_by_role("button", name="Done: 2 present").click()
         expect(page.locator("#empty")).to_be_visible()
-        assert [server.client.decision(each).verdict.findings["disc"] for each in (first, second)] == [True, False]
+        assert server.client.decision(decision).verdict.findings == {"disc": True, "square": True, "bar": False}
+        page.goto(f"{server.url}/status")
+        expect(page.locator("#disagreements small", has_text="They differ")).to_have_text("They differ on: square")

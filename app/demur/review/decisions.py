@@ -10,7 +10,7 @@ from demur.errors import NotFoundError
 from demur.review import closings, direct, draws, files, identity, outlines
 from demur.review.closings import CaseTerms
 from demur.review.models import OF_ITS_TASK, task_of
-from demur.review.tables import ERASED, AnyRow, cases, decisions, images, models, queue, readings, verdicts
+from demur.review.tables import ERASED, AnyRow, cases, decisions, images, models, queue, readings, receipts, verdicts
 from demur.schema import ModelId, Prediction
 from demur.schema.review import DecisionRecord, Verdict
 from demur.tasks import Task
@@ -39,6 +39,7 @@ CASE_ID = case((~cases.c.erased, cases.c.name)).label("case_id")
 REVIEWED, VERDICT = verdicts.c.image.is_not(None).label("reviewed"), verdicts.c.value.label("verdict")
 WAITING = queue.c.decision.is_not(None).label("waiting")
 FURTHER_CHANCE = queue.c.chance.label("further_chance")  # null unless it waits for a further reading
+WITH_RECEIPTS = select(readings, receipts.c.id, receipts.c.late).outerjoin(receipts)
 
 
 class Stored(NamedTuple):
@@ -82,15 +83,15 @@ def find(connection: Connection, decision_id: str) -> AnyRow:
 
 def readings_of(connection: Connection, decision: AnyRow) -> list[AnyRow]:
     """Those of its image, through whichever decision they were given. Oldest first."""
-    query = select(readings).filter_by(image=decision.image, question=decision.question).order_by(readings.c.number)
-    return list(connection.execute(query))
+    query = WITH_RECEIPTS.where(readings.c.image == decision.image, readings.c.question == decision.question)
+    return list(connection.execute(query.order_by(readings.c.number)))
 
 
 def record_of(connection: Connection, decision_id: str, *, reviewer: str | None = None) -> DecisionRecord:
     """A `reviewer` sees no opinion that could sway their own: the model's, or a colleague's."""
     row = find(connection, decision_id)
     task = task_of(row)
-    history = {reading.number: _as_sent(reading, task) for reading in readings_of(connection, row)}
+    history = {reading.number: as_sent(reading, task) for reading in readings_of(connection, row)}
     is_still_to_read = (
         reviewer is not None and row.waiting and all(each.reviewer != reviewer for each in history.values())
     )
@@ -121,13 +122,16 @@ def _prediction(connection: Connection, decision: AnyRow) -> Prediction:
     return prediction
 
 
-def _as_sent(reading: AnyRow, task: Task) -> Verdict:
+def as_sent(reading: AnyRow, task: Task) -> Verdict:
+    """From a row of `WITH_RECEIPTS`."""
     return Verdict(
         **task.as_verdict(reading.value),
         comment=(reading.comment or "").strip(ERASED) or None,
         reviewer=reading.reader,
         time=reading.time,
         withdrawn=reading.withdrawn,
+        reading_id=reading.id,
+        late=bool(reading.late),
     )
 
 

@@ -58,12 +58,13 @@ def page(
 def _disagreement(connection: Connection, decision: AnyRow, caller: str) -> Disagreement | None:
     panel = panels.of(connection, decision.image, decision.question)
     task = task_of(decision)
-    contradicted: list[Reading | None] = []  # the evidence on each such answer, where there is any yet
-    for its_panel, said in zip(panel.by_question(task), task.split(decision.label), strict=True):
+    contradicted: dict[int, Reading | None] = {}  # by question: the evidence on its answer, where there is any yet
+    questions = zip(panel.by_question(task), task.split(decision.label), strict=True)
+    for number, (its_panel, said) in enumerate(questions):
         if said is not None and any(not entry.withdrawn and entry.value != said for entry in its_panel.entries):
             evidence = its_panel.evidence_on(said)
             if evidence is None or evidence.value != said:
-                contradicted.append(evidence)
+                contradicted[number] = evidence
     if not contradicted:
         return None
     record = records.record_of(connection, decision.id, reviewer=caller)
@@ -76,8 +77,9 @@ def _disagreement(connection: Connection, decision: AnyRow, caller: str) -> Disa
         has_image=files.is_stored(connection, decision.image),
         waiting=decision.waiting,
         can_settle=can_settle,
-        counted=any(evidence and evidence.value is not None for evidence in contradicted),
+        counted=any(evidence and evidence.value is not None for evidence in contradicted.values()),
         label=None if can_settle else task.in_words(decision.label),
+        findings=[task.findings[number] for number in contradicted] if task.findings and not can_settle else [],
         verdict=record.verdict,
         readings=record.verdicts,
     )

@@ -1,11 +1,11 @@
-"""Read the readings of images."""
+"""Read the readings of images. Late ones bear on no verdict and no audit, and are left out."""
 
 from collections import defaultdict
 
 from sqlalchemy import ColumnElement, Connection, and_, func, select
 
 from demur.review.models import OF_ITS_TASK, task_of
-from demur.review.tables import decisions, models, queue, readings
+from demur.review.tables import decisions, models, queue, readings, receipts
 from demur.watch.readers import Panel, Reading
 
 LATEST_READINGS = 100_000
@@ -13,6 +13,8 @@ ITS_PLACE_IN_THE_QUEUE = and_(queue.c.image == readings.c.image, queue.c.questio
 READINGS = (
     select(readings.c.image, readings.c.question, queue.c.chance, *(readings.c[name] for name in Reading._fields))
     .outerjoin(queue, ITS_PLACE_IN_THE_QUEUE)
+    .outerjoin(receipts, receipts.c.reading == readings.c.number)
+    .where(receipts.c.late.is_not(True))
     .order_by(readings.c.number)
 )
 

@@ -28,7 +28,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "5"
+REVISION = "6"
 VERSION_TABLE = "demur_version"
 ERASED = "\x7f"  # stands for each byte of a text that was erased. No id or comment can hold it.
 
@@ -244,6 +244,16 @@ readings = Table(
     Column("comment", Text),
     Column("overrules", Boolean),  # it is a correction, which no vote of its readers undoes
     Index("readings_by_image", "image", "question"),
+    Index("readings_by_reader", "reader", "number"),
+)
+
+# More about some readings. A further column in `readings` would make its older rows grow, and move, when erased.
+receipts = Table(
+    "receipts",
+    metadata,
+    _key("reading", "readings"),
+    Column("id", Text),  # its sender's, by which a repeat is known
+    Column("late", Boolean, nullable=False),  # another had settled the image, so it is on record but settles nothing
 )
 
 # What the readings settle on at present.

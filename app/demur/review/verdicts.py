@@ -5,11 +5,11 @@ import time
 from sqlalchemy import Connection, select
 
 from demur.errors import ConflictError
-from demur.review import calls, draws, files, further, identity, panels
+from demur.review import calls, draws, files, further, identity, panels, recent
 from demur.review.decisions import find, readings_of
 from demur.review.further import SecondReading
 from demur.review.models import task_of
-from demur.review.tables import AnyRow, images, queue, readings, verdicts
+from demur.review.tables import AnyRow, images, queue, readings, receipts, verdicts
 from demur.schema.review import NewVerdict
 from demur.watch.readers import Panel, Reading
 
@@ -21,6 +21,8 @@ def give(
     reader: str,
     *,
     replace: bool = True,
+    keep_late: bool = False,
+    reading_id: str | None = None,
     is_operator: bool = False,
     second_reading: SecondReading | None = None,
 ) -> dict[str, bool]:
@@ -28,6 +30,10 @@ def give(
     decision = find(connection, decision_id)
     task = task_of(decision)
     value = task.reading(given, decision.model)
+    if earlier := _sent_as(connection, decision, reading_id):
+        if (earlier.reader, earlier.value) != (reader, value):
+            raise ConflictError("Another reading has this reading_id. Make a new one for each.")
+        return {}
     if given.comment and decision.erased:
         raise ConflictError("This decision's case has been erased, so it takes no comment.")
 
@@ -35,16 +41,21 @@ def give(
     is_blind = _is_blind(connection, decision, panel, reader)
     is_a_voter = reader in panel.voters or (decision.waiting and reader not in panel.readers)
     is_a_vote = is_a_voter and (decision.waiting or panel.is_put_to_a_vote)  # which may differ from the others
-    if decision.reviewed and decision.verdict != value and not (replace or is_a_vote):
+    is_late = decision.reviewed and not (replace or is_a_vote)
+    if is_late and keep_late:
+        _store(connection, decision, reader, reading_id, late=True, value=value, comment=given.comment or None)
+        return {}
+    if is_late and decision.verdict != value:
         raise ConflictError("A colleague has just given this image another verdict, which stands.")
 
     is_a_correction = decision.reviewed and replace and not is_blind
     overrules = is_a_correction and (is_operator or not is_a_voter)
-    if not _is_a_retry(connection, decision, panel, reader, value, given.comment, overrules=overrules):
+    if reading_id or not _is_a_retry(connection, decision, panel, reader, value, given.comment, overrules=overrules):
         chance = decision.further_chance if is_blind else None
-        fields = {"value": value, "comment": given.comment or None, "chance": chance}
-        fields |= {"blind": is_blind, "overrules": overrules}
-        verdict = _add_reading(connection, decision, reader, **fields)
+        said = {"value": value, "comment": given.comment or None}
+        standing = {"chance": chance, "blind": is_blind, "overrules": overrules}
+        _store(connection, decision, reader, reading_id, late=False, **said, **standing)
+        verdict = _settle(connection, decision)
         connection.execute(queue.delete().filter_by(**_about(decision)))
         further.ask_if_needed(connection, decision, second_reading)
         _follow_up(connection, decision, reader, verdict)
@@ -53,13 +64,29 @@ def give(
     return {model: model not in contradicted for model, _ in opinions}
 
 
-def withdraw(connection: Connection, decision_id: str, reader: str, holder: str, seconds: float) -> None:
-    """Only their own reading. If no one else's stands, the image waits again, in their hands."""
+def withdraw(
+    connection: Connection, decision_id: str, reader: str, holder: str, seconds: float, reading_id: str | None = None
+) -> None:
+    """Only their own reading. If no one else's stands, the image waits again, in their hands.
+
+    With a `reading_id` it is that reading or none, so a repeat does no harm.
+    """
     decision = find(connection, decision_id)
+    if reading_id:
+        named = _sent_as(connection, decision, reading_id)
+        if named is None or named.reader != reader:
+            raise ConflictError(f"Decision {decision_id} has no reading of yours with that reading_id.")
+        if not recent.is_in_force(connection, named):
+            return
+        if named.late:
+            _store(connection, decision, reader, None, late=True, withdrawn=True)
+            return
+
     panel = panels.of(connection, decision.image, decision.question)
     if not decision.reviewed or reader not in panel.last_words:
-        raise ConflictError(f"Decision {decision_id} has no verdict of yours to take back.")
-    verdict = _add_reading(connection, decision, reader, withdrawn=True)
+        raise ConflictError(f"Decision {decision_id} has no reading of yours to take back.")
+    _store(connection, decision, reader, None, late=False, withdrawn=True)
+    verdict = _settle(connection, decision)
     if verdict is None and files.is_stored(connection, decision.image):
         held = {"holder": holder, "held_until": time.time() + seconds}
         if decision.waiting:  # for a further reading, and that is still due
@@ -103,10 +130,23 @@ def _is_a_retry(
     return earlier == (comment or None) and (decision.verdict == value or is_outvoted)
 
 
-def _add_reading(connection: Connection, decision: AnyRow, reader: str, **fields: object) -> Reading | None:
-    """Returns the reading that now stands as the verdict."""
+def _sent_as(connection: Connection, decision: AnyRow, reading_id: str | None) -> AnyRow | None:
+    if reading_id is None:
+        return None
+    return next((reading for reading in readings_of(connection, decision) if reading.id == reading_id), None)
+
+
+def _store(
+    connection: Connection, decision: AnyRow, reader: str, reading_id: str | None, *, late: bool, **fields: object
+) -> None:
     entry = {"decision": decision.number, "time": time.time(), "reader": reader, "blind": False, "withdrawn": False}
-    connection.execute(readings.insert(), _about(decision) | entry | fields)
+    number = connection.scalar(readings.insert().returning(readings.c.number), _about(decision) | entry | fields)
+    if reading_id or late:
+        connection.execute(receipts.insert(), {"reading": number, "id": reading_id, "late": late})
+
+
+def _settle(connection: Connection, decision: AnyRow) -> Reading | None:
+    """Work out the verdict again. Returns the reading that now stands as it."""
     draws.note_change_of(connection, decision.image)
     connection.execute(verdicts.delete().filter_by(**_about(decision)))
     verdict = panels.of(connection, decision.image, decision.question).whole_verdict(task_of(decision))

@@ -21,6 +21,8 @@ class Disagreement(Message):
     """The audit counts it as the model's error. No later correction changes that."""
     label: str | None
     """The model's answer, in words."""
+    findings: list[str] = []
+    """For findings: those on which a reader differs from the model. They are withheld with `label`."""
     verdict: Verdict | None
     readings: list[Verdict]
 

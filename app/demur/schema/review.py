@@ -57,10 +57,32 @@ class NewVerdict(Message):
 
 
 class Verdict(NewVerdict):
+    """One person's reading."""
+
     reviewer: str
     time: datetime
     withdrawn: bool = False
-    """This entry took the one before it back."""
+    """This entry took its reader's reading back."""
+    reading_id: str | None = unless_none()
+    """As its sender gave it."""
+    late: bool = Field(default=False, exclude_if=lambda is_so: not is_so)
+    """It came after another had settled the image. It is on record, but bears on neither verdict nor audit."""
+
+
+class OwnReading(Review):
+    """An image that the caller has read."""
+
+    has_image: bool
+    reading: Verdict
+    verdict: NewVerdict | None
+    """The one that stands, which may be a colleague's."""
+
+
+class ReadingPage(Message):
+    readings: list[OwnReading]
+    """Newest first."""
+    next: int | None = None
+    """Pass it as `after` for the next page."""
 
 
 class DecisionRecord(Message):
@@ -76,7 +98,7 @@ class DecisionRecord(Message):
     verdict: Verdict | None
     """The one that stands."""
     verdicts: list[Verdict]
-    """Its history, oldest first."""
+    """Its readings, oldest first."""
 
 
 class CaseReport(Message):

@@ -50,18 +50,22 @@ class Keys:
                 self._callers.append((_digest(key.encode()), Caller(name, role)))
         self.guard_predictions, self.guard_the_rest = bool(settings.api_keys), settings.has_keys
 
-    def identify(self, authorization: str, allowed: Collection[Role]) -> Caller:
+    def owner_of(self, authorization: str) -> Caller | None:
         scheme, _, token = authorization.partition(" ")
         # Digests are all of one length, and every key is tried, so the time taken tells nothing.
         offered = _digest(token.strip(" \t").encode("latin-1"))
         matches = [caller for digest, caller in self._callers if hmac.compare_digest(offered, digest)]
-        if not matches or scheme.lower() != "bearer":
+        return matches[0] if matches and scheme.lower() == "bearer" else None
+
+    def identify(self, authorization: str, allowed: Collection[Role]) -> Caller:
+        caller = self.owner_of(authorization)
+        if caller is None:
             raise HTTPException(
                 401, "Send a valid API key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"}
             )
-        if matches[0].role not in allowed:
+        if caller.role not in allowed:
             raise HTTPException(403, f"This needs a key from {' or '.join(SETTING[role] for role in allowed)}.")
-        return matches[0]
+        return caller
 
 
 class KeyedRoute(APIRoute):
@@ -69,8 +73,13 @@ class KeyedRoute(APIRoute):
 
     roles: tuple[Role, ...]
 
-    def is_guarded(self, keys: Keys) -> bool:
+    @classmethod
+    def is_guarded(cls, keys: Keys) -> bool:
         return keys.guard_the_rest
+
+    @classmethod
+    def admits(cls, keys: Keys, caller: Caller | None) -> bool:
+        return not cls.is_guarded(keys) or (caller is not None and caller.role in cls.roles)
 
     def get_route_handler(self) -> Handler:
         handler = super().get_route_handler()
@@ -120,7 +129,8 @@ class RecordRoute(KeyedRoute):
 class ModelRoute(RecordRoute):
     """Shows nothing of any patient, so it is open wherever predicting is."""
 
-    def is_guarded(self, keys: Keys) -> bool:
+    @classmethod
+    def is_guarded(cls, keys: Keys) -> bool:
         return keys.guard_predictions
 
 
@@ -132,6 +142,15 @@ class UploadRoute(ModelRoute):
     async def run(self, handler: Handler, request: Request) -> Response:
         response: Response = await self.endpoint(request, **request.path_params)
         return response
+
+
+ABILITIES: dict[str, type[KeyedRoute]] = {
+    "predict": UploadRoute,
+    "read_status": ModelRoute,
+    "read_cases": RecordRoute,
+    "review": ReviewerRoute,
+    "operate": OperatorRoute,
+}
 
 
 def core_of(request: Request) -> Core:

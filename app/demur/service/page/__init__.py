@@ -13,7 +13,13 @@ HERE = Path(__file__).parent
 FILES = [HERE.parents[1] / "base.css", *HERE.glob("*.css"), *HERE.glob("*.js"), *shipped("examples").glob("*.png")]
 ASSETS = {path.name: path for path in FILES}
 POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; frame-ancestors 'none'"
-IN_THE_MENU = {"triage": "./", "worklist": "worklist", "review": "review", "status": "status"}
+# Each page's address, and what a key must be allowed, as `/access` names it, for its link to show.
+NAVIGATION = {
+    "triage": ("./", "predict"),
+    "worklist": ("worklist", "read_cases"),
+    "review": ("review", "review"),
+    "status": ("status", "read_status"),
+}
 
 page_router = APIRouter(include_in_schema=False)
 
@@ -56,9 +62,16 @@ def _page(name: str) -> HTMLResponse:
 
 @cache
 def _html(name: str) -> str:
-    links = [
-        f'<a href="{address}"{" aria-current=page" if other == name else ""}>{other.title()}</a>'
-        for other, address in IN_THE_MENU.items()
-    ]
-    layout, content = ((HERE / f"{file}.html").read_text("utf-8") for file in ("layout", name))
-    return Template(layout).substitute(name=name, title=name.title(), links="".join(links), content=content)
+    links = [_link(page, is_current=page == name) for page in NAVIGATION]
+    content = Template(_read(name)).substitute(desk=_read("desk"), undo=_read("undo"))
+    return Template(_read("layout")).substitute(name=name, title=name.title(), links="".join(links), content=content)
+
+
+def _link(page: str, *, is_current: bool) -> str:
+    address, needs = NAVIGATION[page]
+    state = 'aria-current="page"' if is_current else "hidden"
+    return f'<a href="{address}" data-needs="{needs}" {state}>{page.title()}</a>'
+
+
+def _read(name: str) -> str:
+    return (HERE / f"{name}.html").read_text("utf-8")

@@ -20,12 +20,21 @@ function ofAClass(prediction) {
 function ofFindings({ findings, draws }) {
   const rows = findings.map(({ label, present, probability, abstain, why_uncertified: why }, place) => {
     const answer = abstain ? "▲ Review" : present ? "Present" : "Absent";
-    const evidence = why ? element("small", why) : dots(probability, draws.map((draw) => draw[place]));
+    const evidence = why
+      ? element("small", why)
+      : dots(
+          probability,
+          draws.map((draw) => draw[place]),
+        );
     const line = row(breakable(label), answer, evidence, why ? "" : percent(probability));
     return classed(abstain ? "open" : present ? "present" : "", line);
   });
   return {
-    inBrief: findings.filter((each) => each.present).map((each) => each.label).join(", ") || "no finding",
+    inBrief:
+      findings
+        .filter((each) => each.present)
+        .map((each) => each.label)
+        .join(", ") || "no finding",
     answersSome: findings.some((each) => !each.abstain),
     shown: [classed("classes findings", element("table", element("caption", DOTS), element("tbody", ...rows)))],
     rest: () => [],
@@ -34,13 +43,22 @@ function ofFindings({ findings, draws }) {
 
 function ofAMask({ mask }, fileName) {
   const areas = Object.entries(mask.areas);
-  const size = ({ pixels, mm2 }) => (mm2 === null ? "" : `${Number(mm2.toPrecision(4)).toLocaleString("en")} mm², `) + `${pixels.toLocaleString("en")} pixels`;
-  const rows = [...areas.map(([label, area]) => row(breakable(label), size(area))), row("Expected Dice", `${mask.expected_dice.toFixed(2)}, by the model's own estimate`)];
+  const size = ({ pixels, mm2 }) =>
+    (mm2 === null ? "" : `${Number(mm2.toPrecision(4)).toLocaleString("en")} mm², `) +
+    `${pixels.toLocaleString("en")} pixels`;
+  const rows = [
+    ...areas.map(([label, area]) => row(breakable(label), size(area))),
+    row("Expected Dice", `${mask.expected_dice.toFixed(2)}, by the model's own estimate`),
+  ];
   const file = { href: `data:image/png;base64,${mask.png}`, download: `${fileName.split("/").at(-1)}.png` };
   const outlined = areas.filter(([, area]) => area.pixels).map(([label]) => label);
   return {
     inBrief: outlined.length ? `${outlined.join(", ")} outlined` : "nothing to outline",
-    shown: [classed("legend", element("p")), element("table", element("tbody", ...rows)), element("p", Object.assign(element("a", "Download the mask"), file))],
+    shown: [
+      classed("legend", element("p")),
+      element("table", element("tbody", ...rows)),
+      element("p", Object.assign(element("a", "Download the mask"), file)),
+    ],
     rest: () => [],
   };
 }
@@ -58,7 +76,9 @@ function dots(mean, samples) {
   const range = `Samples from ${percent(Math.min(...samples))} to ${percent(Math.max(...samples))}`;
   const strip = shape("svg", { role: "img", "aria-label": range });
   // The golden ratio spreads the dots evenly from top to bottom.
-  samples.forEach((sample, t) => strip.append(shape("circle", { cx: percent(sample), cy: 3 + 14 * ((t * 0.618) % 1), r: 2.5 })));
+  samples.forEach((sample, t) =>
+    strip.append(shape("circle", { cx: percent(sample), cy: 3 + 14 * ((t * 0.618) % 1), r: 2.5 })),
+  );
   strip.append(shape("line", { x1: percent(mean), x2: percent(mean), y1: 0, y2: 20 }));
   return strip;
 }

@@ -1,10 +1,16 @@
 // Talk to the server. Paths are relative, so the pages work behind a proxy's prefix.
 
-import { $, notify } from "./dom.js";
+import { notify } from "./notice.js";
 
 const RETRIES = 5;
+const UNREACHABLE = "The server cannot be reached.";
+const SILENT = "The server is not answering.";
+// After `warnMs` with no reply the user is told, and after `giveUpMs` the request fails.
+const QUICK = { warnMs: 4000, giveUpMs: 15_000 };
+const SLOW = { warnMs: 10_000, giveUpMs: 600_000 };
 
 export class KeyNeeded extends Error {}
+// No reply came, or none that tells whether the request was carried out.
 export class Outage extends Error {}
 export class Refusal extends Error {
   constructor(status, detail) {
@@ -13,51 +19,77 @@ export class Refusal extends Error {
   }
 }
 
+const overdue = new Set(); // the requests that have gone past their `warnMs`
+const silenceListeners = [];
+
+// It is called whenever a request is overdue, or has had no reply.
+export const onSilence = (react) => silenceListeners.push(react);
+const whenSilent = () => silenceListeners.forEach((react) => react());
+export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));
+export const withAdvice = (outage) => `${outage} This page may be out of date. It keeps trying.`;
+
 // The key lasts as long as the tab, so that a reload does not ask again.
-const key = () => sessionStorage.getItem("key") ?? "";
-
-export function onKey(proceed) {
-  $("key-form").onsubmit = (event) => {
-    event.preventDefault();
-    sessionStorage.setItem("key", $("key").value.trim());
-    $("key-form").hidden = true;
-    proceed();
-  };
-}
-
-export function showTrouble(error) {
-  notify(error.message);
-  if (error instanceof KeyNeeded && $("key-form").hidden) {
-    $("key-form").hidden = false;
-    $("key").select();
-  }
-}
+export const key = () => sessionStorage.getItem("key") ?? "";
 
 export function address(parts, query = {}) {
-  const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== "");
+  const given = Object.entries(query).filter(([, value]) => ![undefined, null, ""].includes(value));
   return parts.map(encodeURIComponent).join("/") + (given.length ? `?${new URLSearchParams(given)}` : "");
 }
 
 export async function ask(path, request = {}) {
-  return (await send(path, request)).json();
+  return JSON.parse(await (await download(path, request)).text());
 }
 
-export async function send(path, { json, ...request } = {}) {
-  // A header holds bytes, so the key goes as its UTF-8.
-  const headers = key() ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(key()))}` } : {};
-  headers["X-Demur-Page"] = "1"; // shows that this is no page of another site, whatever a proxy does to the host
-  if (json) Object.assign(headers, { "Content-Type": "application/json" });
+// Returns the reply's body. `isSlow` is for what may rightly take long, such as a large image.
+// A busy server is asked again only with a file: everything else is asked again by its page.
+export async function download(path, request = {}) {
   for (let attempt = 0; ; attempt++) {
-    const response = await fetch(path, { body: json && JSON.stringify(json), ...request, headers }).catch(() => {
-      throw new Outage("The server cannot be reached.");
-    });
-    if (response.ok) return response;
-    if (response.status === 401) throw new KeyNeeded(key() ? "That key is wrong." : "This server needs a key.");
-    if (response.status === 403) throw new KeyNeeded("That key does not open this page. Enter another.");
-    if (response.status !== 503 || attempt === RETRIES) {
-      const detail = (await response.json().catch(() => ({}))).detail ?? `The server sent status ${response.status}.`;
-      throw [502, 503, 504].includes(response.status) ? new Outage(detail) : new Refusal(response.status, detail);
-    }
-    await new Promise((resume) => setTimeout(resume, 1000 * (Number(response.headers.get("Retry-After")) || 1)));
+    const { response, body } = await exchange(path, request);
+    if (response.ok) return body;
+    if (response.status !== 503 || !request.body || attempt === RETRIES) throw await errorIn(response, body);
+    await pause(1000 * (Number(response.headers.get("Retry-After")) || 1));
   }
+}
+
+async function exchange(path, { json, isSlow = false, ...request }) {
+  const { warnMs, giveUpMs } = isSlow ? SLOW : QUICK;
+  const signal = AbortSignal.timeout(giveUpMs);
+  const warning = setTimeout(() => {
+    overdue.add(signal);
+    notify("silence", withAdvice(SILENT));
+    whenSilent();
+  }, warnMs);
+
+  try {
+    const response = await fetch(path, {
+      body: json && JSON.stringify(json),
+      ...request,
+      headers: headersFor(json),
+      signal,
+    });
+    return { response, body: await response.blob() };
+  } catch {
+    whenSilent();
+    throw new Outage(signal.aborted ? SILENT : UNREACHABLE);
+  } finally {
+    clearTimeout(warning);
+    overdue.delete(signal);
+    if (!overdue.size) notify("silence", null);
+  }
+}
+
+function headersFor(json) {
+  const headers = { "X-Demur-Page": "1" }; // shows that this is no page of another site, whatever a proxy does to the host
+  if (json) headers["Content-Type"] = "application/json";
+  // A header holds bytes, so the key goes as its UTF-8.
+  if (key()) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key()))}`;
+  return headers;
+}
+
+async function errorIn({ status }, body) {
+  if (status === 401) return new KeyNeeded(key() ? "That key is wrong." : "This needs a key.");
+  if (status === 403) return new KeyNeeded("That key does not allow this. Enter another.");
+  const problem = await new Response(body).json().catch(() => ({}));
+  const detail = problem.detail ?? `The server sent status ${status}.`;
+  return [502, 503, 504].includes(status) ? new Outage(detail) : new Refusal(status, detail);
 }

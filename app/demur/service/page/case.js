@@ -1,162 +1,112 @@
 // One case: look at its most suspicious images until it is settled, print its result, and move on to the next.
 
-import { address, ask, onKey } from "./api.js";
+import { askForKey, may } from "./access.js";
+import { Refusal, address, ask } from "./api.js";
 import { drawSheet } from "./case-sheet.js";
-import { asVerdict, asked, claim, giveVerdict, inTurn, keyedButton, keysFor, onKeys, pictureOf, poll, preload, putOnTheDesk, takeBack } from "./desk.js";
-import { $, element } from "./dom.js";
-import { formFor } from "./judging.js";
-import { youSaid } from "./words.js";
-import { makeZoomable } from "./zoom.js";
+import { hide as hideTheDesk } from "./desk.js";
+import { $, button, drawingChanges, element } from "./dom.js";
+import { onKeys } from "./keyboard.js";
+import { rememberedFilter } from "./menu.js";
+import { thumbnail } from "./pictures.js";
+import { claim } from "./readings.js";
+import { act, startPage } from "./shell.js";
+import { HELD, casePageOf, isDeskInUse, open, refreshSitting, startSitting } from "./sitting.js";
 
-const HELD = 3;
 const IMAGES_LISTED = 40;
 const IN_THE_GALLERY = 12;
 
 const query = new URLSearchParams(location.search);
 const [id, model] = [query.get("id") ?? "", query.get("model") ?? ""];
-const zoom = makeZoomable($("stage"));
-const given = []; // on this page, to be undone
 let report = null;
-let drawn = ""; // the report that the gallery shows
-let shown = null; // the decision on the desk
-let chosen = null; // { decision, isJudged } from the gallery, in the place of the next look
-let answers = new Map(); // key -> what it does
 
 async function refresh() {
-  const latest = await ask(address(["cases", id], { model, include: "images", limit: IMAGES_LISTED }));
-  const hasChanged = JSON.stringify(latest) !== JSON.stringify(report);
-  report = latest;
-  if (hasChanged) drawSheet(report); // first, since a key that may not review can still read this
-  $("close").hidden = report.state !== "open";
-  $("print").hidden = report.state !== "done";
-  $("case").hidden = false;
+  report = await loadReport();
+  $("case").hidden = !report;
+  $("no-case").hidden = Boolean(report);
+  if (!report) return hideTheDesk();
 
-  const looks = report.state === "waiting" ? await claimLooks(report, HELD) : [];
-  // An image that waits for a blind reading is not shown beside the others.
-  const gallery = latest.image_list.filter((image) => image.has_image && (image.look || image.reviewer || !image.waiting)).slice(0, IN_THE_GALLERY);
-  preload([...looks, ...gallery.map((image) => image.decision_id), ...(chosen ? [chosen.decision] : [])]);
+  draw({ report, mayReview: may("review") });
+  if (!may("review")) return;
+  await refreshSitting(report.state === "waiting" ? await claimLooks(report, HELD) : []);
+  $("held").hidden = report.state !== "waiting" || isDeskInUse();
+}
 
-  if (drawn !== JSON.stringify(report)) {
-    drawn = JSON.stringify(report);
-    drawGallery(gallery);
-    if (report.task === "class") drawAnswers();
+// Null if there is no such case, or no longer.
+async function loadReport() {
+  if (!id) return null;
+  try {
+    return await ask(address(["cases", id], { model, include: "images", limit: IMAGES_LISTED }));
+  } catch (error) {
+    if (!(error instanceof Refusal) || error.status >= 500) throw error;
+    $("no-case").firstElementChild.textContent = error.message;
+    return null;
   }
-  await show(chosen?.decision ?? looks[0] ?? null);
-  $("held").hidden = report.state !== "waiting" || Boolean(shown);
-  $("undo").hidden = !given.length;
-  $("leave").hidden = !chosen;
 }
 
 // A case with a certified call waits only for its looks. Any other waits for all that is queued.
 async function claimLooks({ case: id, model, reasons }, limit) {
   const { reviews } = await claim({ case: id, model, limit });
   const isCertified = reasons.every((reason) => reason === "waiting");
-  return reviews.filter((review) => review.look || !isCertified).map((review) => review.decision_id);
+  const looks = reviews.filter((review) => review.look || !isCertified);
+  return looks.map((review) => ({ ...review, case: null })); // which needs no link here
 }
 
-async function show(decision) {
-  if (decision === shown) return;
-  shown = null; // no key counts until the new picture is on the screen
-  try {
-    if (decision) $("origin").textContent = await putOnTheDesk(decision);
-    const form = decision && (await formFor({ task: report.task, labels: Object.keys(report.shares), decision }, give));
-    if (form) [$("question").textContent, answers] = [form.question, form.keys];
-    zoom.fit();
-    shown = decision;
-  } finally {
-    $("desk").hidden = !shown;
-  }
+const draw = drawingChanges(({ report, mayReview }) => {
+  drawSheet(report);
+  $("close").hidden = report.state !== "open";
+  $("print").hidden = report.state !== "done";
+  $("unlock").hidden = mayReview;
+  $("undo-bar").hidden = !mayReview;
+
+  // An image that waits for a blind reading is not shown beside the others.
+  const isShown = (image) => mayReview && image.has_image && (image.look || image.reviewer || !image.waiting);
+  const gallery = report.image_list.filter(isShown).slice(0, IN_THE_GALLERY);
+  $("gallery").replaceChildren(...gallery.map(galleryFigure));
+  $("pictures").hidden = !gallery.length;
+  $("pictures").firstElementChild.textContent = report.call_label
+    ? "The most suspicious images"
+    : "The most doubtful images";
+});
+
+function galleryFigure({ decision_id: decision, reviewer, verdict, look }) {
+  const choose = () => open({ decision_id: decision, task: report.task }, { isACorrection: reviewer !== null });
+  const unread = look ? "To be seen" : "Not seen";
+  const caption = reviewer ? `${verdict ?? "Cannot tell"} (${reviewer})` : unread;
+  const figure = element(
+    "figure",
+    button(choose, thumbnail(decision, "Open this image")),
+    element("figcaption", caption),
+  );
+  figure.classList.toggle("confirmed", verdict !== null && verdict === report.call_label);
+  return figure;
 }
 
-function drawGallery(images) {
-  const figures = images.map(({ decision_id: decision, reviewer, verdict, look }) => {
-    const picture = Object.assign(element("img"), { alt: "Open this image" });
-    pictureOf(decision).then((url) => (picture.src = url), () => {});
-    const button = keyedButton(null, picture, () => choose({ decision, isJudged: reviewer !== null }));
-    const unjudged = look ? "To be seen" : "Not seen";
-    const caption = reviewer ? `${verdict ?? "Cannot tell"} (${reviewer})` : unjudged;
-    const figure = element("figure", button, element("figcaption", caption));
-    figure.classList.toggle("confirmed", verdict !== null && verdict === report.call_label);
-    return figure;
-  });
-  $("gallery").replaceChildren(...figures);
-  $("pictures").hidden = !images.length;
-  $("pictures").firstElementChild.textContent = report.call_label ? "The most suspicious images" : "The most doubtful images";
-}
-
-// A denial is a verdict like any other, so among several other labels the reader names one.
-function drawAnswers() {
-  const wanted = report.call_label;
-  const others = Object.keys(report.shares).filter((label) => label !== wanted);
-  const keys = wanted && others.length === 1 ? "n" : keysFor(others).replace(wanted ? "y" : "", "");
-  const choices = others.map((label, place) => [keys[place], label, wanted ? `No: ${label}` : label]);
-  if (wanted) choices.unshift(["y", wanted, `Yes: ${wanted}`]);
-
-  answers = new Map(choices.map(([key, label]) => [key, () => give(label)]));
-  $("labels").replaceChildren(...choices.map(([key, label, words]) => keyedButton(key, words, () => give(label))));
-  $("question").textContent = wanted ? `Is it ${wanted}?` : "What is it?";
-}
-
-function give(said) {
-  const decision = shown;
-  if (!decision) return;
-  asked(async () => {
-    try {
-      await giveVerdict(decision, said, { replace: chosen?.isJudged });
-      given.push(decision);
-      $("last").textContent = youSaid(asVerdict(said));
-    } catch (error) {
-      if (error.status !== 409) throw error;
-      $("last").textContent = error.message;
-    }
-    chosen = null;
-    await refresh();
-  });
-}
-
-function undo() {
-  asked(async () => {
-    if (!given.length) return;
-    const standing = await takeBack(given.at(-1));
-    chosen = { decision: given.pop(), isJudged: Boolean(standing) };
-    $("last").textContent = `Taken back. ${standing ? `${standing.reviewer}'s verdict stands.` : "The image has no verdict now."}`;
-    await refresh();
-  });
-}
-
-function choose(image) {
-  chosen = image;
-  inTurn(refresh).then(() => $("title").scrollIntoView());
-}
-
-function close() {
-  asked(async () => {
-    await ask(address(["cases", id, "close"], { model }), { method: "POST" });
-    await refresh();
-  });
+async function close() {
+  await act(() => ask(address(["cases", id, "close"], { model }), { method: "POST", isSlow: true }));
+  scrollTo(0, 0); // where the first look appears
 }
 
 // The oldest that waits and that no one else is looking at. One that is skipped comes last.
-function next() {
-  asked(async () => {
-    const { cases } = await ask(address(["cases"], { state: "waiting", model: sessionStorage.worklistModel }));
-    const place = cases.findIndex((each) => each.case === report.case && each.model === report.model);
-    for (const other of [...cases.slice(place + 1), ...cases.slice(0, Math.max(place, 0))]) {
-      const looks = await claimLooks(other, 1);
-      if (looks.length) return location.assign(address(["case"], { id: other.case, model: other.model }));
-    }
-    location.assign("worklist");
-  });
+async function goToTheNext() {
+  const { cases } = await ask(address(["cases"], { state: "waiting", model: rememberedFilter() }));
+  const place = cases.findIndex((each) => each.case === report.case && each.model === report.model);
+  for (const other of [...cases.slice(place + 1), ...cases.slice(0, Math.max(place, 0))]) {
+    const isFree = !may("review") || (await claimLooks(other, 1)).length > 0;
+    if (isFree) return location.assign(casePageOf(other));
+  }
+  location.assign("worklist");
 }
 
-const COMMANDS = { " ": next, u: undo, x: () => give(null), escape: () => choose(null), "+": zoom.in, "=": zoom.in, "-": zoom.out };
+// To undo a reading goes to its case.
+function addressFor(image) {
+  if (!image.case) return "review";
+  return image.case === id && image.model === report?.model ? null : casePageOf(image);
+}
 
-onKeys((key) => report && (COMMANDS[key] ?? answers.get(key)));
-$("cannot-tell").onclick = () => give(null);
-$("leave").onclick = () => choose(null);
-$("undo").onclick = undo;
 $("close").onclick = close;
-$("next").onclick = next;
+$("next").onclick = () => act(goToTheNext);
 $("print").onclick = () => print();
-onKey(() => inTurn(refresh));
-poll(refresh);
+$("unlock").onclick = () => askForKey("Enter a reviewer's key.");
+onKeys((key) => key === " " && report && $("next").onclick);
+startSitting({ addressFor, prepare: () => ({ labels: Object.keys(report.shares), callLabel: report.call_label }) });
+startPage({ needs: "read_cases", refresh, restsOutOfSight: true });

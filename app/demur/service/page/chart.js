@@ -19,7 +19,11 @@ export function boundsChart({ course, limit, low, high }, unit) {
   const ticks = [0, 0.5, 1].map((share) => share * ceiling);
   return shape(
     "svg",
-    { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": "The range of the true error rate, beside the promise" },
+    {
+      viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+      role: "img",
+      "aria-label": "The range of the true error rate, beside the promise",
+    },
     ...ticks.flatMap((rate) => [level(rate, "grid"), text(stated(rate), LEFT - 6, y(rate) + 4, "end")]),
     shape("polygon", { points: [...edge("high"), ...edge("low").reverse()].join(" "), class: "band" }),
     level(limit, "limit"),

@@ -1,7 +1,10 @@
 // The triage list as a file that is safe to open in a spreadsheet.
 
 // For an unfamiliar image, the likeliest class means nothing.
-const ifFamiliar = (field) => ({ prediction }) => (prediction?.reasons.includes("unfamiliar") ? "" : prediction?.[field]);
+const ifFamiliar =
+  (field) =>
+  ({ prediction }) =>
+    prediction?.reasons.includes("unfamiliar") ? "" : prediction?.[field];
 
 const COLUMNS = {
   file: ({ name }) => name,
@@ -25,11 +28,21 @@ const COLUMNS = {
 function ownCells({ prediction }) {
   const { findings, mask, reasons } = prediction ?? {};
   if (findings) {
-    const named = (holds) => findings.filter(holds).map(({ label }) => label).join("|");
-    return [["present", named((each) => each.present && !each.abstain)], ["undecided", named((each) => each.abstain)]];
+    const named = (holds) =>
+      findings
+        .filter(holds)
+        .map(({ label }) => label)
+        .join("|");
+    return [
+      ["present", named((each) => each.present && !each.abstain)],
+      ["undecided", named((each) => each.abstain)],
+    ];
   }
   if (!mask || reasons.includes("unfamiliar")) return [];
-  const areas = Object.entries(mask.areas).flatMap(([label, { pixels, mm2 }]) => [[`pixels_${label}`, pixels], [`mm2_${label}`, mm2 ?? ""]]);
+  const areas = Object.entries(mask.areas).flatMap(([label, { pixels, mm2 }]) => [
+    [`pixels_${label}`, pixels],
+    [`mm2_${label}`, mm2 ?? ""],
+  ]);
   return [["expected_dice", mask.expected_dice], ...areas];
 }
 
@@ -42,8 +55,14 @@ function cell(value = "") {
 export function downloadCsv(images) {
   const own = images.map((each) => new Map(ownCells(each)));
   const more = [...new Set(own.flatMap((cells) => [...cells.keys()]))];
-  const rows = images.map((each, place) => [...Object.values(COLUMNS).map((read) => read(each)), ...more.map((name) => own[place].get(name))].map((value) => cell(value)));
-  const text = [[...Object.keys(COLUMNS), ...more.map((name) => cell(name))], ...rows].map((cells) => `${cells.join(",")}\r\n`).join("");
+  const rows = images.map((each, place) =>
+    [...Object.values(COLUMNS).map((read) => read(each)), ...more.map((name) => own[place].get(name))].map((value) =>
+      cell(value),
+    ),
+  );
+  const text = [[...Object.keys(COLUMNS), ...more.map((name) => cell(name))], ...rows]
+    .map((cells) => `${cells.join(",")}\r\n`)
+    .join("");
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
   link.download = "triage.csv";

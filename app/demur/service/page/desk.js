@@ -1,106 +1,186 @@
-// What the pages on which people give verdicts share: pictures, keys and taking turns.
+// The desk shows one image and takes one reading of it. No press counts until the image has been seen.
 
-import { Refusal, address, ask, send, showTrouble } from "./api.js";
-import { $, element, notify } from "./dom.js";
+import { Refusal } from "./api.js";
+import { $, say } from "./dom.js";
+import { formFor } from "./judging.js";
+import { keyedButton, onKeys } from "./keyboard.js";
+import { GLANCE_MS } from "./notice.js";
+import { pictureOf, setPicture } from "./pictures.js";
+import { VIEWER_KEYS, resetView } from "./viewer.js";
+import { when } from "./words.js";
 
-export const LABEL_KEYS = "1234567890abcdefghijklmnopqrstvwyz"; // u is undo, and x "cannot tell"
-const POLL_MS = 3000;
+const SHARE_IN_SIGHT = 0.5;
+const SHORT_LABEL = 7;
+const TOO_SOON = "That press came before this image could be seen, so it did not count.";
+const OUT_OF_SIGHT = "That press did not count, since the image was out of sight.";
 
-// It outlives a reload, and so do the holds on images.
-sessionStorage.holder ??= [...crypto.getRandomValues(new Uint32Array(2))].join("-");
+let onTheDesk = null; // { id, isSeen, isAnswered }, once its picture is up
+let latestRequest = null;
+let isInSight = false;
+let glance = null;
+const hints = { press: "", picture: "", situation: "" };
 
-const pictures = new Map(); // decision id -> the promise of an object URL
-let busy = false; // with something that the reviewer asked for
-let work = Promise.resolve();
+const answerButtons = () => [...$("answers").querySelectorAll("button")];
 
-// One step at a time, so that a poll never crosses a verdict.
-export function inTurn(step) {
-  work = work.then(step).then(() => notify(null), showTrouble);
-  return work;
+// `onReading` gets { label or findings, comment }. The desk then takes no other, unless it is told to `reopen`.
+// `earlier` is a reading to start from, and `callLabel` the label that makes the image's case positive.
+export async function show(image, onReading, { earlier, callLabel } = {}) {
+  clear();
+  const request = (latestRequest = Symbol());
+  const give = (said) => {
+    onTheDesk.isAnswered = true;
+    markReadiness();
+    onReading({ ...said, comment: $("comment").value.trim() || null });
+  };
+  const form = await formOrFault(image, give, { earlier, callLabel });
+  if (request !== latestRequest) return;
+  if (form.picture) await setPicture($("picture"), form.picture);
+  if (request !== latestRequest) return;
+
+  drawForm(
+    form,
+    keyedButton("x", "Cannot tell", () => give({ label: null })),
+  );
+  $("comment").value = earlier?.comment ?? "";
+  $("origin").textContent = image.model ? `${image.model}, from ${image.source}, ${when(image.time)}` : "";
+  hint({ picture: form.fault ?? "" });
+  $("desk").hidden = false;
+  resetView();
+  onTheDesk = { id: image.decision_id, isSeen: false, isAnswered: false };
+  markReadiness();
+  startTheGlance();
 }
 
-export function asked(step) {
-  if (busy) return;
-  busy = true;
-  inTurn(step).then(() => (busy = false));
+// The desk goes dark, but keeps its place.
+export function clear() {
+  onTheDesk = latestRequest = null;
+  $("picture").removeAttribute("src");
+  $("comment").blur();
+  hint({ press: "", picture: "", situation: "" });
+  markReadiness();
 }
 
-// Polling renews the hold. A tab that is out of sight lets it lapse, and its images return to the queue.
-export async function poll(step) {
-  if (!document.hidden && $("key-form").hidden) await inTurn(step);
-  setTimeout(poll, POLL_MS, step);
+export function hide() {
+  clear();
+  $("desk").hidden = true;
 }
 
-export const claim = (wanted) => ask(address(["reviews", "claim"], { ...wanted, holder: sessionStorage.holder }), { method: "POST" });
+export function reopen() {
+  if (onTheDesk) onTheDesk.isAnswered = false;
+  markReadiness();
+}
 
-// Unless the reader means to correct it, a verdict that a colleague has just given stands.
-export const giveVerdict = (id, said, { replace = false, comment = "" } = {}) =>
-  ask(address(["decisions", id, "verdict"], { replace }), { method: "PUT", json: { ...asVerdict(said), comment: comment.trim() || null } });
+export function bringIntoSight() {
+  if ($("undo-bar")) scrollTo(0, 0); // where the answers were before
+  $("stage").scrollIntoView({ block: "nearest" });
+  $("stage").focus({ preventScroll: true });
+}
 
-// A reader says a label, the findings, or null for "cannot tell".
-export const asVerdict = (said) => (said && typeof said === "object" ? { findings: said } : { label: said });
+// Words above the picture. Each of the `hints` is set by itself.
+export function hint(changes) {
+  say("hint", Object.values(Object.assign(hints, changes)).filter(Boolean).join(" "));
+}
 
-// Returns the verdict that stands now, which is a colleague's.
-export async function takeBack(id) {
+// With no picture, only "cannot tell" is offered. That clears the image from the queue.
+async function formOrFault(image, give, options) {
   try {
-    return (await ask(address(["decisions", id, "verdict"], { holder: sessionStorage.holder }), { method: "DELETE" })).verdict;
-  } catch (error) {
-    if (!(error instanceof Refusal)) throw error; // a refusal means that it is taken back already
-    return null;
-  }
-}
-
-export const pictureOf = (id) => pictures.get(id);
-
-// Load these pictures, and let go of all others.
-export function preload(ids) {
-  for (const [id, picture] of pictures) {
-    if (ids.includes(id)) continue;
-    pictures.delete(id);
-    picture.then(URL.revokeObjectURL, () => {});
-  }
-  for (const id of ids.filter((id) => !pictures.has(id))) {
-    const picture = send(address(["decisions", id, "image"])).then(async (reply) => URL.createObjectURL(await reply.blob()));
-    pictures.set(id, picture);
-    picture.catch(() => pictures.delete(id)); // to be tried again
-  }
-}
-
-// Returns why there is no picture, if there is none. "Cannot tell" then clears it from the queue.
-export async function putOnTheDesk(id) {
-  let fault = "";
-  try {
-    $("picture").src = await pictureOf(id);
-    await $("picture").decode();
+    return await formFor(image, await pictureOf(image.decision_id), give, options);
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
-    $("picture").removeAttribute("src");
-    fault = error.message;
+    return { question: "It cannot be shown", choices: [], fault: error.message };
   }
-  $("desk").dataset.decision = id;
-  return fault;
 }
 
-// Labels such as grades are their own keys: pressing 1 for "0" would invite mistakes.
-export function keysFor(labels) {
-  return labels.every((label) => /^\d$/.test(label)) ? labels.join("") : LABEL_KEYS;
+function drawForm({ question, choices, finish = [], legend = [] }, cannotTell) {
+  const focused = answerButtons().indexOf(document.activeElement);
+  $("question").textContent = question;
+  $("labels").replaceChildren(...choices);
+  $("labels").classList.toggle(
+    "short",
+    choices.every(({ value }) => value && value.length < SHORT_LABEL),
+  );
+  $("finish").replaceChildren(...finish, Object.assign(cannotTell, { id: "cannot-tell" }));
+  $("legend").replaceChildren(...legend);
+  $("find").value = "";
+  $("find").hidden = choices.every((choice) => choice.dataset.key);
+  answerButtons()[focused]?.focus({ preventScroll: true });
 }
 
-export function keyedButton(key, words, act) {
-  const button = element("button", ...(key ? [element("kbd", key[0].toUpperCase() + key.slice(1)), " "] : []), words);
-  button.onclick = act;
-  return button;
+// It counts from the frame that paints the picture, and only while that is in sight.
+function startTheGlance() {
+  const subject = onTheDesk;
+  clearTimeout(glance);
+  requestAnimationFrame(() => {
+    clearTimeout(glance);
+    if (!subject || subject !== onTheDesk || !isInSight || document.hidden) return;
+    glance = setTimeout(() => {
+      subject.isSeen = true;
+      markReadiness();
+    }, GLANCE_MS);
+  });
 }
 
-// `commandFor` takes a key in lower case.
-export function onKeys(commandFor) {
-  document.onkeydown = (event) => {
-    if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
-    const pressesAControl = event.key === "Enter" && event.target.matches("a, button");
-    if (pressesAControl) return;
-    const command = commandFor(event.key.toLowerCase());
-    if (!command) return;
-    event.preventDefault();
-    command();
-  };
+// `data-decision` names the image that a press would go to.
+function markReadiness() {
+  const isReady = Boolean(onTheDesk?.isSeen && !onTheDesk.isAnswered);
+  for (const button of answerButtons()) button.ariaDisabled = isReady ? null : "true";
+  if (isReady) $("desk").dataset.decision = onTheDesk.id;
+  else delete $("desk").dataset.decision;
 }
+
+// Every answer passes here first, by key as by click.
+function guardThePress(event) {
+  if (!event.target.closest("button")) return;
+  const isOpen = onTheDesk && !onTheDesk.isAnswered;
+  if (isOpen && onTheDesk.isSeen && isInSight) return hint({ press: "" });
+  event.stopPropagation();
+  if (!isOpen) return;
+  hint({ press: isInSight ? TOO_SOON : OUT_OF_SIGHT });
+  if (!isInSight) bringIntoSight();
+}
+
+function filterLabels() {
+  const wanted = $("find").value.toLowerCase();
+  for (const button of $("labels").children) button.hidden = !button.value.toLowerCase().includes(wanted);
+}
+
+function chooseTheOneFound(event) {
+  const found = [...$("labels").children].filter((button) => !button.hidden);
+  const exact = found.find((button) => button.value.toLowerCase() === $("find").value.toLowerCase());
+  const chosen = exact ?? (found.length === 1 ? found[0] : null);
+  if (event.key !== "Enter" || !chosen) return;
+  chosen.click();
+  $("find").value = "";
+  $("find").blur();
+  filterLabels();
+}
+
+const sight = new IntersectionObserver(
+  (changes) => {
+    isInSight = changes.at(-1).intersectionRatio >= SHARE_IN_SIGHT;
+    startTheGlance();
+  },
+  { threshold: SHARE_IN_SIGHT },
+);
+sight.observe($("stage"));
+document.addEventListener("visibilitychange", startTheGlance);
+
+$("answers").addEventListener("click", guardThePress, { capture: true });
+$("answers").onmousedown = (event) => {
+  if (!event.target.closest("button")) return;
+  event.preventDefault(); // an answer takes no focus from a click, or a later Enter would give it again
+  document.activeElement.blur();
+};
+$("find").oninput = filterLabels;
+$("find").onkeydown = chooseTheOneFound;
+$("comment").onkeydown = (event) => {
+  if (!["Enter", "Escape"].includes(event.key)) return;
+  event.preventDefault();
+  $("comment").blur(); // so that the keys answer again
+};
+onKeys((key) => {
+  if ($("desk").hidden) return null;
+  if (key === "/") return () => $("find").focus();
+  const answer = answerButtons().find((button) => button.dataset.key === key);
+  return answer ? () => answer.click() : VIEWER_KEYS[key];
+});

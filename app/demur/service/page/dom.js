@@ -19,13 +19,28 @@ export function row(heading, ...cells) {
   return element("tr", element("th", heading), ...cells.map((cell) => element("td", ...[cell].flat())));
 }
 
-// Show a notice, or hide it.
-export function notify(message) {
-  $("notice").hidden = !message;
-  $("notice").textContent = message ?? "";
-}
-
 export const classed = (className, made) => Object.assign(made, { className });
+export const link = (words, href) => Object.assign(element("a", words), { href });
+export const button = (onclick, ...children) =>
+  Object.assign(element("button", ...children), { type: "button", onclick });
 
 // A label or a file name, which may wrap between its words.
-export const breakable = (text) => element("span", ...text.split(/(?<=[_/.])/).flatMap((part) => [part, element("wbr")]));
+export function breakable(text) {
+  const parts = text.split(/(?<=[_/.])/);
+  return element("span", ...parts.flatMap((part) => [part, element("wbr")]));
+}
+
+// Text that is the same is left alone, or a screen reader would say it again.
+export function say(id, text) {
+  if ($(id).textContent !== text) $(id).textContent = text;
+}
+
+// Returns a function that draws only what has changed, so that a refresh takes the focus from no link.
+export function drawingChanges(draw) {
+  let drawn = null;
+  return (data) => {
+    if (drawn === JSON.stringify(data)) return;
+    drawn = JSON.stringify(data);
+    draw(data);
+  };
+}

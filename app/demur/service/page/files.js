@@ -8,7 +8,13 @@ export const named = (files) => [...files].map((file) => ({ file, name: file.nam
 
 export function inChosenFolder(files) {
   const found = [...files].map((file) => ({ file, name: file.webkitRelativePath }));
-  return found.filter(({ name }) => !name.split("/").slice(1).some((part) => LITTER.test(part) || NO_IMAGE.test(part)));
+  return found.filter(
+    ({ name }) =>
+      !name
+        .split("/")
+        .slice(1)
+        .some((part) => LITTER.test(part) || NO_IMAGE.test(part)),
+  );
 }
 
 // With all that is inside any folder. A drop can be read only while its event runs, so entries are taken first.
@@ -21,7 +27,8 @@ export async function dropped({ items, files }) {
 
 async function filesIn(entry) {
   if (LITTER.test(entry.name)) return [];
-  if (entry.isFile) return [{ file: await new Promise((...settle) => entry.file(...settle)), name: entry.fullPath.slice(1) }];
+  if (entry.isFile)
+    return [{ file: await new Promise((...settle) => entry.file(...settle)), name: entry.fullPath.slice(1) }];
   const [reader, inside] = [entry.createReader(), []];
   for (;;) {
     const some = await new Promise((...settle) => reader.readEntries(...settle)); // a hundred at a time
@@ -32,7 +39,9 @@ async function filesIn(entry) {
 
 export async function haveSameBytes(one, other) {
   try {
-    const [first, second] = await Promise.all([one, other].map(async (file) => new Uint8Array(await file.arrayBuffer())));
+    const [first, second] = await Promise.all(
+      [one, other].map(async (file) => new Uint8Array(await file.arrayBuffer())),
+    );
     return first.length === second.length && first.every((byte, place) => byte === second[place]);
   } catch {
     return false; // one has changed on disk since it was added

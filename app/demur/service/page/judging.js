@@ -1,86 +1,100 @@
-// How a reader answers for the tasks that are more than one label: ticking findings, or judging an outline.
-// Each form fills #labels, and returns its question and what its keys do.
+// How a reader answers for each task: choosing a class, marking findings, or judging an outline.
+// A form has a `question`, the `picture` to show and its `choices`, and perhaps buttons that `finish` it and a `legend`.
 
-import { Refusal, address, send } from "./api.js";
-import { LABEL_KEYS, keyedButton } from "./desk.js";
-import { $, element } from "./dom.js";
+import { address, download } from "./api.js";
+import { $, breakable, classed, element } from "./dom.js";
+import { keyedButton } from "./keyboard.js";
 import { outlined, swatch } from "./outline.js";
+import { setPicture } from "./pictures.js";
 
+const LABEL_KEYS = "1234567890abcdefghijklmnopqrstvwyz"; // u is undo, and x "cannot tell"
 const DESK_SIDE = 1200;
-const GLANCE_MS = 600;
+const NOTHING_OUTLINED = "The model outlined nothing. Accept that only if there is nothing.";
 const STATES = [
   { present: false, words: "Absent" },
   { present: true, words: "Present" },
   { present: null, words: "Cannot tell" },
 ];
 
-let withOutline = null; // the object URL of the last picture that had one drawn on it
-
-// Call it once the picture is on the desk. It returns null for a class, which each page asks in its own way.
-export async function formFor({ task, labels, decision }, give) {
-  if (task === "findings") return findingsForm(labels, give);
-  return task === "mask" ? outlineForm(decision, give) : null;
+export async function formFor({ task, labels, decision_id: id }, picture, give, { earlier, callLabel }) {
+  if (task === "mask") return outlineForm(id, picture, give);
+  if (task === "findings") return { picture, ...findingsForm(labels, earlier?.findings, give) };
+  return { picture, ...(callLabel ? confirmationForm(labels, callLabel, give) : classForm(labels, give)) };
 }
 
-function findingsForm(labels, give) {
-  const states = labels.map(() => 0);
-  const verdict = () => Object.fromEntries(labels.map((label, place) => [label, STATES[states[place]].present]));
-  // A second press of Enter must not call the next image normal, unseen.
-  const shownAt = performance.now();
-  const wasSeen = () => states.some(Boolean) || performance.now() - shownAt > GLANCE_MS;
-  const done = keyedButton("enter", element("span"), () => wasSeen() && give(verdict()));
-  done.className = "primary";
-  const buttons = labels.map((label, place) => {
-    const button = keyedButton(LABEL_KEYS[place], element("span", label, element("b")), () => {
-      states[place] = (states[place] + 1) % STATES.length;
+// Labels such as grades are their own keys: pressing 1 for "0" would invite mistakes.
+const keysFor = (labels) => (labels.every((label) => /^\d$/.test(label)) ? labels.join("") : LABEL_KEYS);
+
+function labelButton(key, label, give, words = label) {
+  return Object.assign(
+    keyedButton(key, breakable(words), () => give({ label })),
+    { value: label },
+  );
+}
+
+function classForm(labels, give) {
+  const keys = keysFor(labels);
+  return { question: "What is it?", choices: labels.map((label, place) => labelButton(keys[place], label, give)) };
+}
+
+// A denial is a reading like any other, so among several other labels the reader names one.
+function confirmationForm(labels, wanted, give) {
+  const others = labels.filter((label) => label !== wanted);
+  const keys = others.length === 1 ? "n" : keysFor(others).replace("y", "");
+  const denials = others.map((label, place) => labelButton(keys[place], label, give, `No: ${label}`));
+  return { question: `Is it ${wanted}?`, choices: [labelButton("y", wanted, give, `Yes: ${wanted}`), ...denials] };
+}
+
+function findingsForm(labels, earlier, give) {
+  const stateOf = (present) => STATES.find((state) => state.present === present) ?? STATES[0];
+  const states = labels.map((label) => stateOf(earlier?.[label]));
+  const findings = () => Object.fromEntries(labels.map((label, place) => [label, states[place].present]));
+
+  const done = classed(
+    "primary",
+    keyedButton("enter", element("span"), () => give({ findings: findings() })),
+  );
+  const choices = labels.map((label, place) => {
+    const turn = () => {
+      states[place] = STATES[(STATES.indexOf(states[place]) + 1) % STATES.length];
       draw();
-    });
-    button.onmousedown = (event) => event.preventDefault(); // it takes no focus, so Enter still means "done"
-    return Object.assign(button, { className: "finding" });
+    };
+    const choice = keyedButton(LABEL_KEYS[place], element("span", breakable(label), element("b")), turn);
+    return Object.assign(choice, { className: "finding", value: label });
   });
 
   function draw() {
-    buttons.forEach((button, place) => {
-      button.dataset.state = button.querySelector("b").textContent = STATES[states[place]].words;
+    choices.forEach((choice, place) => {
+      choice.dataset.state = choice.querySelector("b").textContent = states[place].words;
     });
-    const present = states.filter((state) => STATES[state].present).length;
-    done.lastChild.textContent = states.some(Boolean) ? `Done: ${present} present` : "Done: no finding";
+    const present = states.filter((state) => state.present).length;
+    const isAnyMarked = states.some((state) => state.present !== false);
+    done.lastChild.textContent = isAnyMarked ? `Done: ${present} present` : "Done: no finding";
   }
 
   draw();
-  $("labels").replaceChildren(...buttons, done);
-  const keys = new Map(buttons.map((button, place) => [LABEL_KEYS[place], button.onclick]));
-  return { question: "Which findings are present?", keys: keys.set("enter", done.onclick) };
+  return { question: "Which findings are present?", choices, finish: [done] };
 }
 
-async function outlineForm(decision, give) {
-  $("labels").replaceChildren();
-  const [picture, plain] = [$("picture"), $("picture").getAttribute("src")];
-  const drawn = plain && (await drawnOver(decision));
-  if (!drawn) return { question: "The outline cannot be shown", keys: new Map() };
+async function outlineForm(id, plain, give) {
+  const mask = await download(address(["decisions", id, "mask"]));
+  const { picture, isEmpty, legend } = await outlined(plain, mask, { side: DESK_SIDE });
 
-  URL.revokeObjectURL(withOutline);
-  picture.src = withOutline = drawn.url;
-  await picture.decode();
-  const toggle = () => (picture.src = picture.src === drawn.url ? plain : drawn.url);
-  // No one accepts what they cannot see.
-  const accept = () => (picture.src === drawn.url ? give("accept") : toggle());
-  const choices = [
-    ["a", "Accept it as it is", accept],
-    ["r", "Reject: it needs redrawing", () => give("reject")],
-    ["o", "Hide or show the outline", toggle],
-  ];
-  const legend = drawn.isEmpty ? ["The model outlined nothing. Accept that only if there is nothing."] : drawn.legend.map(({ colour, label }) => swatch(colour, label));
-  $("labels").replaceChildren(element("p", ...legend), ...choices.map((choice) => keyedButton(...choice)));
-  return { question: "Will this outline do?", keys: new Map(choices.map(([key, , act]) => [key, act])) };
-}
-
-async function drawnOver(decision) {
-  try {
-    const mask = await (await send(address(["decisions", decision, "mask"]))).blob();
-    return await outlined($("picture"), mask, { side: DESK_SIDE });
-  } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
-    return null;
-  }
+  let showsTheOutline = true;
+  const toggle = () => {
+    showsTheOutline = !showsTheOutline;
+    setPicture($("picture"), showsTheOutline ? picture : plain).catch(() => {}); // a quicker toggle may overtake it
+  };
+  // No one judges what they cannot see.
+  const judge = (label) => (showsTheOutline ? give({ label }) : toggle());
+  return {
+    question: "Will this outline do?",
+    picture,
+    choices: [
+      keyedButton("a", "Accept it as it is", () => judge("accept")),
+      keyedButton("r", "Reject: it needs redrawing", () => judge("reject")),
+      keyedButton("o", "Hide or show the outline", toggle),
+    ],
+    legend: isEmpty ? [NOTHING_OUTLINED] : legend.map(({ colour, label }) => swatch(colour, label)),
+  };
 }

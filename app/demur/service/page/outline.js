@@ -7,10 +7,10 @@ const UNSURE = [213, 0, 70];
 const FILL_OPACITY = 0.1;
 const LONGEST_SIDE = 2048;
 
-export const fromBase64 = (text) => new Blob([Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0))], { type: "image/png" });
+export const fromBase64 = (text) =>
+  new Blob([Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0))], { type: "image/png" });
 
-// `picture` is a file or an <img>, and the others are files.
-// A small picture is enlarged to `side`, so that the edge stays a fine line.
+// All are files. A small picture is enlarged to `side`, so that the edge stays a fine line.
 export async function outlined(picture, mask, { variance, side }) {
   const image = await createImageBitmap(picture);
   const longest = Math.max(image.width, image.height);
@@ -20,9 +20,13 @@ export async function outlined(picture, mask, { variance, side }) {
   const canvas = new OffscreenCanvas(...size);
   const result = pixelsOf(image, canvas);
   if (variance) tintWhereUnsure(result.data, pixelsOf(await createImageBitmap(variance), canvas).data);
-  const isEmpty = !drawEdges(result, pixelsOf(await createImageBitmap(mask), canvas, false).data, Math.max(...size) / 400);
+  const isEmpty = !drawEdges(
+    result,
+    pixelsOf(await createImageBitmap(mask), canvas, false).data,
+    Math.max(...size) / 400,
+  );
   canvas.getContext("2d").putImageData(result, 0, 0);
-  return { url: URL.createObjectURL(await canvas.convertToBlob()), isEmpty, legend: await legendOf(mask) };
+  return { picture: await canvas.convertToBlob(), isEmpty, legend: await legendOf(mask) };
 }
 
 export const swatch = (colour, words) => {
@@ -63,7 +67,11 @@ function drawEdges({ data: pixels, width, height }, mask, thickness) {
       const [place, own] = [4 * (y * width + x), colourAt(x, y)];
       if (!(mask[place] || mask[place + 1] || mask[place + 2])) continue;
       outlinesAny = true;
-      const isInside = colourAt(x - reach, y) === own && colourAt(x + reach, y) === own && colourAt(x, y - reach) === own && colourAt(x, y + reach) === own;
+      const isInside =
+        colourAt(x - reach, y) === own &&
+        colourAt(x + reach, y) === own &&
+        colourAt(x, y - reach) === own &&
+        colourAt(x, y + reach) === own;
       blend(pixels, place, mask.subarray(place, place + 3), isInside ? FILL_OPACITY : 1);
     }
   }
@@ -74,11 +82,13 @@ function drawEdges({ data: pixels, width, height }, mask, thickness) {
 async function legendOf(mask) {
   const bytes = new Uint8Array(await mask.arrayBuffer());
   const [chunks, text] = [{}, new TextDecoder()]; // the first of each type
-  for (let start = 8; start < bytes.length; ) {
+  for (let start = 8; start < bytes.length;) {
     const end = start + 8 + new DataView(bytes.buffer).getUint32(start);
     chunks[text.decode(bytes.subarray(start + 4, start + 8))] ??= bytes.subarray(start + 8, end);
     start = end + 4; // past the checksum
   }
   const labels = JSON.parse(text.decode(chunks.tEXt).slice(LABELS_KEY.length));
-  return labels.map((label, number) => ({ label, colour: [...chunks.PLTE.subarray(3 * number, 3 * number + 3)] })).slice(1);
+  return labels
+    .map((label, number) => ({ label, colour: [...chunks.PLTE.subarray(3 * number, 3 * number + 3)] }))
+    .slice(1);
 }

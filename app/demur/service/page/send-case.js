@@ -1,6 +1,7 @@
 // Send a folder as one case, close it, and go to its page.
 
-import { KeyNeeded, Refusal, address, ask, showTrouble } from "./api.js";
+import { askForKey } from "./access.js";
+import { KeyNeeded, Refusal, address, ask } from "./api.js";
 import { $ } from "./dom.js";
 import { inChosenFolder } from "./files.js";
 import { chosenModel } from "./menu.js";
@@ -40,9 +41,9 @@ async function exists(id, model) {
 async function sendAll(path) {
   const [left, lost] = [[...files], []];
   async function sendSome() {
-    for (let each; (each = left.shift()); ) {
+    for (let each; (each = left.shift());) {
       try {
-        await ask(path, { method: "POST", body: each.file });
+        await ask(path, { method: "POST", body: each.file, isSlow: true });
       } catch (error) {
         if (!(error instanceof Refusal)) {
           left.length = 0; // so that the other senders stop too
@@ -65,9 +66,12 @@ async function send(id, model) {
     return say("A case with this id exists already. Choose another id, or send again to add these files to it.");
   }
   mayAddTo = id;
-  const lost = await sendAll(address(["models", model, "predict"], { case: id, source: $("case-source").value.trim() }));
-  if (lost.length) return say(`The case is still open, since ${counted(lost.length, "file")} did not arrive. ${lost[0]}`);
-  await ask(address(["cases", id, "close"], { model }), { method: "POST" });
+  const lost = await sendAll(
+    address(["models", model, "predict"], { case: id, source: $("case-source").value.trim() }),
+  );
+  if (lost.length)
+    return say(`The case is still open, since ${counted(lost.length, "file")} did not arrive. ${lost[0]}`);
+  await ask(address(["cases", id, "close"], { model }), { method: "POST", isSlow: true });
   location.assign(address(["case"], { id, model }));
 }
 
@@ -80,7 +84,7 @@ export function offerToSendCases() {
     try {
       await send($("case-id").value.trim(), chosenModel());
     } catch (error) {
-      if (error instanceof KeyNeeded) showTrouble(error);
+      if (error instanceof KeyNeeded) askForKey(error.message);
       say(`${error.message} The case has not been closed. A file that is sent again counts once.`);
     }
     $("case-send").disabled = isSending = false;

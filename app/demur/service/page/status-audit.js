@@ -13,10 +13,14 @@ const number = (count) => count.toLocaleString("en");
 export function showAudit({ audit, case_audit: caseAudit, guarantee, status, sources }) {
   const takenOut = sources.filter((each) => each.cause === "broken_promise").map((each) => each.source);
   const leftOut = takenOut.length ? ` This leaves out ${takenOut.join(", ")}.` : "";
-  $("audit-note").textContent = audit ? describeAudit(audit) + leftOut + (guarantee.min_dice ? BY_EYE : "") : "There is none. It needs a certified model and a review database.";
+  $("audit-note").textContent = audit
+    ? describeAudit(audit) + leftOut + (guarantee.min_dice ? BY_EYE : "")
+    : "There is none. It needs a certified model and a review database.";
   $("forecast").textContent = audit && status !== "suspended" ? forecast(audit, "show the promise kept") : "";
   const unit = guarantee?.per_group ? "Cases" : "Images";
-  $("promises").replaceChildren(...(audit?.promises ?? []).map((promise) => promiseFigure(promise, audit.confidence, "image", unit)));
+  $("promises").replaceChildren(
+    ...(audit?.promises ?? []).map((promise) => promiseFigure(promise, audit.confidence, "image", unit)),
+  );
 
   $("calls").hidden = !caseAudit;
   if (!caseAudit) return;
@@ -24,13 +28,20 @@ export function showAudit({ audit, case_audit: caseAudit, guarantee, status, sou
     `${stated(caseAudit.rate)} of the cases with a certified call are drawn, and read in full unless a reader has confirmed them. ` +
     `Of ${counted(caseAudit.drawn, "case")} drawn so far, ${number(caseAudit.verdicts)} are settled. ` +
     forecast(caseAudit, "show the calls right", caseAudit.promises[0].judged ? "more case" : "positive case");
-  $("calls").querySelector("div").replaceChildren(...caseAudit.promises.map((promise) => promiseFigure(promise, caseAudit.confidence, "case")));
+  $("calls")
+    .querySelector("div")
+    .replaceChildren(...caseAudit.promises.map((promise) => promiseFigure(promise, caseAudit.confidence, "case")));
 }
 
 // How many more verdicts it takes to reach the `aim`, and about when.
-export function forecast({ conclusion, verdicts_needed: needed, expected, unreviewed, cannot_tell: untold, rate }, aim, noun = "more verdict") {
+export function forecast(
+  { conclusion, verdicts_needed: needed, expected, unreviewed, cannot_tell: untold, rate },
+  aim,
+  noun = "more verdict",
+) {
   if (conclusion !== "inconclusive") return "";
-  if (!needed) return `So far too many are wrong${untold ? ' or got "cannot tell"' : ""} to ${aim}. Only better verdicts from here on could do that.`;
+  if (!needed)
+    return `So far too many are wrong${untold ? ' or got "cannot tell"' : ""} to ${aim}. Only better verdicts from here on could do that.`;
   if (needed <= unreviewed) return `The ${number(unreviewed)} that are drawn but not settled may be enough to ${aim}.`;
   const pace = rate && expected ? ` At the present pace, that is about ${day(expected)}.` : "";
   return `To ${aim} takes about ${counted(Number(needed.toPrecision(2)), noun)}, if they are like those so far.${pace}`;
@@ -44,11 +55,19 @@ function describeAudit({ rate, drawn, verdicts, cannot_tell: untold, unsettled, 
 }
 
 function promiseFigure(promise, confidence, noun, unit) {
-  const open = promise.unresolved ? ` The upper end counts ${counted(promise.unresolved, `unresolved ${noun}`)} as wrong.` : "";
-  const recent = promise.conclusion === "broken" && promise.low < promise.limit ? " The errors came close together." : "";
+  const open = promise.unresolved
+    ? ` The upper end counts ${counted(promise.unresolved, `unresolved ${noun}`)} as wrong.`
+    : "";
+  const recent =
+    promise.conclusion === "broken" && promise.low < promise.limit ? " The errors came close together." : "";
   const figures =
     ` ${promise.errors} of ${number(promise.judged)} checked were wrong.${recent} The true rate so far is between ` +
     `${percent(promise.low)} and ${percent(promise.high)}, each with ${stated(confidence)} confidence.${open}`;
-  const caption = element("figcaption", `The promise that ${promise.promise}: `, element("b", CONCLUSIONS[promise.conclusion]), figures);
+  const caption = element(
+    "figcaption",
+    `The promise that ${promise.promise}: `,
+    element("b", CONCLUSIONS[promise.conclusion]),
+    figures,
+  );
   return element("figure", caption, ...(promise.course.length > 1 ? [boundsChart(promise, unit)] : []));
 }

@@ -1,32 +1,41 @@
 // For operators: the images on which the audit and the model differ, settling one, and how far the readers agree.
 
-import { address, ask, send } from "./api.js";
-import { giveVerdict, keyedButton } from "./desk.js";
-import { $, element, row } from "./dom.js";
-import { formFor } from "./judging.js";
-import { counted, describeVerdict, percent, when } from "./words.js";
-import { makeZoomable } from "./zoom.js";
+import { address, ask } from "./api.js";
+import * as desk from "./desk.js";
+import { $, button, element, row } from "./dom.js";
+import { give } from "./readings.js";
+import { describeFailure, refreshNow } from "./shell.js";
+import { counted, describeReading, percent, when } from "./words.js";
 
 const ON_A_PAGE = 10;
 const AS_A_BLIND_READING = "You are its next reader, so the other opinions stay hidden until you have given yours.";
-const AS_A_CORRECTION = "Your verdict corrects the record and its case. It is no evidence for the model, since you have seen its answer.";
+const AS_A_CORRECTION =
+  "Your reading corrects the verdict and its case. It is no evidence for the model, since you have seen its answer.";
 
-const zoom = makeZoomable($("stage"));
 let pages = []; // where each later page starts
-let changed = () => {};
+let opened = null; // the decision in the dialog
 
-export const onSettled = (proceed) => (changed = proceed);
 export const startAtTheNewest = () => (pages = []);
 
 export async function loadReaders(model) {
-  const page = await ask(address(["models", model, "disagreements"], { limit: ON_A_PAGE, after: pages.at(-1), only_waiting: $("only-waiting").checked }));
+  const page = await ask(
+    address(["models", model, "disagreements"], {
+      limit: ON_A_PAGE,
+      after: pages.at(-1),
+      only_waiting: $("only-waiting").checked,
+    }),
+  );
   return { page, agreement: await ask(address(["models", model, "readers"])) };
 }
 
 export function showReaders({ page, agreement }) {
   const { disagreements, next } = page;
   const isPartial = next || pages.length || $("only-waiting").checked;
-  $("extent").textContent = isPartial ? "This is only a part of the list, newest first." : disagreements.length ? "" : "Nowhere so far.";
+  $("extent").textContent = isPartial
+    ? "This is only a part of the list, newest first."
+    : disagreements.length
+      ? ""
+      : "Nowhere so far.";
   $("disagreements").hidden = !disagreements.length;
   $("disagreements").tBodies[0].replaceChildren(...disagreements.map((each) => disagreementRow(each, page)));
   $("newer").hidden = !pages.length;
@@ -38,61 +47,76 @@ export function showReaders({ page, agreement }) {
   if (lines.length > 1) lines.push(agreementRow("All", agreement.overall));
   $("readers").hidden = !lines.length;
   $("readers").tBodies[0].replaceChildren(...lines);
-  $("readers-note").textContent = describeReaders(agreement) + (page.task === "findings" ? " Here each finding of an image counts by itself." : "");
+  $("readers-note").textContent =
+    describeReaders(agreement) + (page.task === "findings" ? " Here each finding of an image counts by itself." : "");
 }
 
 function turnTo(others) {
   pages = others;
-  changed();
+  refreshNow();
 }
 
 function disagreementRow(disagreement, page) {
-  const { time, source, case: id, label, readings, counted: isCounted, waiting, can_settle: canSettle, has_image: hasImage } = disagreement;
-  const said = readings.map((reading) =>
-    element("div", `${reading.reviewer}: ${reading.withdrawn ? "took it back" : describeVerdict(reading)}`, element("small", reading.comment ?? "")),
-  );
+  const { time, source, case: id, label, findings, readings, waiting } = disagreement;
+  const { counted: isCounted, can_settle: canSettle, has_image: hasImage } = disagreement;
+  const answer = [label ?? "Hidden", element("small", findings.length ? `They differ on: ${findings.join(", ")}` : "")];
   const unsettled = waiting ? "Waits for another reader" : "Not settled";
-  const open = hasImage ? keyedButton(null, canSettle ? "Settle" : "Open", () => openImage(disagreement, page)) : element("small", "Image deleted");
-  const line = row(when(time), label ?? "Hidden", canSettle ? "Hidden" : said, isCounted ? "Counts as an error" : unsettled, open);
+  const open = hasImage
+    ? button(() => openImage(disagreement, page), canSettle ? "Settle" : "Open")
+    : element("small", "Image deleted");
+  const line = row(
+    when(time),
+    answer,
+    canSettle ? "Hidden" : readings.map(readingLine),
+    isCounted ? "Counts as an error" : unsettled,
+    open,
+  );
   line.firstChild.append(element("small", [source, id].filter(Boolean).join(", ")));
   return line;
 }
 
-async function openImage({ decision_id: id, can_settle: canSettle }, { task, labels }) {
-  const attempt = (step) => step().catch((error) => ($("settling-fault").textContent = error.message));
-  const give = (said) =>
-    attempt(async () => {
-      await giveVerdict(id, said, { replace: !canSettle, comment: $("comment").value });
-      $("settling").close();
-      changed();
-    });
+function readingLine(reading) {
+  const said = reading.withdrawn ? "took it back" : describeReading(reading);
+  const remark = reading.late ? " (after it was settled)" : "";
+  return element("div", `${reading.reviewer}: ${said}${remark}`, element("small", reading.comment ?? ""));
+}
 
-  URL.revokeObjectURL($("picture").src);
-  $("picture").removeAttribute("src");
-  $("labels").replaceChildren(); // no label can be given until the picture is on the screen
-  [$("comment").value, $("settling-fault").textContent] = ["", ""];
-  $("settling-effect").textContent = canSettle ? AS_A_BLIND_READING : AS_A_CORRECTION;
-  $("settling").dataset.decision = id;
+async function openImage({ decision_id: id, can_settle: canSettle, verdict }, { task, labels }) {
+  const showFault = (error) => ($("settling-fault").textContent = describeFailure(error));
+  async function send(reading) {
+    try {
+      $("settled").textContent = await give(id, reading, { isACorrection: !canSettle });
+      if (opened === id) $("settling").close();
+      refreshNow();
+    } catch (error) {
+      showFault(error);
+      desk.reopen();
+    }
+  }
+
+  opened = id;
+  $("settling-fault").textContent = $("settled").textContent = "";
   $("settling").showModal();
-  await attempt(async () => {
-    const picture = await (await send(address(["decisions", id, "image"]))).blob();
-    if ($("settling").dataset.decision !== id) return;
-    $("picture").src = URL.createObjectURL(picture);
-    await $("picture").decode();
-    zoom.fit();
-    const form = await formFor({ task, labels, decision: id }, give);
-    $("settling-title").textContent = form?.question ?? "What is it?";
-    $("labels").append(...[...(form ? [] : labels), null].map((label) => keyedButton(null, label ?? "Cannot tell", () => give(label))));
-  });
+  const earlier = verdict && { findings: verdict.findings };
+  await desk.show({ decision_id: id, task, labels }, send, { earlier }).catch(showFault);
+  if (opened === id) desk.hint({ situation: canSettle ? AS_A_BLIND_READING : AS_A_CORRECTION });
 }
 
 function agreementRow(name, { images, agreed, share, kappa }) {
-  return row(name, images.toLocaleString("en"), agreed.toLocaleString("en"), percent(share), kappa === null ? "n/a" : kappa.toFixed(2));
+  return row(
+    name,
+    images.toLocaleString("en"),
+    agreed.toLocaleString("en"),
+    percent(share),
+    kappa === null ? "n/a" : kappa.toFixed(2),
+  );
 }
 
 function describeReaders({ several_readers: hasSeveral, rechecked, missed, missed_high: most }) {
-  if (!hasSeveral) return "One reading settles an image, so each slip counts against the model. Second readings take two reviewers with keys of their own.";
-  const method = "An image on which the first reader differs from the model goes to another, and so does a share of the rest. " +
+  if (!hasSeveral)
+    return "One reading settles an image, so each slip counts against the model. Second readings take two reviewers with keys of their own.";
+  const method =
+    "An image on which the first reader differs from the model goes to another, and so does a share of the rest. " +
     "The images read by both are thus the hard ones, which the last two columns allow for.";
   if (!rechecked) return `${method} No agreement has been read again yet.`;
   return (
@@ -103,5 +127,4 @@ function describeReaders({ several_readers: hasSeveral, rechecked, missed, misse
 
 $("only-waiting").onchange = () => turnTo([]);
 $("settling-close").onclick = () => $("settling").close();
-$("zoom-in").onclick = zoom.in;
-$("zoom-out").onclick = zoom.out;
+$("settling").onclose = desk.hide;

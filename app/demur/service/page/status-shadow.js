@@ -16,9 +16,19 @@ export function showShadow(report, promote) {
   $("shadow-table").tBodies[0].replaceChildren(
     row("Version", live.model.version, shadow.model.version, ""),
     row("Guarantee", guaranteeOf(live), guaranteeOf(shadow), ""),
-    row("Answered", rate(live.share_answered), rate(shadow.share_answered), difference(report.share_answered_difference)),
+    row(
+      "Answered",
+      rate(live.share_answered),
+      rate(shadow.share_answered),
+      difference(report.share_answered_difference),
+    ),
     row("Wrong, of those answered", errorOf(live), errorOf(shadow), difference(report.error_difference)),
-    row("Wrong, if it answered everything", rate(live.forced_error), rate(shadow.forced_error), difference(report.forced_error_difference)),
+    row(
+      "Wrong, if it answered everything",
+      rate(live.forced_error),
+      rate(shadow.forced_error),
+      difference(report.forced_error_difference),
+    ),
   );
   $("shadow-fault").textContent = report.fault ? `The shadow is not running: ${report.fault}` : "";
   $("shadow-obstacle").textContent = report.obstacle ?? "";
@@ -35,13 +45,24 @@ function describeTraffic({ since, images, skipped, failed, agreed, was_live: was
   return `${role} Since ${day(since)} it has seen ${counted(images, "image")}${agreement}. It skipped ${number(skipped)}, whatever they showed.${failures}`;
 }
 
-function describeFinding({ drawn, verdicts, unsettled, error_difference: error, labels_unknown_to_readers: unknown, labels_it_lacks: lacking }) {
+function describeFinding({
+  drawn,
+  verdicts,
+  unsettled,
+  error_difference: error,
+  labels_unknown_to_readers: unknown,
+  labels_it_lacks: lacking,
+}) {
   const sample = `The figures come from the random sample alone: ${counted(drawn, "image")}, ${number(verdicts)} of them with a verdict.`;
   let finding = "They do not yet show which of the two is wrong less often.";
   if (error.high < 0) finding = "They show that the shadow's answers are wrong less often.";
   if (error.low > 0) finding = "They show that the shadow's answers are wrong more often.";
-  const caveat = unknown.length ? ` Readers cannot choose ${unknown.join(", ")}, so the shadow never counts as right with those.` : "";
-  const disputes = unsettled ? ` The ranges allow for ${number(unsettled)} that no blind reading has settled on a label.` : "";
+  const caveat = unknown.length
+    ? ` Readers cannot choose ${unknown.join(", ")}, so the shadow never counts as right with those.`
+    : "";
+  const disputes = unsettled
+    ? ` The ranges allow for ${number(unsettled)} that no blind reading has settled on a label.`
+    : "";
   const lacks = lacking.length ? ` The shadow never answers ${lacking.join(", ")}.` : "";
   return `${sample}${disputes} ${finding}${caveat}${lacks}`;
 }

@@ -1,18 +1,27 @@
 // Each source on the status page: where it stands and, if it has lost its guarantee, why.
 
 import { Refusal, address, ask } from "./api.js";
-import { pictureOf } from "./desk.js";
-import { $, element, row } from "./dom.js";
+import { $, button, classed, element, row } from "./dom.js";
+import { thumbnail } from "./pictures.js";
 import { forecast } from "./status-audit.js";
 import { counted, percent, stated, when } from "./words.js";
 
-const STANDING = { ok: "In force", drifted: "Withdrawn: its images have changed", suspended: "Withdrawn: the model is suspended" };
-const CAUSES = { broken_promise: "Withdrawn: too many wrong answers", unlisted_source: "None: it is not a listed source" };
+const STANDING = {
+  ok: "In force",
+  drifted: "Withdrawn: its images have changed",
+  suspended: "Withdrawn: the model is suspended",
+};
+const CAUSES = {
+  broken_promise: "Withdrawn: too many wrong answers",
+  unlisted_source: "None: it is not a listed source",
+};
 
 // By source. One that has just got its guarantee back has none.
 export async function loadPictures({ model, sources }) {
   const pictures = new Map();
-  for (const { source } of sources.filter((each) => each.withdrawal && (each.withdrawal.since || !each.withdrawal.cause))) {
+  for (const { source } of sources.filter(
+    (each) => each.withdrawal && (each.withdrawal.since || !each.withdrawal.cause),
+  )) {
     try {
       pictures.set(source, await ask(address(["models", model.name, "pictures"], { source })));
     } catch (error) {
@@ -22,21 +31,30 @@ export async function loadPictures({ model, sources }) {
   return pictures;
 }
 
-export const picturesIn = (bySource) => [...bySource.values()].flatMap(({ before, after }) => [...before, ...after].map((each) => each.decision_id));
-
 export function showSources({ sources, expected_label_mix: expectedMix }, pictures, reset) {
   $("drift-note").hidden = Boolean(sources.length);
   $("sources").hidden = !sources.length;
   $("sources").tBodies[0].replaceChildren(...sources.map((source) => sourceRow(source, expectedMix)));
-  const panelOf = (source) => (source.cause === "unlisted_source" ? unlistedPanel(source) : withdrawalPanel(source, pictures?.get(source.source), reset));
+  const panelOf = (source) =>
+    source.cause === "unlisted_source"
+      ? unlistedPanel(source)
+      : withdrawalPanel(source, pictures?.get(source.source), reset);
   $("withdrawals").replaceChildren(...sources.filter((source) => source.withdrawal || source.cause).map(panelOf));
 }
 
 function sourceRow(source, expectedMix) {
-  const seen = counted(source.images, "image") + (source.cases ? `, ${counted(source.cases, "case")}` : "") + (source.cause === "unlisted_source" ? " lately" : " watched");
+  const seen =
+    counted(source.images, "image") +
+    (source.cases ? `, ${counted(source.cases, "case")}` : "") +
+    (source.cause === "unlisted_source" ? " lately" : " watched");
   const standing = element("b", CAUSES[source.cause] ?? STANDING[source.status]);
   standing.classList.toggle("withdrawn", source.status !== "ok");
-  const line = row(source.source, standing, source.cause === "unlisted_source" ? "Not watched" : signsOf(source, expectedMix), checksOf(source));
+  const line = row(
+    source.source,
+    standing,
+    source.cause === "unlisted_source" ? "Not watched" : signsOf(source, expectedMix),
+    checksOf(source),
+  );
   line.firstChild.append(element("small", seen));
   return line;
 }
@@ -62,7 +80,10 @@ function checksOf({ audit, status, audit_verdicts: verdicts, audit_errors: error
     audit.cannot_tell && `${audit.cannot_tell.toLocaleString("en")} got "cannot tell"`,
     `${stated(Number(audit.rate.toPrecision(2)))} are drawn`,
   ];
-  return [verdicts ? `${errors} wrong of ${verdicts.toLocaleString("en")}` : "None yet", element("small", notes.filter(Boolean).join(". "))];
+  return [
+    verdicts ? `${errors} wrong of ${verdicts.toLocaleString("en")}` : "None yet",
+    element("small", notes.filter(Boolean).join(". ")),
+  ];
 }
 
 function unlistedPanel({ source }) {
@@ -73,14 +94,16 @@ function unlistedPanel({ source }) {
 }
 
 function withdrawalPanel({ source, withdrawal, probation }, pictures, reset) {
-  const button = Object.assign(element("button", "Give its guarantee back"), { type: "button", onclick: () => reset(source) });
   const lost = `It lost its guarantee on ${when(withdrawal.time)}`;
   const paragraphs = withdrawal.cause
     ? [`${lost}. ${withdrawal.reason}`, "All its images go to a person. Mend the cause, or certify the model on them."]
-    : [`${lost}: the ${withdrawal.reason}.${withdrawal.since ? ` That began about ${when(withdrawal.since)}.` : ""}`, describeProbation(probation)];
+    : [
+        `${lost}: the ${withdrawal.reason}.${withdrawal.since ? ` That began about ${when(withdrawal.since)}.` : ""}`,
+        describeProbation(probation),
+      ];
   const panel = element("section", element("h3", source), ...paragraphs.map((words) => element("p", words)));
   if (pictures) panel.append(strip("Before", pictures.before, source), strip("After", pictures.after, source));
-  panel.append(button);
+  panel.append(button(() => reset(source), "Give its guarantee back"));
   panel.className = "banner broken";
   return panel;
 }
@@ -89,19 +112,23 @@ function describeProbation(probation) {
   if (!probation) return "Mend the cause, or certify the model on its images.";
   const [{ judged, errors, unresolved }] = probation.promises;
   const checked = `To tell whether that does harm, ${stated(Number(probation.rate.toPrecision(2)))} of its images are now checked.`;
-  const found = judged + unresolved ? ` Answers since the alarm: ${judged - errors} right, ${errors} wrong, ${unresolved} unread, unsettled or "cannot tell".` : "";
-  const next = probation.conclusion === "kept" ? "It is cleared once enough of its images are known." : forecast(probation, "clear it");
+  const found =
+    judged + unresolved
+      ? ` Answers since the alarm: ${judged - errors} right, ${errors} wrong, ${unresolved} unread, unsettled or "cannot tell".`
+      : "";
+  const next =
+    probation.conclusion === "kept"
+      ? "It is cleared once enough of its images are known."
+      : forecast(probation, "clear it");
   return `${checked}${found} ${next}`;
 }
 
 function strip(title, pictures, source) {
   if (!pictures.length) return element("figure", element("figcaption", `${title}: no image is stored.`));
   const others = [...new Set(pictures.map((picture) => picture.source))].filter((name) => name !== source);
-  const caption = others.length ? `It has no earlier images. These are from ${others.join(", ")}.` : `${title}, up to ${when(pictures[0].time)}`;
-  const images = pictures.map(({ decision_id: id, source, time }) => {
-    const image = Object.assign(element("img"), { alt: `From ${source}, ${when(time)}` });
-    pictureOf(id).then((url) => (image.src = url), () => {});
-    return image;
-  });
-  return element("figure", element("figcaption", caption), Object.assign(element("div", ...images), { className: "pictures" }));
+  const caption = others.length
+    ? `It has no earlier images. These are from ${others.join(", ")}.`
+    : `${title}, up to ${when(pictures[0].time)}`;
+  const images = pictures.map(({ decision_id: id, source, time }) => thumbnail(id, `From ${source}, ${when(time)}`));
+  return element("figure", element("figcaption", caption), classed("pictures", element("div", ...images)));
 }

@@ -1,44 +1,61 @@
 // Say in plain words whether a model's promise holds, and let an operator act on that.
 
-import { KeyNeeded, address, ask, onKey, showTrouble } from "./api.js";
-import { preload } from "./desk.js";
-import { $, element, notify, row } from "./dom.js";
+import { askForKey, may } from "./access.js";
+import { address, ask, onSilence } from "./api.js";
+import { $, element, row } from "./dom.js";
+import { chooseModel, chosenModel, offerModels, refreshMenu } from "./menu.js";
 import { askForRuling, resumeRuling } from "./ruling.js";
+import { refreshNow, startPage } from "./shell.js";
 import { showAudit } from "./status-audit.js";
-import { loadOutbox, onOutboxChanged, showOutbox } from "./status-outbox.js";
-import { loadReaders, onSettled, showReaders, startAtTheNewest } from "./status-readers.js";
+import { loadOutbox, showOutbox } from "./status-outbox.js";
+import { loadReaders, showReaders, startAtTheNewest } from "./status-readers.js";
 import { showShadow } from "./status-shadow.js";
-import { loadPictures, picturesIn, showSources } from "./status-sources.js";
+import { loadPictures, showSources } from "./status-sources.js";
 import { counted, describeCaseGuarantee, describeGuarantee, duration } from "./words.js";
 
-const POLL_MS = 10_000;
+const REFRESH_MS = 10_000;
+const OLDEST_MS = 2 * REFRESH_MS;
 const HAPPENINGS = {
-  drifted: ({ source, cause }) => `${source} lost its guarantee: ${cause ? "its audit found too many errors" : "its images changed"}`,
+  drifted: ({ source, cause }) =>
+    `${source} lost its guarantee: ${cause ? "its audit found too many errors" : "its images changed"}`,
   reset: ({ source, by }) => `${by ?? "The audit"} gave ${source} its guarantee back`,
   suspended: () => "The model was suspended",
   resumed: ({ by }) => `${by} lifted the suspension`,
-  reloaded: ({ by, cause }) => `${by} ${{ promoted: "promoted", went_back: "went back to" }[cause] ?? "loaded"} this version`,
+  reloaded: ({ by, cause }) =>
+    `${by} ${{ promoted: "promoted", went_back: "went back to" }[cause] ?? "loaded"} this version`,
 };
 const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
 
-let latestRefresh = 0;
-let isLockedOut = false; // of what only operators see, until another key is entered
+let askedAt = null; // for the figures that were last shown, by this machine's clock
 
 // [tone, headline, what follows from it]
-function standingOf({ guarantee, status, sources, audit, case_audit: caseAudit, replaced, watches_drift: watchesDrift }) {
+function standingOf({
+  guarantee,
+  status,
+  sources,
+  audit,
+  case_audit: caseAudit,
+  replaced,
+  watches_drift: watchesDrift,
+}) {
   if (replaced) {
     const next = "This server sends no guarantee until its folder has the new version.";
     return ["broken", "This version has been replaced on another server.", next];
   }
   if (!guarantee) return ["uncertified", "This model promises no error rate.", "Calibrate it before relying on it."];
   if (status === "suspended") {
-    const next = "Every image goes to a person until there is a certificate on new images, or an operator lifts the suspension.";
+    const next =
+      "Every image goes to a person until there is a certificate on new images, or an operator lifts the suspension.";
     return ["broken", "The promise is broken, and the model is suspended.", next];
   }
   if (status === "drifted") {
     const withdrawn = sources.filter((each) => each.status === "drifted").map((each) => each.source);
     const applies = sources.some((each) => each.cause === "unlisted_source") ? "does not apply" : "no longer applies";
-    return ["broken", `The promise ${applies} to ${withdrawn.join(", ")}.`, "The causes are below. Other sources keep it."];
+    return [
+      "broken",
+      `The promise ${applies} to ${withdrawn.join(", ")}.`,
+      "The causes are below. Other sources keep it.",
+    ];
   }
   const drift = watchesDrift ? "No source has drifted." : "This model is not watched for drift.";
   if (audit?.conclusion === "kept") {
@@ -71,71 +88,87 @@ function show(report, forOperators, shadow) {
   $("standing").querySelector("h2").textContent = headline;
   $("standing").querySelector("p").textContent = explanation;
   $("resume").hidden = report.status !== "suspended";
-  $("promise").textContent = [describeGuarantee(guarantee), guarantee?.case_call ? describeCaseGuarantee(guarantee) : ""].join(" ").trim();
+  $("promise").textContent = [
+    describeGuarantee(guarantee),
+    guarantee?.case_call ? describeCaseGuarantee(guarantee) : "",
+  ]
+    .join(" ")
+    .trim();
   $("backlog").hidden = !backlog;
   $("backlog").firstElementChild.textContent = backlog ? describeBacklog(backlog, report.time) : "";
   $("backlog").lastElementChild.hidden = !backlog?.waiting;
 
-  preload(forOperators ? picturesIn(forOperators.pictures) : []);
   showSources(report, forOperators?.pictures, (source) => rule("reset", source));
   showShadow(shadow, (subject) => rule("promote", subject));
   showAudit(report);
-  $("locked").hidden = !(report.audit && isLockedOut);
+  $("locked").hidden = !report.audit || may("operate");
   $("for-operators").hidden = !forOperators;
   if (forOperators) showReaders(forOperators.readers);
-  $("events").tBodies[0].replaceChildren(...(events.length ? events.map(eventRow).reverse() : [row("Nothing so far.")]));
-  $("record").hidden = false;
+  $("events").tBodies[0].replaceChildren(
+    ...(events.length ? events.map(eventRow).reverse() : [row("Nothing so far.")]),
+  );
 }
 
-async function loadForOperators(report) {
-  if (!report.audit || isLockedOut) return null;
-  try {
-    return { readers: await loadReaders(report.model.name), pictures: await loadPictures(report) };
-  } catch (error) {
-    if (!(error instanceof KeyNeeded)) throw error;
-    isLockedOut = true;
-    return null;
-  }
+async function load() {
+  await refreshMenu();
+  const model = chosenModel();
+  const report = await ask(address(["models", model, "watch"]));
+  const isForOperators = report.audit && may("operate");
+  return {
+    report,
+    forOperators: isForOperators ? { readers: await loadReaders(model), pictures: await loadPictures(report) } : null,
+    shadow: report.shadow && (await ask(address(["models", model, "shadow"]))),
+    outbox: report.backlog && (await loadOutbox()), // only a database has either
+  };
 }
 
 async function refresh() {
-  const turn = ++latestRefresh;
+  const began = Date.now();
   try {
-    const names = (await ask("models")).models.map(({ name }) => name);
-    const wanted = new URLSearchParams(location.search).get("model");
-    if ([...$("model").options].map(({ value }) => value).join("/") !== names.join("/")) {
-      $("model").replaceChildren(...names.map((name) => new Option(name, name, false, name === wanted)));
-    }
-    const report = await ask(address(["models", $("model").value, "watch"]));
-    const forOperators = await loadForOperators(report);
-    const shadow = report.shadow && (await ask(address(["models", report.model.name, "shadow"])));
-    const outbox = report.backlog && (await loadOutbox(isLockedOut)); // only a database has either
-    if (turn !== latestRefresh) return;
+    const { report, forOperators, shadow, outbox } = await load();
+    if (report.model.name !== chosenModel()) return;
     showOutbox(outbox);
     show(report, forOperators, shadow);
-    if ($("key-form").hidden) notify(null);
   } catch (error) {
-    $("record").hidden = true; // an old "the promise holds" must not stay on the wall
-    showTrouble(error);
+    withholdTheFigures();
+    throw error;
   }
+  askedAt = began;
+  $("record").hidden = false;
+  $("unknown").hidden = true;
+  withholdIfOld();
 }
 
-const rule = (action, subject) => askForRuling(action, $("model").value, subject, refresh);
+// An old "the promise holds" must not stay on the wall.
+function withholdTheFigures() {
+  $("record").hidden = true;
+  $("unknown").hidden = false;
+  $("unknown").querySelector("span").textContent = askedAt ? `The last figures were from ${when(askedAt)}.` : "";
+}
 
-$("model").onchange = () => {
-  history.replaceState(null, "", address(["status"], { model: $("model").value }));
-  startAtTheNewest();
-  refresh();
-};
+// As after the machine has slept, or the browser has held this tab still.
+function withholdIfOld() {
+  if (!$("record").hidden && Date.now() - askedAt > OLDEST_MS) withholdTheFigures();
+}
+
+const rule = (action, subject) => askForRuling(action, chosenModel(), subject);
+
 $("print").onclick = () => print();
 $("reload").onclick = () => rule("reload");
 $("resume").onclick = () => rule("resume");
-$("locked").firstElementChild.onclick = () => showTrouble(new KeyNeeded("Enter an operator's key."));
-onSettled(refresh);
-onOutboxChanged(refresh);
-onKey(() => {
-  isLockedOut = false;
-  refresh().then(resumeRuling);
+$("locked").firstElementChild.onclick = () => askForKey("Enter an operator's key.");
+onSilence(withholdTheFigures);
+setInterval(withholdIfOld, 1000);
+document.addEventListener("visibilitychange", withholdIfOld);
+
+offerModels({
+  onChange() {
+    history.replaceState(null, "", address(["status"], { model: chosenModel() }));
+    $("record").hidden = true; // it is another model's
+    startAtTheNewest();
+    refreshNow();
+  },
 });
-setInterval(() => (!$("record").hidden || $("key-form").hidden) && refresh(), POLL_MS);
-refresh();
+const wanted = new URLSearchParams(location.search).get("model");
+if (wanted) chooseModel(wanted);
+startPage({ needs: "read_status", refresh, everyMs: REFRESH_MS, afterKey: resumeRuling });

@@ -1,21 +1,24 @@
 // Take images in, send a few at a time, and keep the list in triage order.
 
-import { KeyNeeded, Refusal, address, ask, onKey, showTrouble } from "./api.js";
+import { describeModel } from "./about-model.js";
+import { askForKey } from "./access.js";
+import { KeyNeeded, Refusal, address, ask, download } from "./api.js";
 import { drawCard, newCard } from "./card.js";
 import { downloadCsv } from "./csv.js";
-import { $, notify } from "./dom.js";
+import { $, say } from "./dom.js";
 import { dropped, haveSameBytes, named } from "./files.js";
-import { chosenModel, describeModel, isServed, isTheOnlyChoice, refreshMenu } from "./menu.js";
+import { chosenModel, isChoiceClear, offerModels, refreshMenu, servedModel } from "./menu.js";
+import { notify } from "./notice.js";
 import { offerToSendCases } from "./send-case.js";
+import { act, refreshNow, startPage } from "./shell.js";
 import { counted } from "./words.js";
 
 const AT_ONCE = 4;
-const CHECK_EVERY_MS = 3000;
 const PAUSE_PER_WAITING_MS = 5;
 const LONGEST_PAUSE_MS = 1000;
 const PLACE = { review: 0, failed: 1, waiting: 2, answered: 3 };
 
-let images = []; // { file, name, number, card, model, frame, state, prediction, error }, the newest first
+let images = []; // { file, name, number, card, model, frames, frame, state, prediction, error }, the newest first
 let cleared = [];
 let added = 0;
 let isConnected = false;
@@ -26,32 +29,23 @@ const inFlight = new Set();
 const changed = new Set(); // since the list was last drawn
 
 const those = (state) => images.filter((each) => each.state === state);
-const forOtherModels = () => (chosenModel() ? images.filter((each) => each.model !== chosenModel() && !inFlight.has(each)) : []);
+const forOtherModels = () =>
+  chosenModel() ? images.filter((each) => each.model !== chosenModel() && !inFlight.has(each)) : [];
 
-async function connect() {
+async function refresh() {
   try {
     await refreshMenu();
+    await describeModel();
   } catch (error) {
-    return disconnect(error);
+    isConnected = false;
+    throw error;
   }
   isConnected = true;
-  notify(null);
   // Images that came before the menu did go on only if there is no doubt about the model.
-  if (isTheOnlyChoice() || sessionStorage.getItem("model") === chosenModel()) {
+  if (isChoiceClear()) {
     for (const each of images) each.model ||= chosenModel();
   }
   sendWaiting();
-}
-
-function disconnect(error) {
-  isConnected = false;
-  showTrouble(error);
-  if (!(error instanceof KeyNeeded)) notify(`${error.message} This page keeps trying, and keeps your images.`);
-}
-
-async function keepChecking() {
-  if ($("key-form").hidden) await connect();
-  setTimeout(keepChecking, CHECK_EVERY_MS);
 }
 
 async function add(files) {
@@ -59,13 +53,18 @@ async function add(files) {
   const fresh = [];
   for (const { file, name } of files) {
     const earlier = images.find((each) => each.name === name && each.file.size === file.size);
-    fresh.push(earlier && (await haveSameBytes(earlier.file, file)) ? earlier : { file, name, card: newCard(file, name) });
+    fresh.push(
+      earlier && (await haveSameBytes(earlier.file, file)) ? earlier : { file, name, card: newCard(file, name) },
+    );
   }
   for (const each of fresh.toReversed()) each.number ??= added++;
   images = [...new Set([...fresh, ...images])];
   toReveal = fresh.length === 1 ? fresh[0] : null;
   if (fresh.length > 1) requestAnimationFrame(() => requestAnimationFrame(() => $("toolbar").scrollIntoView()));
-  run(fresh.filter((each) => !each.prediction || each.model !== model), model);
+  run(
+    fresh.filter((each) => !each.prediction || each.model !== model),
+    model,
+  );
 }
 
 function run(chosen, model) {
@@ -90,7 +89,7 @@ function chooseFrame(each, frame) {
 function sendWaiting() {
   const waiting = those("waiting");
   for (const each of waiting) {
-    if (isConnected && inFlight.size < AT_ONCE && !inFlight.has(each) && isServed(each.model)) classify(each);
+    if (isConnected && inFlight.size < AT_ONCE && !inFlight.has(each) && servedModel(each.model)) classify(each);
   }
   // To draw a long list costs more than to classify a few images, so while many wait it is drawn seldom.
   nextDraw ??= setTimeout(drawList, Math.min(waiting.length * PAUSE_PER_WAITING_MS, LONGEST_PAUSE_MS));
@@ -100,12 +99,13 @@ async function classify(each) {
   inFlight.add(each);
   try {
     const path = address(["models", each.model, "predict"], { include: "samples", frame: each.frame });
-    const prediction = await ask(path, { method: "POST", body: each.file });
+    const prediction = await ask(path, { method: "POST", body: each.file, isSlow: true });
     settle(each, { state: prediction.abstain ? "review" : "answered", prediction });
   } catch (error) {
     const isTheImagesFault = error instanceof Refusal && error.status !== 404;
-    if (!isTheImagesFault) disconnect(error);
-    if (!(error instanceof KeyNeeded)) settle(each, { state: isTheImagesFault ? "review" : "failed", error: error.message });
+    if (!isTheImagesFault) isConnected = false;
+    if (error instanceof KeyNeeded) askForKey(error.message);
+    else settle(each, { state: isTheImagesFault ? "review" : "failed", error: error.message });
   }
   inFlight.delete(each);
   sendWaiting();
@@ -122,7 +122,9 @@ function drawList() {
 
   const counts = { "for review": "review", answered: "answered", failed: "failed", waiting: "waiting" };
   const parts = Object.entries(counts).map(([words, state]) => [those(state).length, words]);
-  const summary = parts.filter(([count], place) => count || place < 2).map(([count, words]) => `${count.toLocaleString("en")} ${words}`);
+  const summary = parts
+    .filter(([count], place) => count || place < 2)
+    .map(([count, words]) => `${count.toLocaleString("en")} ${words}`);
   say("summary", images.length ? summary.join(", ") : "");
   offer("retry", those("failed").length, (some) => `Send ${some} again`);
   offer("rerun", forOtherModels().length, (some) => `Run ${some} with ${chosenModel()}`);
@@ -146,28 +148,15 @@ function placeCards() {
   }
 }
 
-function say(id, text) {
-  if ($(id).textContent !== text) $(id).textContent = text; // or a screen reader would repeat it
-}
-
 function offer(id, count, words) {
   $(id).hidden = !count;
   say(id, words(counted(count, "image")));
 }
 
-async function addExample(name) {
-  try {
-    add(named([new File([await (await fetch(`assets/${name}`)).blob()], name)]));
-  } catch {
-    disconnect(new Error("The server cannot be reached."));
-  }
+function addExample(name) {
+  act(async () => add(named([new File([await download(`assets/${name}`)], name)])));
 }
 
-$("model").onchange = () => {
-  sessionStorage.setItem("model", chosenModel());
-  describeModel().catch(disconnect);
-  sendWaiting();
-};
 $("choose").onclick = () => $("files").click();
 $("files").onchange = ({ target }) => {
   add(named(target.files));
@@ -175,7 +164,7 @@ $("files").onchange = ({ target }) => {
 };
 $("retry").onclick = () => {
   run(those("failed"));
-  connect();
+  refreshNow();
 };
 $("rerun").onclick = () => run(forOtherModels(), chosenModel());
 $("download").onclick = () => {
@@ -193,7 +182,8 @@ $("undo").onclick = () => {
   sendWaiting();
   drawList();
 };
-for (const button of document.querySelectorAll("[data-example]")) button.onclick = () => addExample(button.dataset.example);
+for (const button of document.querySelectorAll("[data-example]"))
+  button.onclick = () => addExample(button.dataset.example);
 document.onpaste = ({ clipboardData }) => add(named(clipboardData.files));
 document.ondragover = (event) => {
   event.preventDefault();
@@ -203,7 +193,7 @@ document.ondragleave = () => document.body.classList.remove("dragging");
 document.ondrop = (event) => {
   event.preventDefault();
   document.body.classList.remove("dragging");
-  dropped(event.dataTransfer).then(add, () => notify("The folder cannot be read. Choose its files instead."));
+  dropped(event.dataTransfer).then(add, () => notify("action", "The folder cannot be read. Choose its files instead."));
 };
 // Results are patient data, so the browser keeps none over a reload.
 window.onbeforeunload = (event) => {
@@ -211,5 +201,5 @@ window.onbeforeunload = (event) => {
 };
 
 offerToSendCases();
-onKey(connect);
-keepChecking();
+offerModels({ onChange: refreshNow });
+startPage({ needs: "predict", refresh, showsWithoutKey: true });

@@ -9,7 +9,9 @@ export const day = (time) => new Date(time).toLocaleDateString(undefined, { date
 export function duration(from, until) {
   const minutes = Math.max(1, Math.round((new Date(until) - new Date(from)) / 60_000));
   if (minutes < 120) return counted(minutes, "minute");
-  return minutes < 48 * 60 ? counted(Math.round(minutes / 60), "hour") : counted(Math.round(minutes / (24 * 60)), "day");
+  return minutes < 48 * 60
+    ? counted(Math.round(minutes / 60), "hour")
+    : counted(Math.round(minutes / (24 * 60)), "day");
 }
 
 export function percent(share) {
@@ -28,10 +30,15 @@ export function describeGuarantee(guarantee) {
   const byLabel = (rates, say) => Object.entries(rates ?? {}).map(([label, rate]) => say(label, stated(rate)));
   const ofClasses = [
     `at most ${stated(guarantee.max_error)} of answers are wrong`,
-    ...byLabel(guarantee.max_miss, (label, rate) => `at most ${rate} of ${label} images are answered as something else`),
+    ...byLabel(
+      guarantee.max_miss,
+      (label, rate) => `at most ${rate} of ${label} images are answered as something else`,
+    ),
     ...byLabel(guarantee.max_false, (label, rate) => `at most ${rate} of the answers ${label} are wrong`),
   ];
-  const ofOutlines = guarantee.min_dice && [`at most ${stated(guarantee.max_error)} of answered outlines have a Dice below ${guarantee.min_dice}`];
+  const ofOutlines = guarantee.min_dice && [
+    `at most ${stated(guarantee.max_error)} of answered outlines have a Dice below ${guarantee.min_dice}`,
+  ];
   const promises = ofOutlines ?? (guarantee.findings ? promisedOfFindings(guarantee) : ofClasses);
   const mix = byLabel(guarantee.prevalence, (label, share) => `${share} are ${label}`).join(" and ");
   return (
@@ -54,25 +61,39 @@ function promisedOfFindings({ findings, max_error: error, max_miss: misses = {},
   return [...byWords].map(([words, some]) => `for ${some.length > 1 ? "each of " : ""}${some.join(", ")}, ${words}`);
 }
 
-// What a reader said.
-export function describeVerdict({ label, findings }) {
+// A reading, or a verdict.
+export function describeReading({ label, findings }) {
   if (!findings) return label ?? "cannot tell";
-  const those = (state) => Object.keys(findings).filter((finding) => findings[finding] === state).join(", ");
-  return (those(true) || (those(null) ? "none present" : "no finding")) + (those(null) ? ` (undecided: ${those(null)})` : "");
+  const those = (state) =>
+    Object.keys(findings)
+      .filter((finding) => findings[finding] === state)
+      .join(", ");
+  return (
+    (those(true) || (those(null) ? "none present" : "no finding")) + (those(null) ? ` (undecided: ${those(null)})` : "")
+  );
 }
 
 export function describeOpinion({ abstain, label, findings, mask }) {
   if (mask) return abstain ? "had sent it for review" : "had answered with it";
   if (!findings) return abstain ? `abstained, leaning to ${label}` : `answered ${label}`;
   if (findings.every((each) => each.abstain)) return "abstained on every finding";
-  return `said ${describeVerdict({ findings: Object.fromEntries(findings.map((each) => [each.label, each.abstain ? null : each.present])) })}`;
+  return `said ${describeReading({ findings: Object.fromEntries(findings.map((each) => [each.label, each.abstain ? null : each.present])) })}`;
 }
 
-export const youSaid = (verdict) => `You said ${verdict.findings || verdict.label ? describeVerdict(verdict) : "that you cannot tell"}.`;
+export const youSaid = (reading) =>
+  `You said ${reading.findings || reading.label ? describeReading(reading) : "that you cannot tell"}.`;
 
 export function describeCaseGuarantee(guarantee) {
-  const { confidence, case_call: label, max_missed_cases: missed, max_false_cases: wrong, certified_cases: cases } = guarantee;
-  const ofNegative = wrong ? `At most ${stated(wrong)} of the cases with none are called positive.` : "No case is positive until a reader confirms it.";
+  const {
+    confidence,
+    case_call: label,
+    max_missed_cases: missed,
+    max_false_cases: wrong,
+    certified_cases: cases,
+  } = guarantee;
+  const ofNegative = wrong
+    ? `At most ${stated(wrong)} of the cases with none are called positive.`
+    : "No case is positive until a reader confirms it.";
   return (
     `Certified with ${stated(confidence)} confidence: at most ${stated(missed)} of the cases with any ${label} image are called negative. ${ofNegative} ` +
     `This assumes a reader who is right, and cases like the ${(cases.positive + cases.negative).toLocaleString("en")} that certified it. ` +

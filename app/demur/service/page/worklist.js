@@ -1,33 +1,37 @@
 // Cases that wait, are open and are done, oldest first.
 
-import { Refusal, address, ask, onKey, showTrouble } from "./api.js";
-import { inTurn, poll } from "./desk.js";
-import { $, element, row } from "./dom.js";
+import { Refusal, address, ask } from "./api.js";
+import { $, classed, drawingChanges, element, link, row } from "./dom.js";
+import { chosenModel, offerModels, refreshMenu } from "./menu.js";
+import { act, refreshNow, startPage } from "./shell.js";
 import { outcomeOf, when } from "./words.js";
 
 const PAGE = 25;
 
 const lists = [...$("lists").children].map((section) => {
   section.append($("list").content.cloneNode(true));
-  const list = { section, state: section.dataset.state, pages: 1, drawn: "" };
+  const draw = drawingChanges((cases) => drawList(section, cases));
+  const list = { section, state: section.dataset.state, pages: 1, draw };
   section.querySelector("button").onclick = () => {
     list.pages++;
-    inTurn(refresh);
+    refreshNow();
   };
   return list;
 });
 
 async function refresh() {
-  if (!$("model").length) {
-    const { models } = await ask("models");
-    $("model").replaceChildren(new Option("All", ""), ...models.map(({ name }) => new Option(name, name, false, name === sessionStorage.worklistModel)));
-  }
+  await refreshMenu();
   await Promise.all(lists.map(fill));
+  $("filtered").hidden = !chosenModel();
   $("lists").hidden = false;
 }
 
 async function fill(list) {
-  const wanted = { state: list.state, model: $("model").value, newest_first: list.state === "done" && $("newest-first").checked };
+  const wanted = {
+    state: list.state,
+    model: chosenModel(),
+    newest_first: list.state === "done" && $("newest-first").checked,
+  };
   const cases = [];
   let after = 0;
   for (let page = 0; page < list.pages && after !== null; page++) {
@@ -36,40 +40,41 @@ async function fill(list) {
     after = found.next;
   }
   list.section.querySelector("button").hidden = after === null;
-  if (list.drawn === JSON.stringify(cases)) return; // or a link would lose the focus
-  list.drawn = JSON.stringify(cases);
-  list.section.querySelector("tbody").replaceChildren(...cases.map(line));
-  list.section.querySelector("table").hidden = !cases.length;
-  list.section.querySelector("p").hidden = cases.length > 0;
+  list.draw(cases);
+}
+
+function drawList(section, cases) {
+  section.querySelector("tbody").replaceChildren(...cases.map(line));
+  section.querySelector("table").hidden = !cases.length;
+  section.querySelector(".empty").hidden = cases.length > 0;
 }
 
 function line(summary) {
   const { case: id, model, time, state, call, reasons, overdue } = summary;
-  const link = Object.assign(element("a", id), { href: address(["case"], { id, model }) });
   const isUncovered = reasons.some((reason) => ![state, "no_certified_call"].includes(reason));
-  const words = overdue ? "Left open too long" : outcomeOf(summary) + (isUncovered && (call || state !== "done") ? ", no guarantee" : "");
-  const className = call === "positive" ? "positive" : overdue || isUncovered ? "attention" : "";
-  return row(link, model, when(time), Object.assign(element("span", words), { className }));
+  const warning = isUncovered && (call || state !== "done") ? ", no guarantee" : "";
+  const words = overdue ? "Left open too long" : outcomeOf(summary) + warning;
+  const attention = overdue || isUncovered ? "attention" : "";
+  const result = classed(call === "positive" ? "positive" : attention, element("span", words));
+  return row(link(id, address(["case"], { id, model })), model, when(time), result);
 }
 
-async function find(event) {
-  event.preventDefault();
-  const [id, model] = [$("wanted").value.trim(), $("model").value];
+async function find() {
+  const id = $("wanted").value.trim();
   try {
-    const report = await ask(address(["cases", id], { model }));
+    const report = await ask(address(["cases", id], { model: chosenModel() }));
     location.assign(address(["case"], { id, model: report.model }));
   } catch (error) {
-    if (!(error instanceof Refusal)) return showTrouble(error);
+    if (!(error instanceof Refusal)) throw error;
     $("not-found").textContent = error.message.replace("with ?model=", "in the menu above");
   }
 }
 
-$("search").onsubmit = find;
-$("wanted").oninput = () => ($("not-found").textContent = "");
-$("newest-first").onchange = () => inTurn(refresh);
-$("model").onchange = () => {
-  sessionStorage.worklistModel = $("model").value;
-  inTurn(refresh);
+$("search").onsubmit = (event) => {
+  event.preventDefault();
+  act(find);
 };
-onKey(() => inTurn(refresh));
-poll(refresh);
+$("wanted").oninput = () => ($("not-found").textContent = "");
+$("newest-first").onchange = refreshNow;
+offerModels({ asFilter: true, onChange: refreshNow });
+startPage({ needs: "read_cases", refresh });

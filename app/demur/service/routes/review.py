@@ -2,6 +2,7 @@
 
 import asyncio
 from typing import Annotated
+from uuid import UUID
 
 from fastapi import APIRouter, Query, Request, Response
 
@@ -9,9 +10,9 @@ from demur.errors import NotFoundError
 from demur.images import Preprocessing
 from demur.images.decoding import Job
 from demur.images.display import ForDisplay
-from demur.review import decisions, files, outlines, queue, verdicts
+from demur.review import decisions, files, outlines, queue, recent, verdicts
 from demur.review.database import Database
-from demur.schema.review import DecisionRecord, NewVerdict, ReviewPage
+from demur.schema.review import DecisionRecord, NewVerdict, ReadingPage, ReviewPage
 from demur.service.http.access import KeyedRoute, RecordRoute, ReviewerRoute, core_of
 from demur.service.http.openapi import BINARY, problems
 from demur.service.http.options import CaseId, Name
@@ -20,6 +21,8 @@ from demur.serving.reviewed import Reviewed
 Limit = Annotated[int, Query(ge=1, le=500)]
 After = Annotated[int, Query(ge=0, lt=2**63)]
 Holder = Annotated[Name, Query(description="Tells apart the pages or programs that share one key.")]
+ReadingId = Annotated[UUID | None, Query(description="Made by the sender, so that a repeated request counts once.")]
+KeepLate = Annotated[bool, Query(description="With `replace=false`: keep it beside a verdict that stands already.")]
 
 
 def record_router(route_class: type[KeyedRoute]) -> APIRouter:
@@ -53,9 +56,16 @@ def claim(
         return queue.claim(connection, wanted, _holder(request, holder), limit, seconds)
 
 
+@for_reviewers.get("/readings")
+def own_readings(request: Request, limit: Limit = 50, after: After = 0) -> ReadingPage:
+    """The caller's own readings, newest first, each with the verdict that stands."""
+    with database_of(request).reading() as connection:
+        return recent.page(connection, request.state.caller.name, after, limit)
+
+
 @for_any_key.get("/decisions/{decision_id}")
 def decision(request: Request, decision_id: Name) -> DecisionRecord:
-    """One decision with its verdicts."""
+    """One decision with its readings and its verdict."""
     with database_of(request).reading() as connection:
         return decisions.record_of(connection, decision_id, reviewer=reviewer_of(request))
 
@@ -94,8 +104,15 @@ def mask(request: Request, decision_id: Name) -> Response:
 
 
 @for_reviewers.put("/decisions/{decision_id}/verdict")
-def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict, replace: bool = True) -> DecisionRecord:
-    """Give or correct the verdict. A null label is "cannot tell". Unless it may `replace` another, that is a 409."""
+def give_verdict(
+    request: Request,
+    decision_id: Name,
+    verdict: NewVerdict,
+    replace: bool = True,
+    keep_late: KeepLate = False,
+    reading_id: ReadingId = None,
+) -> DecisionRecord:
+    """Give or correct a reading. A null label is "cannot tell". Unless it may `replace` a verdict, that is a 409."""
     caller, core, rules = request.state.caller, core_of(request), reviewed_of(request).second_reading
     with database_of(request).writing() as connection:
         agrees_with = verdicts.give(
@@ -104,6 +121,8 @@ def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict, repla
             verdict,
             caller.name,
             replace=replace,
+            keep_late=keep_late,
+            reading_id=_as_text(reading_id),
             is_operator=caller.role == "operator",
             second_reading=rules,
         )
@@ -115,11 +134,13 @@ def give_verdict(request: Request, decision_id: Name, verdict: NewVerdict, repla
 
 
 @for_reviewers.delete("/decisions/{decision_id}/verdict")
-def withdraw_verdict(request: Request, decision_id: Name, holder: Holder = "") -> DecisionRecord:
+def withdraw_verdict(
+    request: Request, decision_id: Name, holder: Holder = "", reading_id: ReadingId = None
+) -> DecisionRecord:
     """Take your own reading back. It stays in the history. If no one else's stands, the image waits again."""
     caller, seconds = request.state.caller, request.app.state.settings.review_hold_seconds
     with database_of(request).writing() as connection:
-        verdicts.withdraw(connection, decision_id, caller.name, _holder(request, holder), seconds)
+        verdicts.withdraw(connection, decision_id, caller.name, _holder(request, holder), seconds, _as_text(reading_id))
         return decisions.record_of(connection, decision_id, reviewer=reviewer_of(request))
 
 
@@ -141,6 +162,10 @@ def reviewed_of(request: Request) -> Reviewed:
 
 def _wanted(request: Request, model: str | None, case: str | None) -> queue.Wanted:
     return queue.Wanted(model or None, case or None, request.state.caller.name)
+
+
+def _as_text(reading_id: UUID | None) -> str | None:
+    return None if reading_id is None else str(reading_id)
 
 
 def _holder(request: Request, token: str) -> str:

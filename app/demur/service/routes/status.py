@@ -6,7 +6,8 @@ from starlette.responses import PlainTextResponse
 
 from demur.errors import DatabaseFullError
 from demur.schema import ModelList, Status
-from demur.service.http.access import ModelRoute, core_of
+from demur.schema.access import Access
+from demur.service.http.access import ABILITIES, Keys, ModelRoute, core_of
 from demur.service.http.openapi import problems
 
 models_router = APIRouter(tags=["status"], route_class=ModelRoute)
@@ -19,6 +20,21 @@ async def models(request: Request) -> ModelList:
     """The models being served."""
     core = core_of(request)
     return ModelList(models=[core.oversight.as_served(predictor.info) for predictor in core.registry])
+
+
+@probes_router.get("/access")
+async def access(request: Request, response: Response) -> Access:
+    """What the key that is sent may do here, or what can be done without one."""
+    keys: Keys = request.app.state.keys
+    caller = keys.owner_of(request.headers.get("authorization", ""))
+    response.headers["Cache-Control"] = "no-store"
+    return Access(
+        name=caller.name if caller else None,
+        role=caller.role if caller else None,
+        has_keys=keys.guard_the_rest,
+        has_database=request.app.state.settings.database is not None,
+        may=[ability for ability, route in ABILITIES.items() if route.admits(keys, caller)],
+    )
 
 
 @probes_router.head("/healthz", include_in_schema=False)
@@ -54,6 +70,6 @@ async def no_database() -> None:
 
 OF_A_MODEL = [f"/models/{{name}}/{part}" for part in ("disagreements", "readers", "pictures", "shadow", "promote")]
 OF_THE_OUTBOX = ["/outbox", "/outbox/{rest:path}"]
-OF_THE_RECORD = ["/reviews", "/reviews/claim", "/decisions/{rest:path}", "/cases", "/cases/{rest:path}"]
+OF_THE_RECORD = ["/reviews", "/reviews/claim", "/readings", "/decisions/{rest:path}", "/cases", "/cases/{rest:path}"]
 for path in (*OF_THE_RECORD, *OF_A_MODEL, *OF_THE_OUTBOX):
     no_database_router.add_api_route(path, no_database, methods=["GET", "POST", "PUT", "DELETE"])

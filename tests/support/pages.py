@@ -1,0 +1,85 @@
+"""Real browsers, and what people do in them."""
+
+import re
+import shutil
+from typing import NamedTuple
+
+import pytest
+from playwright.sync_api import expect
+
+from support import ROOT, go_without, require_program
+
+AXE = ROOT / ".venv/axe/node_modules/axe-core/axe.min.js"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+A4 = (210, 297)
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 390, "height": 800}
+
+
+class Screen(NamedTuple):
+    browser: str
+    viewport: dict
+
+    @property
+    def is_a_phone(self):
+        return self.viewport is PHONE
+
+
+SCREENS = {
+    "chromium-desktop": Screen("chromium", DESKTOP),
+    "chromium-phone": Screen("chromium", PHONE),
+    "firefox-desktop": Screen("firefox", DESKTOP),
+    "firefox-phone": Screen("firefox", PHONE),
+}
+TWO_SCREENS = ("chromium-desktop", "firefox-phone")
+on_every_screen = pytest.mark.screens(*SCREENS)
+# For a long test that is mostly about something else, or one that needs what only Chromium can be told to do.
+in_chromium_only = pytest.mark.screens("chromium-desktop")
+
+
+def launch(playwright, name):
+    """The system's own builds."""
+    if name == "chromium":
+        return playwright.chromium.launch(executable_path=require_program("chromium"), args=QUIET)
+    firefox = shutil.which("firefox") or require_program("firefox-esr")
+    return playwright.firefox.launch(channel="moz-firefox", executable_path=firefox)
+
+
+def is_local(url):
+    return "//127.0.0.1:" in url or url.startswith("data:")
+
+
+def enter_key(page, key):
+    page.fill("#key", key)
+    page.press("#key", "Enter")
+
+
+def on_the_desk(page):
+    """The decision whose image is ready to be read, once there is one."""
+    return page.get_attribute("#desk[data-decision]", "data-decision")
+
+
+def read(page, *keys):
+    """Answer for the image on the desk. Returns its decision, once the server has the reading."""
+    decision = on_the_desk(page)
+    for key in keys:
+        page.keyboard.press(key)
+    expect(page.locator("#last")).to_contain_text("You said")
+    return decision
+
+
+def printed_sizes(page):
+    """Of each sheet, in millimetres."""
+    boxes = re.findall(rb"/MediaBox \[ ?0 0 ([\d.]+) ([\d.]+) ?\]", page.pdf(format="A4", prefer_css_page_size=True))
+    return [tuple(round(float(points) / 72 * 25.4) for points in box) for box in boxes]
+
+
+def assert_usable(page):
+    """It does not scroll sideways, and axe-core finds nothing serious."""
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    if not AXE.is_file():
+        go_without("axe-core, from `make axe`")
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(f"() => {{ {AXE.read_text()} }}")
+    violations = page.evaluate("axe.run({ resultTypes: ['violations'], preload: false }).then((all) => all.violations)")
+    serious = [each for each in violations if each["impact"] in ("serious", "critical")]
+    assert {each["id"]: [node["html"] for node in each["nodes"]] for each in serious} == {}
