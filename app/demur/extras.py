@@ -9,7 +9,7 @@ TORCH_EXTRA = (
     *("torch", "torchvision", "timm", "accelerate", "onnxscript", "onnx_ir", "transformers", "huggingface_hub"),
     "segmentation_models_pytorch",
 )
-INSTALL = "in Demur's source folder, run `make install` or `pip install '.[torch]'`"
+INSTALL = "in Demur's repository, run `make install` or `pip install '.[torch]'`"
 
 
 @contextmanager

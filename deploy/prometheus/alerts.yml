@@ -5,7 +5,7 @@ groups:
         expr: max by (model) (demur_suspended) == 1
         labels: {severity: critical}
         annotations:
-          summary: "The audit broke the promise of {{ $labels.model }}. Every image goes to a person until it is certified again."
+          summary: "The audit shows that {{ $labels.model }} breaks a promise. Every image goes to a person until it is certified again."
 
       - alert: DemurSourceDrifted
         expr: max by (model, source) (demur_source_drifted) == 1 unless max by (model, source) (demur_source_broken) == 1
@@ -17,7 +17,7 @@ groups:
         expr: max by (model, source) (demur_source_broken) == 1
         labels: {severity: critical}
         annotations:
-          summary: "The audit of {{ $labels.source }} broke the promise of {{ $labels.model }}. Its images go to a person."
+          summary: "The audit of {{ $labels.source }} shows that {{ $labels.model }} breaks a promise. Its images go to a person."
 
       - alert: DemurUnlistedSource
         expr: max by (model, source) (demur_source_unlisted) == 1
@@ -38,7 +38,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "Even with many verdicts, the error of {{ $labels.model }} could be twice its promise. Look for unresolved images."
+          summary: "Even with many verdicts, the error of {{ $labels.model }} could be twice what it promises. Look for unresolved images."
 
       - alert: DemurLabelMixChanged
         expr: max by (model, source) (demur_label_mix_changed) == 1
@@ -96,7 +96,7 @@ groups:
         expr: max(demur_waiting_image_bytes / demur_max_stored_image_bytes) > 0.7
         labels: {severity: warning}
         annotations:
-          summary: Images that wait take most of the room. Once it is full, every prediction is refused.
+          summary: Images that wait take most of the storage limit. Once it is reached, every prediction is refused.
 
       - alert: DemurRetentionPaused
         expr: max(demur_retention_paused) == 1
@@ -109,7 +109,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: A reader of the review database keeps erased data in its files.
+          summary: Another program has the review database open, which keeps erased data in its files.
 
       - alert: DemurReplicaBehind
         expr: max by (model) (demur_replica_behind) == 1

@@ -36,7 +36,7 @@ tests:
         alertname: DemurSuspended
         exp_alerts:
           - exp_labels: {severity: critical, model: bad}
-            exp_annotations: {summary: "The audit broke the promise of bad. Every image goes to a person until it is certified again."}
+            exp_annotations: {summary: "The audit shows that bad breaks a promise. Every image goes to a person until it is certified again."}
       - eval_time: 7h
         alertname: DemurSourceDrifted
         exp_alerts:
@@ -46,7 +46,7 @@ tests:
         alertname: DemurSourceBroken
         exp_alerts:
           - exp_labels: {severity: critical, model: good, source: clinic}
-            exp_annotations: {summary: "The audit of clinic broke the promise of good. Its images go to a person."}
+            exp_annotations: {summary: "The audit of clinic shows that good breaks a promise. Its images go to a person."}
       - eval_time: 7h
         alertname: DemurUnlistedSource
         exp_alerts:
@@ -61,7 +61,7 @@ tests:
         alertname: DemurAuditCannotConfirm
         exp_alerts:
           - exp_labels: {severity: warning, model: shaky, promise: error}
-            exp_annotations: {summary: "Even with many verdicts, the error of shaky could be twice its promise. Look for unresolved images."}
+            exp_annotations: {summary: "Even with many verdicts, the error of shaky could be twice what it promises. Look for unresolved images."}
       - eval_time: 7h
         alertname: DemurLabelMixChanged
         exp_alerts:

@@ -26,7 +26,7 @@ def test_at_the_size_cap_reviewed_images_go_and_waiting_ones_never(certified, da
     ) as server:
         client, image = server.client, foreign()
         first, second = (client.predict(each).decision_id for each in (image, foreign()))
-        wait_until(lambda: "take 80% of the room" in caplog.text)
+        wait_until(lambda: "take 80% of the storage limit" in caplog.text)
         assert metric(server.http, "demur_waiting_image_bytes") == pytest.approx(2 * size, rel=0.01)
         assert client.predict(image).abstain  # a retry needs no room
         with pytest.raises(BusyError, match="too full"):

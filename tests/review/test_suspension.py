@@ -121,7 +121,7 @@ def test_a_sample_whose_hard_images_were_passed_over_does_not_certify(certified,
             if number % 4:
                 server.client.give_verdict(decision, label)
     done = run_cli("verdicts", tmp_path / "reviews.db", "--model", "shapes", "--out", tmp_path / "export")
-    assert "5 drawn images passed over" in done.err
+    assert "5 audited images passed over" in done.err
     assert not any(case.random_sample for case in read_cases(tmp_path / "export"))
 
 
@@ -141,4 +141,4 @@ def test_a_few_gaps_in_the_sample_leave_a_lasting_caveat(certified, model, tmp_p
             server.client.give_verdict(server.client.predict(image).decision_id, label if number % 30 else None)
     run_cli("verdicts", tmp_path / "reviews.db", "--model", "shapes", "--out", tmp_path / "export")
     run_cli("calibrate", model, tmp_path / "export", "--max-error", 0.3)
-    assert "lacks 2 images that no reviewer labelled" in run_cli("history", model).out
+    assert "lacks 2 images that no reader labelled" in run_cli("history", model).out

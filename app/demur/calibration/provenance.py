@@ -72,7 +72,7 @@ def _caveats(images: ImageSet, split: CalibrationSplit, request: Request, attemp
     if attempts > 1 and request.certify:
         risk = 1 - guarantee.confidence
         yield (
-            f"This is attempt {attempts} on these images, and the confidence was not spent across attempts. "
+            f"This is attempt {attempts} on these images, and the confidence is that of one attempt. "
             f"The chance that any of them certifies falsely is up to {percent(min(1, attempts * risk))}, "
             f"not {stated(round(risk, 9))}. Fresh images start the count again."
         )

@@ -42,7 +42,7 @@ def calibrate(
         str | None,
         Option(
             metavar="LABEL",
-            help="Certify a call on each group: positive if it has such an image. Default: as before; none drops it.",
+            help="Certify a call on each case: positive if it has such an image. Default: as before; none drops it.",
         ),
     ] = None,
     max_missed_cases: Annotated[

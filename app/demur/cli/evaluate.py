@@ -25,7 +25,7 @@ def evaluate(
     ] = None,
     galleries: Annotated[bool, Option(help="Off keeps the images out of the report.")] = True,
     require_kept: Annotated[
-        bool, Option("--require-kept", help="Exit with 3 if the guarantee is broken, and 4 unless it is shown kept.")
+        bool, Option("--require-kept", help="Exit with 3 if a promise is shown broken, and 4 unless all are kept.")
     ] = False,
     changed_images: Annotated[int, Option(min=0, help="How many images to try under each standard change.")] = 200,
     samples: shared.Samples = None,

@@ -19,7 +19,7 @@ def import_checkpoint(
     models: Annotated[
         list[str],
         Argument(
-            metavar="SOURCE...",
+            metavar="NETWORK...",
             help="A checkpoint, an ONNX file, a hub's OWNER/NAME or a model's folder. Several make an ensemble.",
         ),
     ],
@@ -49,7 +49,7 @@ def import_checkpoint(
     antialias: shared.Antialias = True,
     background: shared.Background = "white",
     intensity: shared.Intensity = "full",
-    samples: Annotated[int, Option(help="T, the number of samples.")] = 50,
+    samples: Annotated[int, Option(help="The number of samples, each a pass with dropout on.")] = 50,
     seed: Annotated[int, Option(help="The seed of the dropout masks.")] = 0,
     credit: shared.Credit = None,
     device: shared.Device = "auto",

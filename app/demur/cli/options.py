@@ -22,8 +22,8 @@ Data = Annotated[Path, Argument(help="Labelled images: a folder, an .npz or a CS
 Database = Annotated[str, Argument(help="The review database: a SQLite file, or what libpq takes for PostgreSQL.")]
 Paths = Annotated[list[Path], Argument(help="Image files, or folders of them.")]
 Device = Annotated[str, Option(envvar="DEMUR_DEVICE", help="auto, cpu, cuda or cuda:N.")]
-Engine = Annotated[Literal["split", "replicate"], Option(help="replicate copies the input T times: the slow baseline.")]
-Samples = Annotated[int | None, Option(help="T, the number of samples, instead of the model's own.")]
+Engine = Annotated[Literal["split", "replicate"], Option(help="replicate runs each sample whole: a slow baseline.")]
+Samples = Annotated[int | None, Option(help="How many dropout samples to draw, instead of the model's own.")]
 Threshold = Annotated[float | None, Option(help="Abstain above this score, instead of the model's threshold.")]
 Precision = Annotated[
     runtime.Precision | None, Option(help="Instead of the model's own. int8 is for a CPU; tf32 and float16 for CUDA.")

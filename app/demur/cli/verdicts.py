@@ -45,17 +45,17 @@ def verdicts(
         if exported.rejected:
             print(f"{out / REJECTED} has {counted(exported.rejected, 'rejected outline')}, to draw anew and train on.")
         return
-    print(f"{exported.random:,} of them are a random sample of the traffic, and only those may certify.")
+    print(f"{exported.random:,} of them are from the audit, a random sample, and only those may certify.")
     if exported.gaps and exported.random:
         log.warning(
-            "%s of the sample had no settled label. A certificate counts each as an error if it answers it.",
+            "%s of the audit had no verdict. A certificate counts each as an error if the model answers it.",
             counted(exported.gaps, "image"),
         )
     elif exported.gaps:
         log.warning(
             'With %s passed over, unsettled or answered "cannot tell", the rest is no fair sample. '
             "Settle those on /review and /status.",
-            counted(exported.gaps, "drawn image"),
+            counted(exported.gaps, "audited image"),
         )
 
 

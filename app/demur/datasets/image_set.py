@@ -124,7 +124,7 @@ class ImageSet:
 
     def caveats(self) -> list[str]:
         lacking = (
-            f"The random sample lacks {counted(self.sample_gaps, 'image')} that no reviewer labelled. "
+            f"The random sample lacks {counted(self.sample_gaps, 'image')} that no reader labelled. "
             "Each counts as an error if the model answers it."
         )
         return [lacking] if self.sample_gaps else []

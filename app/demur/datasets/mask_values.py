@@ -31,7 +31,7 @@ class Legend(NamedTuple):
 
 def read_legend(names: Mapping[Path, str], labels: Labels) -> Legend:
     """`names` has each mask's file, with what to call it."""
-    surveys = [Survey.of(name, path) for path, name in track(names.items(), "Reading masks")]
+    surveys = [Survey.of(name, path) for path, name in track(names.items(), "Loading masks")]
     meanings = _meanings(surveys)
     found: dict[int, list[str]] = defaultdict(list)  # the files that hold each value
     for survey, meaning in zip(surveys, meanings, strict=True):

@@ -15,7 +15,7 @@ CLOSED_BY = "Demur"
 class Closer(Chore):
     def __init__(self, intake: Intake, inbox: Inbox | None) -> None:
         self._intake, self._inbox, self._seconds = intake, inbox, intake.settings.quiet_seconds
-        super().__init__("closer of cases", pause_seconds=min(1, self._seconds / 4))
+        super().__init__("closing of cases", pause_seconds=min(1, self._seconds / 4))
 
     def turn(self) -> bool:
         """Time is quiet only while files could have come. After a start or an outage, senders have some to catch up."""

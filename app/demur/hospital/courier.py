@@ -44,7 +44,7 @@ class Outlet(ABC):
 
 class Courier(Chore):
     def __init__(self, outlet: Outlet, database: Database, metrics: Metrics, settings: Settings) -> None:
-        super().__init__(f"courier for {outlet.destination}", POLL_SECONDS)
+        super().__init__(f"delivery of results to {outlet.destination}", POLL_SECONDS)
         self._outlet, self._database, self._metrics = outlet, database, metrics
         self._hold_seconds = ROUND_SECONDS + 2 * settings.delivery_timeout_seconds
         self._taken: Sequence[AnyRow] = []  # until what became of them is on record

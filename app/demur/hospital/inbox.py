@@ -147,6 +147,6 @@ def _why_it_stays(error: Exception) -> str:
     if isinstance(error, OSError):
         return f"A file of the inbox cannot be read or moved: {error.strerror}."
     if isinstance(error, RecordError):
-        return "A file of the inbox cannot be recorded: the database or the log is down or full."
+        return "A file of the inbox cannot be recorded: the database or the decision log is down or full."
     cause = error if isinstance(error, DemurError) else without_its_message(error)
     return f"A file of the inbox got no decision: {cause}"

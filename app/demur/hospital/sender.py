@@ -75,7 +75,7 @@ class Sender:
             return Failure("unreachable", f"{self._name} does not take {REPORT_CLASS.name}.")
         if self._has_connected:
             return Failure("unreachable", f"{self._name} opened no association. Does it want TLS?")
-        certificate = ", or its certificate is not trusted" if self._tls else ""
+        certificate = ", or its TLS certificate is not trusted" if self._tls else ""
         return Failure("unreachable", f"{self._name} cannot be reached{certificate}.")
 
     def _connected(self, event: evt.Event) -> None:

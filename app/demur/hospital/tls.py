@@ -34,7 +34,7 @@ def _identify(context: ssl.SSLContext, certificate: Path, key: Path | None) -> N
         context.load_cert_chain(certificate, key, password="")  # or it would wait for one to be typed
     except ssl.SSLError:
         raise DemurError(
-            f"{certificate} and DEMUR_DICOM_KEY must be a certificate and its key, in PEM and with no password."
+            f"{certificate} and DEMUR_DICOM_KEY must be a TLS certificate and its key, in PEM and with no password."
         ) from None
 
 
@@ -43,4 +43,4 @@ def _trust(context: ssl.SSLContext, authority: Path) -> None:
     try:
         context.load_verify_locations(authority)
     except ssl.SSLError:
-        raise DemurError(f"{authority} holds no certificate in PEM.") from None
+        raise DemurError(f"{authority} holds no TLS certificate in PEM.") from None

@@ -46,7 +46,7 @@ class CaseImage(Message):
     """The call waits for it."""
     has_image: bool
     reviewer: str | None
-    """Who gave its verdict, if it has one."""
+    """The reader who gave its verdict, if it has one."""
     verdict: str | None
 
 

@@ -16,7 +16,7 @@ class Disagreement(Message):
     waiting: bool
     """For a further blind reading. Until the caller has read it, `label`, `verdict` and `readings` are withheld."""
     can_settle: bool
-    """The caller's verdict would be that reading."""
+    """The caller's label would be that reading."""
     counted: bool
     """The audit counts it as the model's error. No later correction changes that."""
     label: str | None
@@ -52,7 +52,7 @@ class ReadersReport(Message):
     overall: Agreement
     pairs: list[Agreement]
     rechecked: int
-    """Answers that were read again, to a settled verdict, although their first reader agreed with the model."""
+    """Answers that were read again, to a verdict, although their first reader agreed with the model."""
     missed: int
     """Those of them that were wrong after all."""
     missed_high: float

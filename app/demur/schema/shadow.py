@@ -7,7 +7,7 @@ from demur.schema import MAY_GROW, Guarantee, Message, ModelId, WatchStatus
 
 
 class Estimate(Message):
-    """With its 95% interval, by case. It is for one look, unlike the audit's bounds."""
+    """With its 95% interval, by case. It holds if checked once, while the audit's bounds hold at all times."""
 
     value: float | None
     low: float
@@ -20,14 +20,14 @@ class Contender(Message):
     model: ModelId
     guarantee: Guarantee | None
     status: Annotated[WatchStatus, MAY_GROW]
-    """Its standing, or that which it would have once it is live."""
+    """Its status, or that which it would have once it is live."""
     answered: int
-    """Of all the images that both saw. The rest is from the random sample."""
+    """Of all the images that both saw. The rest is from the audit."""
     judged: int
     """Its answers that have a verdict."""
     errors: int
     exceeds_its_promise: bool
-    """All of the interval of its `error` lies above the rate that it guarantees."""
+    """All of the interval of its `error` lies above the rate that it promises."""
     share_answered: Estimate
     error: Estimate
     forced_error: Estimate
@@ -48,9 +48,9 @@ class ShadowReport(Message):
     agreed: int
     """On the likeliest label."""
     drawn: int
-    """The distinct images of the random sample among them."""
+    """The distinct images of the audit among them."""
     verdicts: int
-    """Those of the sample that blind readings have settled on a label."""
+    """Those of them whose blind readings have settled on a label."""
     unsettled: int
     """Those that are read, but in dispute, not blindly, or as "cannot tell". Every interval allows for them."""
     error_difference: Estimate

@@ -14,7 +14,7 @@ CLEARED, PROMOTED, WENT_BACK = "cleared", "promoted", "went_back"
 
 
 class Event(Message):
-    """A change in a model's standing."""
+    """A change in whether a guarantee applies, or in the version that is served."""
 
     time: datetime
     kind: Annotated[EventKind, MAY_GROW]
@@ -52,14 +52,14 @@ class PromiseReport(Message):
     judged: int
     errors: int
     unresolved: int
-    """Drawn, but with no settled verdict or with "cannot tell". `high` counts each as an error."""
+    """Drawn, but with no verdict or with "cannot tell". `high` counts each as an error."""
     low: float
     high: float
     evidence: float
     """That the promise is broken, as a share of what shows it."""
     conclusion: Annotated[Conclusion, MAY_GROW]
     course: list[Bounds]
-    """The bounds as the sample grew."""
+    """The bounds as the audit grew."""
 
 
 class AuditReport(Message):
@@ -75,7 +75,7 @@ class AuditReport(Message):
     conclusion: Annotated[Conclusion, MAY_GROW]
     promises: list[PromiseReport]
     verdicts_needed: int | None = None
-    """About how many more would show it kept. Null if it is decided, or if no number like those so far would."""
+    """About how many more would show every promise kept. Null if that is decided, or no number like these would."""
     expected: datetime | None = None
     """About when so many will have been drawn."""
 
@@ -103,7 +103,7 @@ class SourceReport(Message):
     audit: AuditReport | None = None
     """Its own."""
     probation: AuditReport | None = None
-    """While it has drifted: its verdicts since its first alarm. Once these show the promise kept, it is cleared."""
+    """While it has drifted: its verdicts since its first alarm. Once these show every promise kept, it is cleared."""
 
 
 class Backlog(Message):

@@ -140,7 +140,7 @@ class Auditor:
         for name, source in self._vouched_for(ledger).items():
             tallies = [test.tally for test in ledger.probations[name].audit.tests if test.promise.kind == "error"]
             errors, judged = sum(each.errors for each in tallies), sum(each.judged for each in tallies)
-            reason = f"Its verdicts since the alarm show the promise kept: {errors} wrong in {judged:,}."
+            reason = f"Its verdicts since the alarm show every promise kept: {errors} wrong in {judged:,}."
             log.info("The source %r of %s has its guarantee back. %s", name, model.name, reason)
             watches.store(connection, model, name, source, source.new_reference(len(model.labels)))
             self._reviewed.add(connection, event_for(model, "reset", source=name, cause=CLEARED, reason=reason))

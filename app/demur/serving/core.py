@@ -123,7 +123,7 @@ class Core:
         recorder = self.recorder
         is_blocked = recorder.in_the_log.seconds >= self._stuck_seconds / 2
         if is_blocked or recorder.log_has_failed or recorder.batcher.has_failed:
-            return "Decisions cannot be recorded: the log is blocked, closed or full."
+            return "Decisions cannot be recorded: the decision log is blocked, closed or full."
         return self.workers.fault
 
     @property

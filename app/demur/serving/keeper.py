@@ -65,7 +65,7 @@ class Keeper:
         except DatabaseError as error:
             self.health.fail(error)
         except Exception:
-            log.exception("A chore of the review database failed.")
+            log.exception("The upkeep of the review database failed.")
 
     def _has_ended(self, refusal: Refusal) -> bool:
         if time.monotonic() - refusal.time < CALM_SECONDS:
@@ -107,14 +107,14 @@ class Keeper:
         cap = self.reviewed.settings.max_stored_image_bytes
         if self._usage.needed <= NEARLY_FULL * cap < usage.needed:
             share = 100 * usage.needed / cap
-            log.warning("Images that wait take %.0f%% of the room for images. Once it is full, all are refused.", share)
+            log.warning("Images that wait take %.0f%% of the storage limit. At 100%%, all images are refused.", share)
         self._usage = usage
 
     def _offer_metrics(self) -> None:
         offer, database, settings = self.metrics.offer, self.reviewed.database, self.reviewed.settings
         offer("stored_image_bytes", "Bytes of all stored images.", lambda: self._usage.stored)
         offer("waiting_image_bytes", "Bytes of the images that wait for a person.", lambda: self._usage.needed)
-        offer("max_stored_image_bytes", "The cap on both.", lambda: settings.max_stored_image_bytes)
+        offer("max_stored_image_bytes", "The limit on both.", lambda: settings.max_stored_image_bytes)
         offer("retention_paused", "1 while the clock is in doubt.", lambda: self._retention.is_paused)
         offer(
             "erasure_pending", "1 while deleted data is still in SQLite's files.", lambda: database.holds_deleted_data

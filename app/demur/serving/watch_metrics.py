@@ -19,7 +19,7 @@ GAUGES = {
     "suspended": ("1 while the audit has suspended the model.", ["model"]),
     "replica_behind": ("1 while this replica serves a version that a reload has replaced.", ["model"]),
     "source_drifted": ("1 while a source has lost its guarantee to drift, or to its own audit.", BY_SOURCE),
-    "source_broken": ("1 while a source's own audit has broken the promise.", BY_SOURCE),
+    "source_broken": ("1 while a source's own audit shows a promise broken.", BY_SOURCE),
     "source_unlisted": ("1 while a source that --sources does not name is sending images.", BY_SOURCE),
     "drift_evidence": ("Evidence for drift. 1 raises the alarm.", BY_SOURCE),
     "label_mix_changed": ("1 while a source's mix of labels is not the calibrated one.", BY_SOURCE),

@@ -162,7 +162,7 @@ class FindingsTask(Task):
             return None
         if verdict.label is not None or verdict.findings is None or verdict.findings.keys() != set(self.labels):
             raise RefusedError(
-                f"A verdict for {model} has no label. Its findings must give true, false or null for each of "
+                f"A reading for {model} has no label. Its findings must give true, false or null for each of "
                 f"{list(self.labels[:50])}, and for no other."
             )
         known = {label: present for label, present in verdict.findings.items() if present is not None}

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 MEDIA_TYPE = "application/problem+json"
 CLIENT_LEFT = 499
-NO_RECORD = "The record cannot be read or written: the database or the log is down or full. Try again."
+NO_RECORD = "The record cannot be read or written: the database or the decision log is down or full. Try again."
 STATUSES = {
     UnknownFormatError: 415,
     ImageTooLargeError: 413,

@@ -14,7 +14,7 @@ from demur.service.http.options import CaseId, Name
 from demur.service.routes.review import After, Limit, database_of, record_router, reviewer_of
 
 SCRUB_SECONDS = 2
-NOT_YET_SCRUBBED = "The case is erased. It leaves the database's files once their reader, such as a backup, has ended."
+NOT_YET_SCRUBBED = "The case is erased. It leaves the database's files once a backup, or other such use, has ended."
 ALL_IMAGES = 2**31
 
 case_routers = for_any_key, for_operators = [record_router(kind) for kind in (RecordRoute, OperatorRoute)]

@@ -48,5 +48,5 @@ def promote(
     )
     with suppress(DatabaseError):  # it is promoted by now, and the answer must say so
         if shadow(request, name).live.exceeds_its_promise:
-            warn(request, "The random sample shows this version wrong more often than it promises.")
+            warn(request, "The audit shows this version wrong more often than it promises.")
     return core.oversight.as_served(model)
