@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from demur.certify.promises import Outcomes
 from demur.reports.bands import subgroups_of
 from demur.reports.subgroups import _examine, _for_one_of, _holds_ids
 from support import make_model, run_cli, write_shapes
+from support.reports import assert_fits_a_phone
 
 
 @pytest.mark.parametrize(("hits", "trials"), [(0, 50), (3, 200), (40, 41)])
@@ -155,12 +157,10 @@ def test_the_report_agrees_with_plain_counting(certified_model, certified, table
     expect(page.locator(".record")).to_contain_text(f"shapes {certified.info.version}")
     expect(page.locator(".record")).to_contain_text("at most 2% of answers are wrong")
     expect(page.locator(".record")).to_contain_text("Failed.")
-    expect(page.locator(".subgroups tr", has_text="<b>rare")).to_contain_text("Too few")
-    for media, width in (("screen", 390), ("print", 672)):
-        page.emulate_media(media=media)
-        page.set_viewport_size({"width": width, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-    expect(page.locator(".signature")).to_be_visible()
+    expect(page.locator(".subgroups tr", has_text="<b>rare")).to_contain_text(
+        re.compile(r"It takes \d+ answered patients")
+    )
+    assert_fits_a_phone(page)
 
 
 def test_the_comparison_leaves_out_what_made_the_other_model(shapes_model, shapes, tmp_path):

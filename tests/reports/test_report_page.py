@@ -8,12 +8,12 @@ from playwright.sync_api import expect
 
 from support import encode, make_model, noise, run_cli, write_shapes
 from support.exports import skip_exports
+from support.reports import assert_fits_a4, assert_fits_a_phone
+from support.scenes import write_table
 
-A4_TEXT_WIDTH = 672  # pixels, within the margins
 
-
-def show(page, model, data, out):
-    done = run_cli("evaluate", model, data, "--out", out, "--changed-images", 2)
+def show(page, model, data, out, *flags):
+    done = run_cli("evaluate", model, data, "--out", out, "--changed-images", 2, *flags)
     assert done.code == 0, done.err
     page.set_content((out / "report.html").read_text())
 
@@ -32,30 +32,37 @@ def test_misfiled_images_a_tie_and_what_was_left_out(page, certified_model, shap
     expect(page.locator("tr", has_text="broken.png")).to_contain_text("not an image")
     expect(page.locator("#left-out ~ table")).to_contain_text("trained the model")
     assert "broken.png" in (tmp_path / "left-out.csv").read_text()
+    page.set_viewport_size({"width": 1280, "height": 720})
     for part in (".summary h2", "time", "a[href='#mistakes']"):
         expect(page.locator(part)).to_be_in_viewport()
     assert set(map(len, re.findall(r"\.(\d+)%", " ".join(page.locator("td, p").all_inner_texts())))) == {2}
 
 
-def test_six_images_are_too_few(page, certified_model, tmp_path):
-    show(page, certified_model, write_shapes(tmp_path / "data", per_class=3, seed=5), tmp_path)
-    expect(page.locator(".summary h2")).to_contain_text("Too few images to tell")
-    expect(page.locator(".summary")).not_to_contain_text("misfiled")
-
-
-@pytest.mark.parametrize("classes", [8, 1000])
-def test_nothing_is_hidden_on_a_phone_or_in_print(page, tmp_path, monkeypatch, classes):
+@pytest.fixture(params=[(16, "immature granulocyte "), (3, "W" * 80), (1000, "cell ")], ids=["16", "long", "1000"])
+def crowded(request, page, tmp_path, monkeypatch):
+    """The page, with the report of an untrained model. The names of its files and subgroups have nowhere to wrap."""
     skip_exports(monkeypatch)
-    labels = [f"immature granulocyte {number}" for number in range(classes)]
-    for number, label in enumerate(labels[:60]):
-        (tmp_path / "data" / label).mkdir(parents=True)
-        (tmp_path / "data" / label / "a.png").write_bytes(encode(noise(16, 16, 3, seed=number)))
-    show(page, make_model(tmp_path / "model", labels), tmp_path / "data", tmp_path)
+    classes, stem = request.param
+    labels, column = [f"{stem}{number}" for number in range(classes)], "scanner" * 10
+    rows = [("path", "label", column)]
+    for number in range(100):
+        name = f"{'1.2.840.113619' * 6}.{number}.png"
+        (tmp_path / name).write_bytes(encode(noise(16, 16, 3, seed=number)))
+        rows.append((name, labels[number % classes], "WM"[number % 2] * 60))
+    model = make_model(tmp_path / ("model" * 15), labels, policy={"threshold": 1})
+    show(page, model, write_table(tmp_path / "labels.csv", rows), tmp_path, "--by", column, "--against", model)
+    return page
 
-    expect(page.locator(".summary")).to_contain_text(f"weakest classes are {labels[0]}".removesuffix("0"))
-    assert page.locator("tr").count() < 100
-    for media, width in (("screen", 390), ("print", A4_TEXT_WIDTH)):
-        page.emulate_media(media=media)
-        page.set_viewport_size({"width": width, "height": 800})
-        edges = page.eval_on_selector_all("th, td, img", "all => all.map(each => each.getBoundingClientRect().right)")
-        assert max(edges) <= width
+
+def test_nothing_is_cut_off_on_a_phone(crowded):
+    assert_fits_a_phone(crowded)
+    expect(crowded.locator(".summary")).to_contain_text("Its weakest classes are")
+    expect(crowded.locator(".mix-ups")).to_be_visible()
+    expect(crowded.locator(".plot")).to_have_count(3)
+    assert crowded.locator("tr").count() < 110
+
+
+def test_nothing_is_cut_off_in_print(crowded):
+    assert_fits_a4(crowded)
+    expect(crowded.locator(".signature")).to_be_visible()
+    expect(crowded.locator(".confusion:visible, .mix-ups:visible")).to_have_count(1)

@@ -26,7 +26,7 @@ def test_intervals_are_clopper_pearson():
 
 
 def test_calibration_error_by_hand():
-    bins = reliability(np.array([0.5, 0.52, 0.98, 1.0]), np.array([True, True, True, False]))
+    bins = reliability(np.array([0.5, 0.52, 0.98, 1.0]), np.array([True, True, True, False]), np.arange(4))
     assert expected_calibration_error(bins) == pytest.approx((abs(1 - 0.51) + abs(0.5 - 0.99)) / 2)
 
 

@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from demur.arrays import Floats
 from demur.certify.advice import least_units, shows_kept, units_needed
-from demur.certify.evidence import Evidence, gather
+from demur.certify.evidence import Evidence, Wagers, gather
 from demur.certify.promises import Outcomes, Target
 from demur.certify.thresholds import met_as_counted
 from demur.tasks.questions import Question, class_mix
 from demur.wording import listed, promised_of_cases
 
 Outcome = Literal["kept", "broken", "inconclusive", "uncertified"]
+# What more such images would show. It is `unknown` where no answer bears on a promise yet.
+Trend = Literal["kept", "broken", "unknown"]
 
 WORST_FIRST = ("broken", "inconclusive", "kept")
 BY_CHANCE = 3  # standard errors. A mix that is further from the assumed one must be weighted back to it.
@@ -28,18 +30,26 @@ class Examination:
     promises: list[str] = field(default_factory=list)  # those that the outcome is about
     more_needed: int | None = None  # units, if they showed the rates that these do
     obstacles: list[str] = field(default_factory=list)  # why no number of such images could show it kept
+    trend: Trend = "kept"
+
+
+class Forecast(NamedTuple):
+    units: int | None  # None if no number would decide
+    trend: Trend
 
 
 def all_together(examinations: Sequence[Examination]) -> Examination:
     """Of a guarantee, from those of its questions."""
     worst = min((each.outcome for each in examinations), key=WORST_FIRST.index)
     deciding = [each for each in examinations if each.outcome == worst]
-    needs = [each.more_needed for each in deciding]
+    obstacles = list(dict.fromkeys(obstacle for each in deciding for obstacle in each.obstacles))
+    more = _first_to_decide([Forecast(each.more_needed, each.trend) for each in deciding])
     return Examination(
         worst,
         [promise for each in deciding for promise in each.promises],
-        more_needed=max(filter(None, needs)) if all(needs) else None,
-        obstacles=list(dict.fromkeys(obstacle for each in deciding for obstacle in each.obstacles)),
+        more_needed=None if obstacles else more.units,
+        obstacles=obstacles,
+        trend=more.trend,
     )
 
 
@@ -74,7 +84,7 @@ def examine_question(
 
     seen_mix = class_mix(outcomes.truth, outcomes.units, len(labels))
     assumed_mix = np.array([guarantee.mix.get(label, np.nan) for label in labels])  # the first release stated none
-    if question.has_a_mix and (obstacle := _mismatch_of_classes(seen_mix, assumed_mix, labels)):
+    if question.has_a_mix and (obstacle := _mismatch_of_classes(seen_mix, assumed_mix, question)):
         return Examination("inconclusive", promises, obstacles=[obstacle])
     if of_cases and not on_cases:
         return Examination("inconclusive", of_cases, obstacles=["That takes whole cases, with every image of each."])
@@ -85,8 +95,9 @@ def examine_question(
     if not undecided:
         return Examination("kept", promises)
     doubted = list(dict.fromkeys(promise for promise, _ in undecided))
-    needed = _units_to_decide([evidence for _, evidence in undecided], outcomes.unit_count, confidence, alarm_level)
-    return Examination("inconclusive", doubted, more_needed=max(1, needed - outcomes.unit_count) if needed else None)
+    units = outcomes.unit_count
+    needed, trend = _first_to_decide([_forecast(evidence, units, confidence, alarm_level) for _, evidence in undecided])
+    return Examination("inconclusive", doubted, more_needed=max(1, needed - units) if needed else None, trend=trend)
 
 
 def excess_as_counted(outcomes: Outcomes, threshold: float, question: Question) -> list[str]:
@@ -104,10 +115,12 @@ def _shows_broken(evidence: Evidence, level: float) -> bool:
     return bool(evidence.p_broken()[0] <= level)
 
 
-def _mismatch_of_classes(seen_mix: Floats, assumed_mix: Floats, labels: Sequence[str]) -> str | None:
+def _mismatch_of_classes(seen_mix: Floats, assumed_mix: Floats, question: Question) -> str | None:
     """No weighting makes up for a class that only one of the mixes holds."""
-    is_seen, is_assumed = seen_mix != 0, assumed_mix != 0
+    labels, is_seen, is_assumed = question.classes, seen_mix != 0, assumed_mix != 0
     if absent := list(compress(labels, is_assumed & ~is_seen)):
+        if question.finding:
+            return f"{'No' if question.finding in absent else 'Every'} image here has {question.finding}."
         return f"No image here is of {listed(absent)}."
     if excluded := list(compress(labels, is_seen & ~is_assumed)):
         return f"It assumes that {listed(excluded)} never occurs, but it does here."
@@ -119,16 +132,20 @@ def _differs_beyond_chance(seen_mix: Floats, assumed_mix: Floats, units: int) ->
     return bool((np.abs(seen_mix - assumed_mix) > BY_CHANCE * standard_error).any())
 
 
-def _units_to_decide(undecided: Sequence[Evidence], units: int, confidence: float, alarm_level: float) -> int | None:
-    """At the rates seen so far: enough to show every promise kept or, if no number would, to show one broken."""
-    to_keep = [_units_to_keep(evidence, units, confidence) for evidence in undecided]
-    if all(to_keep):
-        return max(filter(None, to_keep))
-    to_break = [units_needed(evidence, units, partial(_shows_broken, level=alarm_level)) for evidence in undecided]
-    return min(filter(None, to_break), default=None)
+def _forecast(evidence: Evidence, units: int, confidence: float, alarm_level: float) -> Forecast:
+    """At the rate seen so far: enough units to show a promise kept or, if no number would, to show it broken."""
+    if not evidence.trials[0]:
+        at_best = least_units(evidence.rate, confidence, every_image=isinstance(evidence, Wagers))
+        return Forecast(units + at_best, "unknown")
+    if to_keep := units_needed(evidence, units, partial(shows_kept, confidence=confidence)):
+        return Forecast(to_keep, "kept")
+    return Forecast(units_needed(evidence, units, partial(_shows_broken, level=alarm_level)), "broken")
 
 
-def _units_to_keep(evidence: Evidence, units: int, confidence: float) -> int | None:
-    if not evidence.trials[0]:  # there is no rate to go by
-        return units + least_units(evidence.rate, confidence)
-    return units_needed(evidence, units, partial(shows_kept, confidence=confidence))
+def _first_to_decide(forecasts: Sequence[Forecast]) -> Forecast:
+    """One broken promise settles a guarantee. To keep it takes them all."""
+    if to_break := [each.units for each in forecasts if each.units and each.trend == "broken"]:
+        return Forecast(min(to_break), "broken")
+    needs = [each.units for each in forecasts]
+    has_no_rate = any(each.trend == "unknown" for each in forecasts)
+    return Forecast(max(filter(None, needs)) if all(needs) else None, "unknown" if has_no_rate else "kept")

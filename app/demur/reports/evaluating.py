@@ -104,9 +104,9 @@ def _caveats(
     if seen_before:
         yield "The model has used these images before, so the figures may flatter it."
     if len(np.unique(images.units[indices])) < 0.95 * len(indices):
-        yield "Many images share a patient or are copies. The outcome allows for that, but ranges by image do not."
+        yield "Some images share a patient or are copies. The result and the ranges allow for that."
     if picked := sum(not images.entries[index].random_sample for index in indices):
-        yield f"The figures include {counted(picked, 'image')} outside the random sample. The outcome does not."
+        yield f"The figures include {counted(picked, 'image')} outside the random sample. The result does not."
     findings = len(predictor.task.findings)
     if unknown := sum(findings - len(entry.findings or ()) for entry in images.at(indices)):
         yield (
@@ -186,6 +186,6 @@ def _under_changes(predictor: Predictor, images: ImageSet, indices: Indices, mos
         for entries in map(images.at, in_batches(chosen, predictor)):
             found = predictor.assess([images.read(entry.source, preprocessing) for entry in entries])
             batches.append((found.lightened(), predictor.task.truth(entries, found, predictor.manifest.min_dice)))
-        triage = Triage.of(*Marked.join(batches, units=np.arange(len(chosen))).each_answer())
+        triage = Triage.of(*Marked.join(batches, units=images.units[chosen]).each_answer())
         table[name] = UnderChange(triage.coverage, triage.error)
     return table

@@ -31,6 +31,7 @@ from demur.reports.figures import (
     expected_calibration_error,
     reliability,
 )
+from demur.reports.sufficiency import Sufficiency
 from demur.schema import ModelInfo
 from demur.tasks import Task, task_for
 from demur.tasks.questions import UNKNOWN, is_wrong
@@ -75,6 +76,15 @@ class Evaluation:
         return task_for(self.model.task, self.model.labels)
 
     @cached_property
+    def units(self) -> Indices:
+        """For each image. Those of one patient are not independent, so every range takes them together."""
+        return np.asarray(self.images.units[self.indices])
+
+    @cached_property
+    def sufficiency(self) -> Sufficiency:
+        return Sufficiency.of(self.model.guarantee, self.task, self.images, self.indices)
+
+    @cached_property
     def predicted(self) -> Indices:
         return self.assessment.said.reshape(self.truth.shape)
 
@@ -105,12 +115,12 @@ class Evaluation:
     def figures(self) -> Figures:
         found, bins = self.assessment, self.reliability_bins()
         answered, wrong = self.of_each_answer(found.questions_answered), self.of_each_answer(self.wrong)
-        owners = self.of_each_answer(np.arange(len(self.truth)))  # an image's findings are not independent
+        owners = self.of_each_answer(self.units)
         shared: dict[str, Any] = {"classes": {}, "confusion": [], "confusion_answered": [], "mix_ups": []}
         return Figures(
             outcome="broken" if any(each.broken for each in self.subgroups) else self.finding.outcome,
             more_needed=self.finding.more_needed,
-            independent_cases=len(np.unique(self.images.units[self.indices])),
+            independent_cases=len(np.unique(self.units)),
             unit="patient" if self.images.has_groups(self.indices) else "image",
             model=self.model,
             cases=len(self.truth),
@@ -123,7 +133,10 @@ class Evaluation:
                 monte_carlo_mean=Rate.by_unit(~wrong, owners),
             ),
             overall=Triage.of(answered, wrong, owners),
-            abstained={"uncertain": Rate.of(found.uncertain), "unfamiliar": Rate.of(found.unfamiliar)},
+            abstained={
+                "uncertain": Rate.by_unit(found.uncertain, self.units),
+                "unfamiliar": Rate.by_unit(found.unfamiliar, self.units),
+            },
             calibration_error=expected_calibration_error(bins),
             reliability=bins,
             scores={
@@ -136,7 +149,8 @@ class Evaluation:
             subgroups=self.subgroups,
             comparison=self.comparison.figures if self.comparison else None,
             data_hash=self._data_hash(),
-            images_answered=Rate.of(found.answered),
+            images_answered=Rate.by_unit(found.answered, self.units),
+            least_needed=self.sufficiency.least if self.model.guarantee else None,
             **shared | self.own_figures(),
         )
 
@@ -151,13 +165,13 @@ class Evaluation:
         return 1 - self.plain.max(1), is_wrong(self.plain.argmax(1), self.truth)
 
     def reliability_bins(self) -> list[Bin]:
-        return reliability(self.assessment.mean.max(1), ~self.wrong)
+        return reliability(self.assessment.mean.max(1), ~self.wrong, self.units)
 
     def own_figures(self) -> dict[str, Any]:
-        answered, rows = self.assessment.answered, np.arange(len(self.truth))
+        answered, wrong, units = self.assessment.answered, self.wrong, self.units
         of_class = {label: self.truth == number for number, label in enumerate(self.model.labels)}
         return {
-            "classes": {label: Triage.of(answered[its], self.wrong[its], rows[its]) for label, its in of_class.items()},
+            "classes": {label: Triage.of(answered[its], wrong[its], units[its]) for label, its in of_class.items()},
             "confusion": self._confusion(np.ones_like(answered)),
             "confusion_answered": self._confusion(answered),
             "mix_ups": self._mix_ups(),
@@ -172,6 +186,10 @@ class Evaluation:
 
     def remark(self, row: int) -> str:
         """Under its picture."""
+        result = self.right_or_wrong(row)
+        return result if self.assessment.answered[row] else f"{result}, sent to a person"
+
+    def right_or_wrong(self, row: int) -> str:
         return f"labelled {self.answer_in_words(row)['true_label']}" if self.wrong[row] else "right"
 
     def thumbnail(self, row: int) -> bytes:

@@ -147,6 +147,7 @@ class Subgroup:
     outcome: SubgroupOutcome
     broken: list[str]  # the promises
     obstacles: list[str]  # why no number of such images could show it kept
+    least_needed: int | None = None  # answered units with none wrong, where a promise has `too few`
 
 
 @dataclass(frozen=True)
@@ -204,12 +205,14 @@ class Figures:
     images_answered: Rate | None = None  # in full
     findings: dict[str, FindingFigures] = field(default_factory=dict)
     outlines: OutlineFigures | None = None
+    least_needed: int | None = None  # independent units that can show the guarantee kept, if none is answered wrongly
 
 
-def reliability(probability: Floats, right: Flags) -> list[Bin]:
+def reliability(probability: Floats, right: Flags, units: Indices) -> list[Bin]:
     """Equal-width bins of the top class's probability. Empty ones are left out."""
     number = np.minimum((probability * RELIABILITY_BINS).astype(int), RELIABILITY_BINS - 1)
-    return [Bin(float(probability[number == n].mean()), Rate.of(right[number == n])) for n in np.unique(number)]
+    members = [number == each for each in np.unique(number)]
+    return [Bin(float(probability[its].mean()), Rate.by_unit(right[its], units[its])) for its in members]
 
 
 def expected_calibration_error(bins: list[Bin]) -> float | None:
@@ -220,13 +223,13 @@ def expected_calibration_error(bins: list[Bin]) -> float | None:
 
 
 def aurc_difference(
-    first: tuple[Floats, Flags], second: tuple[Floats, Flags], images: Indices | None = None
+    first: tuple[Floats, Flags], second: tuple[Floats, Flags], units: Indices | None = None
 ) -> tuple[float, float]:
     """A paired bootstrap interval for one (scores, wrong)'s AURC minus another's.
 
-    Where an image has several answers, `images` says whose each is, and they are drawn together.
+    Where an image or a patient has several answers, `units` says whose each is, and they are drawn together.
     """
-    owners = np.arange(len(first[0])) if images is None else np.unique(images, return_inverse=True)[1]
+    owners = np.arange(len(first[0])) if units is None else np.unique(units, return_inverse=True)[1]
 
     def difference(drawn: Indices) -> float:
         rows = np.repeat(np.arange(len(owners)), np.bincount(drawn, minlength=len(drawn))[owners])
@@ -235,7 +238,7 @@ def aurc_difference(
 
     rows = np.unique(owners)
     if len(rows) < 2:
-        return -1.0, 1.0  # one image shows nothing
+        return -1.0, 1.0  # one unit shows nothing
     with warnings.catch_warnings(action="ignore", category=DegenerateDataWarning):  # where nothing is wrong
         found = bootstrap(
             (rows,), difference, n_resamples=RESAMPLES, batch=1, confidence_level=CONFIDENCE, method="percentile", rng=0

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
-from demur.arrays import Indices
+from demur.arrays import Flags, Indices
 from demur.certify.ranking import error_auroc
 from demur.reports.evaluation import Columns, MarkedEvaluation
 from demur.reports.figures import Bin, FindingFigures, Rate, reliability
@@ -22,7 +22,8 @@ class FindingsEvaluation(MarkedEvaluation):
 
     def reliability_bins(self) -> list[Bin]:
         """Of the probability that a finding is present."""
-        return reliability(self.of_each_answer(self.assessment.mean), self.of_each_answer(self.marked.truth == 1))
+        stated, present = self.of_each_answer(self.assessment.mean), self.of_each_answer(self.marked.truth == 1)
+        return reliability(stated, present, self.of_each_answer(self.units))
 
     def own_figures(self) -> dict[str, Any]:
         return {"findings": {label: self._figures_of(number) for number, label in enumerate(self.model.labels)}}
@@ -37,7 +38,7 @@ class FindingsEvaluation(MarkedEvaluation):
 
     def remark(self, row: int) -> str:
         answered = self.assessment.questions_answered[row]
-        kinds = {"wrong on": self.marked.wrong[row] & answered, "abstained on": ~answered}
+        kinds = {"wrong on": self.marked.wrong[row] & answered, "sent to a person for": ~answered}
         parts = [
             f"{words} {listed(list(compress(self.model.labels, flags)))}"
             for words, flags in kinds.items()
@@ -50,13 +51,18 @@ class FindingsEvaluation(MarkedEvaluation):
         rule, known = rules[number] if rules else FindingRule(threshold=0), marked.known[:, number]
         has_it, says_it = marked.truth[known, number] == 1, marked.found.said[known, number] == 1
         answered, wrong = marked.found.questions_answered[known, number], marked.wrong[known, number]
+        units = self.units[known]
+
+        def rate(flags: Flags, among: Flags) -> Rate:
+            return Rate.by_unit(flags[among], units[among])
+
         return FindingFigures(
-            present=Rate.of(has_it),
-            coverage=Rate.of(answered),
-            error=Rate.of(wrong[answered]),
-            missed=Rate.of((answered & wrong)[has_it]),
-            found=Rate.of((answered & says_it)[has_it]),
-            false=Rate.of(wrong[answered & says_it]),
+            present=Rate.by_unit(has_it, units),
+            coverage=Rate.by_unit(answered, units),
+            error=rate(wrong, among=answered),
+            missed=rate(answered & wrong, among=has_it),
+            found=rate(answered & says_it, among=has_it),
+            false=rate(wrong, among=answered & says_it),
             auroc=error_auroc(marked.found.mean[known, number], has_it),
             unknown=int((~known).sum()),
             operating_point=rule.operating_point,

@@ -54,10 +54,8 @@ class MaskEvaluation(MarkedEvaluation):
         expected = 1 - self.assessment.scores["least_confidence"][row]
         return Columns({"dice": float(self.marked.dice[row]), "expected_dice": float(expected)}, {})
 
-    def remark(self, row: int) -> str:
-        return ("wrong" if self.wrong[row] else "right") + (
-            "" if self.assessment.answered[row] else ", sent to a person"
-        )
+    def right_or_wrong(self, row: int) -> str:
+        return "wrong" if self.wrong[row] else "right"
 
     def thumbnail(self, row: int) -> bytes:
         """The whole image, with the edges of its own mask and of the model's."""

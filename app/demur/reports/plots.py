@@ -41,9 +41,11 @@ def risk_coverage_plot(evaluation: Evaluation) -> bytes:
         highest = max(highest, risk[coverage >= 0.1].max())  # the first few answers swing wildly
     served, guarantee = evaluation.figures.overall, evaluation.model.guarantee
     if guarantee:
-        axes.axhline(guarantee.max_error, color="black", linewidth=0.8, label="certified limit")
+        axes.axhline(guarantee.max_error, color="black", linewidth=0.8, label="promised limit")
     if served.error.value is not None and served.coverage.value is not None:
         axes.plot(served.coverage.value, served.error.value, "k*", markersize=13, clip_on=False, label="as served")
+        axes.vlines(served.coverage.value, served.error.low, served.error.high, "black", clip_on=False)
+        highest = max(highest, served.error.high)
     axes.set(xlim=(0, 1), ylim=(0, 1.15 * max(highest, guarantee.max_error if guarantee else 0, 1e-3)))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -57,18 +59,20 @@ def reliability_plot(evaluation: Evaluation) -> bytes:
     stated, seen, low, high = np.array(
         [[b.probability, b.accuracy.value, b.accuracy.low, b.accuracy.high] for b in evaluation.figures.reliability]
     ).T
-    axes.errorbar(stated, seen, [seen - low, high - seen], fmt="o", color=BLUE, capsize=2, label="seen, with 95% range")
+    reach = np.abs([seen - low, high - seen])  # a bound that is drawn by simulation can round past its estimate
+    axes.errorbar(stated, seen, reach, fmt="o", color=BLUE, capsize=2, label="seen, with 95% range")
     return _png(axes)
 
 
 def variance_plot(evaluation: Evaluation) -> bytes:
-    axes = _axes(score_names(evaluation)["variance"].capitalize(), "Answers")
+    is_of_findings = bool(evaluation.figures.findings)
+    axes = _axes(score_names(evaluation)["variance"].capitalize(), "Findings" if is_of_findings else "Images")
     variance, wrong = evaluation.rankings["variance"]
     variance = variance.clip(SMALLEST_VARIANCE)
     edges = np.geomspace(min(variance.min(), 1e-4), max(variance.max(), 0.25), 36).tolist()
     axes.hist(variance[~wrong], edges, color=BLUE, alpha=0.6, label="right")
     axes.hist(variance[wrong], edges, facecolor="white", edgecolor=ORANGE, hatch="////", label="wrong")
-    if evaluation.model.score == "variance" and not evaluation.figures.findings:
+    if evaluation.model.score == "variance" and not is_of_findings:
         axes.axvline(evaluation.model.threshold, color="black", linewidth=0.8, label="threshold")
     axes.set(xscale="log", yscale="log", ylim=(0.7, None))
     return _png(axes)

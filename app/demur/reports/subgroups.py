@@ -45,8 +45,12 @@ def examine_subgroups(
             for question in questions
         ]
         outcome: SubgroupOutcome
+        least_needed = None
         if tests:
             outcome, examination = _examine(tests, has_groups=has_groups)
+            if outcome == "too few":
+                every_image = has_groups and any(has_large_groups(outcomes) for _, outcomes, _ in tests)
+                least_needed = _answers_needed(questions[0], every_image=every_image)
         else:
             outcome = "too few" if len(np.unique(marked.units[evidence])) < FEW_UNITS else "uncertified"
             examination = Examination("uncertified")
@@ -60,6 +64,7 @@ def examine_subgroups(
                 outcome="inconclusive" if outcome == "kept" and not may_be_kept else outcome,
                 broken=examination.promises if outcome == "broken" else [],
                 obstacles=examination.obstacles if outcome == "inconclusive" else [],
+                least_needed=least_needed,
             )
         )
     return subgroups
@@ -77,15 +82,19 @@ def _for_one_of(subgroups: int, guarantee: Guarantee) -> Guarantee:
     return guarantee.model_copy(update={"confidence": confidence, "max_missed_cases": None, "max_false_cases": None})
 
 
+def _answers_needed(question: Question, *, every_image: bool) -> int:
+    return least_units(question.guarantee.max_error, question.guarantee.confidence, every_image=every_image)
+
+
 def _examine(tests: list[tuple[Question, Outcomes, float]], *, has_groups: bool) -> tuple[SubgroupOutcome, Examination]:
     """Each question comes with its outcomes and its threshold."""
     examinations, has_enough = [], []
     for question, outcomes, threshold in tests:
-        every_image, guarantee = has_groups and has_large_groups(outcomes), question.guarantee
+        every_image = has_groups and has_large_groups(outcomes)
         examination = Examination("inconclusive")
         if len(outcomes):
             examination = examine_question(outcomes, threshold, question, every_image=every_image, among=len(tests))
-        needed = least_units(guarantee.max_error, guarantee.confidence, every_image=every_image)
+        needed = _answers_needed(question, every_image=every_image)
         answered = outcomes.among(outcomes.answered(np.array([threshold]))[0])
         has_enough.append(examination.outcome != "inconclusive" or answered.unit_count >= needed)
         if examination.outcome == "kept" and (excess := excess_as_counted(outcomes, threshold, question)):

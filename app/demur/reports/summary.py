@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from demur.certify.clustered import Estimate
 from demur.certify.outcome import Examination, Outcome
 from demur.reports.evaluation import Evaluation
-from demur.reports.figures import Figures
+from demur.reports.figures import Figures, Rate
+from demur.schema import Guarantee
 from demur.tasks import Task
 from demur.wording import assumed, counted, listed, stated
 
@@ -20,7 +21,7 @@ RESULTS = {
     "kept": "Passed.",
     "broken": "Failed.",
     "inconclusive": "Not shown either way.",
-    "uncertified": "None, since there is no certificate.",
+    "uncertified": "None, since no certificate covers this version.",
 }
 MISFILED_COUNT, MISFILED_SHARE = 5, 0.1
 
@@ -32,6 +33,7 @@ class Summary:
     sentences: list[str]
     criteria: list[str] = field(default_factory=list)
     result: str = ""
+    is_too_few: bool = False  # then it has said so, and how many it takes. Nothing else need say it again.
 
 
 def percent(share: float | None) -> str:
@@ -45,27 +47,34 @@ def points(difference: float | None) -> str:
 
 def summarise(evaluation: Evaluation) -> Summary:
     figures, examination = evaluation.figures, evaluation.finding
+    sufficiency = evaluation.sufficiency
+    fails_by_subgroup = figures.outcome != examination.outcome  # then no more images would make it pass
+    is_too_few = sufficiency.is_too_few_for(examination) and not fails_by_subgroup
     sentences = [
-        *_what_is_missing(examination, figures),
+        *([" ".join(sufficiency.in_words(examination))] if is_too_few else []),
+        *examination.obstacles,
         *_what_happened_to_cases(figures),
-        *_what_happened(figures),
+        *_what_happened(figures, examination),
+        *([] if sufficiency.falls_short else _where_it_is_weakest(figures)),
         *_how_the_outlines_did(figures),
         *_how_the_findings_did(figures),
-        *_how_the_subgroups_did(figures),
+        *_which_subgroups_did_badly(figures),
+        *([] if is_too_few else _what_the_other_subgroups_show(figures)),
         *_how_it_compares(figures),
         *_what_may_be_misfiled(figures),
         *_what_was_left_out(figures),
     ]
-    headline = _headline(examination, figures)
-    if figures.outcome != examination.outcome:
+    headline = _headline(examination, figures, too_few=sufficiency.noun if is_too_few else None)
+    if fails_by_subgroup:
         sentences.insert(0, f"Over all images: {headline}")
-        headline = f"The promise does not hold for {_named(figures, 'broken')}. Do not rely on it there."
+        headline = f"The guarantee does not hold for {_named(figures, 'broken')}. Do not rely on it there."
     return Summary(
         figures.outcome,
         headline,
         sentences + figures.caveats,
         list(_criteria(figures, evaluation.task)),
         RESULTS[figures.outcome],
+        is_too_few,
     )
 
 
@@ -83,13 +92,11 @@ def _named(figures: Figures, outcome: str) -> str:
     return listed([f"{each.column} {each.name}" for each in figures.subgroups if each.outcome == outcome], most=6)
 
 
-def _how_the_subgroups_did(figures: Figures) -> Iterator[str]:
-    if not figures.subgroups:
-        return
+def _which_subgroups_did_badly(figures: Figures) -> Iterator[str]:
     looked_at = counted(len(figures.subgroups), "subgroup")
     for each in [each for each in figures.subgroups if each.broken][:6]:
         yield (
-            f"For {each.column} {each.name}, {each.error.count:,} of {counted(each.error.total, 'answer')} are wrong. "
+            f"For {each.column} {each.name}, {each.error.count:,} of {counted(each.error.total, 'answer')} were wrong. "
             f"That breaks the promise that {listed(each.broken)}, even allowing for {looked_at}."
         )
     guarantee = figures.model.guarantee
@@ -100,10 +107,21 @@ def _how_the_subgroups_did(figures: Figures) -> Iterator[str]:
             f"Look closer at {names}: counted image by image, the error is above {stated(guarantee.max_error)}. "
             f"With each {figures.unit} counting equally, and allowing for {looked_at}, that is not shown."
         )
-    elif guarantee and len(others) == len(figures.subgroups) and any(each.outcome != "too few" for each in others):
-        yield f"None of {looked_at} is shown to break the promise."
-    if few := _named(figures, "too few"):
-        yield f"There are too few {figures.unit}s to tell for {few}."
+
+
+def _what_the_other_subgroups_show(figures: Figures) -> Iterator[str]:
+    guarantee, subgroups = figures.model.guarantee, figures.subgroups
+    if guarantee is None:
+        return
+    needs = [each.least_needed for each in subgroups if each.least_needed]
+    any_did_badly = any(each.broken or each.error.low > guarantee.max_error for each in subgroups)
+    if len(needs) < len(subgroups) and not any_did_badly:
+        yield f"Of {counted(len(subgroups), 'subgroup')}, none is shown to break a promise."
+    if needs:
+        yield (
+            f"There are too few {figures.unit}s to tell for {_named(figures, 'too few')}. "
+            f"A subgroup takes at least {min(needs):,} that are answered, even with no wrong answer."
+        )
 
 
 def _how_it_compares(figures: Figures) -> Iterator[str]:
@@ -111,10 +129,10 @@ def _how_it_compares(figures: Figures) -> Iterator[str]:
     if compared is None:
         return
     other = compared.other
+    wrong = f", and was wrong in {percent(other.error.value)} of its answers" if other.error.total else ""
     yield (
         f"On the same {counted(compared.images, 'image')}, {other.model.name} (version {other.model.version}) answered "
-        f"{percent(other.coverage.value)}, and was wrong in {percent(other.error.value)} of its answers. "
-        f"The two differ on {compared.differing:,}."
+        f"{percent(other.coverage.value)}{wrong}. The two differ on {compared.differing:,}."
     )
     yield _difference("error rate", compared.error_difference)
     yield _difference("share answered", compared.coverage_difference)
@@ -124,12 +142,14 @@ def _how_it_compares(figures: Figures) -> Iterator[str]:
 
 def _difference(rate: str, found: Estimate) -> str:
     if found.value is None:
-        return f"Their {rate} cannot be compared, since one answered nothing."
-    verdict = "is higher" if found.low > 0 else "is lower" if found.high < 0 else "is not shown to differ"
-    return f"This model's {rate} {verdict}: {points(found.value)} points ({points(found.low)} to {points(found.high)})."
+        return f"Their {rate}s cannot be compared, since at least one answered nothing."
+    compares = "is higher" if found.low > 0 else "is lower" if found.high < 0 else "is not shown to differ"
+    by_how_much = f"{points(found.value)} points ({points(found.low)} to {points(found.high)})"
+    return f"This model's {rate} {compares}: {by_how_much}."
 
 
-def _headline(examination: Examination, figures: Figures) -> str:
+def _headline(examination: Examination, figures: Figures, *, too_few: str | None) -> str:
+    """`too_few` is what there are too few of."""
     if figures.model.guarantee is None:
         return "This model promises no error rate. Run demur calibrate before relying on it."
     promises = listed(examination.promises) + assumed(figures.model.guarantee)
@@ -138,18 +158,9 @@ def _headline(examination: Examination, figures: Figures) -> str:
     if examination.outcome == "kept":
         sure = stated(figures.model.guarantee.confidence)
         return f"The model kept its promise that {promises}. These images show that with {sure} confidence."
-    if examination.obstacles:
-        return f"These images cannot tell whether {promises}."
-    return f"Too few {figures.unit}s to tell whether {promises}."
-
-
-def _what_is_missing(examination: Examination, figures: Figures) -> Iterator[str]:
-    yield from examination.obstacles
-    if examination.more_needed:
-        yield (
-            f"The evidence is {counted(figures.independent_cases, figures.unit)}. "
-            f"At the rates seen so far, about {examination.more_needed:,} more would settle it."
-        )
+    if too_few:
+        return f"Too few {too_few}s to tell whether {promises}."
+    return f"These images cannot tell whether {promises}."
 
 
 def _what_happened_to_cases(figures: Figures) -> Iterator[str]:
@@ -161,14 +172,14 @@ def _what_happened_to_cases(figures: Figures) -> Iterator[str]:
         if rate.total:
             yield (
                 f"{name} by case: {rate.count:,} of {counted(rate.total, f'{kind} case')} came out {kind} "
-                f"({percent(rate.value)}; expect between {percent(rate.low)} and {percent(rate.high)})."
+                f"({percent(rate.value)}, with a range of {percent(rate.low)} to {percent(rate.high)})."
             )
-    yield f"A right reader needed {by_case.mean_looks:.2f} looks for each case, and at most {by_case.most_looks:,}."
+    yield f"A case took {by_case.mean_looks:.2f} looks on average, and at most {by_case.most_looks:,}."
     if by_case.read_in_full:
         yield f"That includes {counted(by_case.read_in_full, 'case')} with no guarantee. cases.csv says why."
 
 
-def _what_happened(figures: Figures) -> Iterator[str]:
+def _what_happened(figures: Figures, examination: Examination) -> Iterator[str]:
     coverage, error = figures.overall.coverage, figures.overall.error
     asked = counted(coverage.total, "finding" if figures.findings else "image")
     yield (
@@ -177,12 +188,28 @@ def _what_happened(figures: Figures) -> Iterator[str]:
     )
     if not coverage.count:
         return
-    all_mistakes = coverage.total - figures.accuracy.monte_carlo_mean.count
-    yield (
-        f"It was wrong in {error.count:,} of its answers ({percent(error.value)}). On more images like these, expect "
-        f"between {percent(error.low)} and {percent(error.high)}. Answering everything, it would have made "
-        f"{counted(all_mistakes, 'mistake')} ({percent(all_mistakes / coverage.total)})."
-    )
+    sentences = [f"It was wrong in {error.count:,} of its answers ({percent(error.value)})."]
+    if _range_tells_the_same(error, examination, figures.model.guarantee):
+        sentences.append(f"On more images like these, expect between {percent(error.low)} and {percent(error.high)}.")
+    if coverage.count < coverage.total:
+        mistakes = coverage.total - figures.accuracy.monte_carlo_mean.count
+        sentences.append(
+            f"Answering everything, it would have made {counted(mistakes, 'mistake')} "
+            f"({percent(mistakes / coverage.total)})."
+        )
+    yield " ".join(sentences)
+
+
+def _range_tells_the_same(error: Rate, examination: Examination, guarantee: Guarantee | None) -> bool:
+    """A range is two-sided and the tests are not, so near a limit it would seem to deny their result."""
+    if guarantee is None:
+        return True
+    limit = guarantee.max_error
+    suggested = "kept" if error.high <= limit else "broken" if error.low > limit else "inconclusive"
+    return suggested == examination.outcome and not examination.obstacles
+
+
+def _where_it_is_weakest(figures: Figures) -> Iterator[str]:
     worst = max((row.missed.value or 0 for row in figures.classes.values()), default=0)
     weakest = [label for label, row in figures.classes.items() if row.missed.value == worst]
     if worst:
@@ -203,7 +230,7 @@ def _how_the_findings_did(figures: Figures) -> Iterator[str]:
     if not (figures.findings and figures.images_answered):
         return
     in_full = figures.images_answered
-    yield f"It answered every finding of {in_full.count:,} of {counted(in_full.total, 'image')}."
+    yield f"Of {counted(in_full.total, 'image')}, {in_full.count:,} got an answer for every finding."
     if never := [label for label, each in figures.findings.items() if each.why_uncertified]:
         yield f"It always abstains on {listed(never, 100)}, for which it has no certificate."
     unfound = [
@@ -212,7 +239,7 @@ def _how_the_findings_did(figures: Figures) -> Iterator[str]:
         if each.present.count and each.coverage.count and not each.found.count
     ]
     if unfound:
-        yield f'It never found {listed(unfound, 100)}. There it does no better than to say "always absent".'
+        yield f'It never found {listed(unfound, 100)}. On these images, it did no better there than "always absent".'
     if unknown := sum(each.unknown for each in figures.findings.values()):
         yield f"The figures leave out {counted(unknown, 'finding')} whose truth is unknown."
 

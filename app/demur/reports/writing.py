@@ -1,39 +1,29 @@
 """Write an evaluation as report.html, metrics.json, predictions.csv, left-out.csv and the tables of its other parts."""
 
-import re
-from base64 import b64encode
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from datetime import date
+from collections.abc import Iterator
 from io import StringIO
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 from pydantic import TypeAdapter
 
-from demur import __version__
-from demur.reports import plots
 from demur.reports.by_case import CaseResult
 from demur.reports.evaluation import Evaluation, Row
 from demur.reports.figures import Figures, Subgroup
-from demur.reports.summary import USED_FOR, percent, points, summarise
+from demur.reports.page import render_page
+from demur.reports.summary import USED_FOR
 from demur.spreadsheet import ENCODING, write_csv
 from demur.storage import atomic_write
-from demur.wording import counted
 
-GALLERY_SIZE = 16
-MAX_MISTAKES_SHOWN = 48
-MAX_ROWS = 20
 DIFFERENCE_COLUMNS = ["file", "true_label", "label", "abstain", "other_label", "other_abstain"]
-STYLE = Path(__file__).parents[1] / "base.css"
 
 
 def write_report(evaluation: Evaluation, folder: Path, *, galleries: bool = True, data_name: str | None = None) -> None:
     rows, left_out = list(_rows(evaluation)), _left_out(evaluation)
+    differences = _differences(evaluation, rows)
+    page = render_page(evaluation, rows, left_out, differences, galleries=galleries, data_name=data_name)
     contents = {
-        "report.html": _page(evaluation, rows, left_out, galleries, data_name).encode(),
+        "report.html": page.encode(),
         "metrics.json": TypeAdapter(Figures).dump_json(evaluation.figures, indent=2),
         "predictions.csv": _table(list(rows[0]), rows),
         "left-out.csv": _table(["file", "why"], left_out),
@@ -45,7 +35,7 @@ def write_report(evaluation: Evaluation, folder: Path, *, galleries: bool = True
         subgroups = [_subgroup_row(each) for each in evaluation.subgroups]
         contents["subgroups.csv"] = _table(list(subgroups[0]), subgroups)
     if evaluation.comparison:
-        contents["differences.csv"] = _table(DIFFERENCE_COLUMNS, _differences(evaluation, rows))
+        contents["differences.csv"] = _table(DIFFERENCE_COLUMNS, differences)
     for name, content in contents.items():
         with atomic_write(folder / name) as file:
             file.write(content)
@@ -130,57 +120,3 @@ def _rows(evaluation: Evaluation) -> Iterator[Row]:
             **{name: None if np.isnan(value) else float(value) for name, value in measures.items()},
             **own.last,
         }
-
-
-def _page(evaluation: Evaluation, rows: list[Row], left_out: list[Row], galleries: bool, data_name: str | None) -> str:
-    def gallery(chosen: Iterable[int]) -> list[Row]:
-        return [rows[row] | {"picture": evaluation.thumbnail(row), "remark": evaluation.remark(row)} for row in chosen]
-
-    by_certainty = np.argsort(evaluation.assessment.scores[evaluation.model.score], kind="stable")
-    mistakes = by_certainty[evaluation.has_a_mistake[by_certainty]]
-    chosen = {
-        "mistakes": mistakes[:MAX_MISTAKES_SHOWN],
-        "most": by_certainty[:GALLERY_SIZE],
-        "least": by_certainty[::-1][:GALLERY_SIZE],
-    }
-    classes = [(label, row) for label, row in evaluation.figures.classes.items() if row.coverage.total]
-    cases = evaluation.by_case.results if evaluation.by_case else []
-    missed_cases = [case for case in cases if case.is_missed]
-    templates = Environment(loader=PackageLoader("demur.reports", "."), autoescape=True, undefined=StrictUndefined)
-    templates.filters |= {
-        "percent": percent,
-        "points": points,
-        "counted": counted,
-        "breakable": _breakable,
-        "inline": lambda png: f"data:image/png;base64,{b64encode(png).decode()}",
-    }
-    return templates.get_template("report.html.jinja").render(
-        figures=evaluation.figures,
-        model=evaluation.model,
-        summary=summarise(evaluation),
-        score_names=plots.score_names(evaluation),
-        images_with_mistakes=len(mistakes),
-        risk_coverage=plots.risk_coverage_plot(evaluation),
-        reliability=plots.reliability_plot(evaluation) if evaluation.figures.reliability else None,
-        variance=plots.variance_plot(evaluation),
-        galleries={title: gallery(members) for title, members in chosen.items()} if galleries else {},
-        classes=sorted(classes, key=lambda pair: -(pair[1].missed.value or 0)),
-        left_out=left_out,
-        looks=sorted(Counter(case.looks for case in cases).items()),
-        missed_cases=missed_cases,
-        rows=rows,
-        differences=_differences(evaluation, rows),
-        thumbnail=evaluation.thumbnail,
-        parent=evaluation.parent,
-        demur_version=__version__,
-        gallery_of=lambda chosen: gallery(chosen[:GALLERY_SIZE]),
-        most_rows=MAX_ROWS,
-        data_name=data_name,
-        today=date.today(),
-        style=STYLE.read_text("utf-8"),
-    )
-
-
-def _breakable(text: str) -> Markup:
-    """A label or a file name, which may wrap between its words."""
-    return Markup("<wbr>").join(re.split(r"(?<=[_/])", text))
