@@ -213,9 +213,9 @@ def new_page(browsers, screen):
     opened, trouble = [], []
 
     def open_one(*, on_dialog=lambda dialog: (trouble.append(dialog.message), dialog.dismiss())):
-        page = browsers(screen.browser).new_page(viewport=screen.viewport, has_touch=screen.is_a_phone)
+        page = browsers(screen.browser).new_page(viewport=screen.viewport, has_touch=screen.has_touch)
         page.on("dialog", on_dialog)
-        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("pageerror", lambda error: pages.is_from_a_screenshot(error) or trouble.append(error))
         page.on("request", lambda request: pages.is_local(request.url) or trouble.append(request.url))
         opened.append(page)
         return page

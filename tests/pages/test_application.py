@@ -35,8 +35,8 @@ def test_the_navigation_shows_what_a_key_opens(page, tiny, tmp_path, key, opens)
             expect(page.locator("#notice")).to_be_hidden()
 
 
-def test_a_wrong_key_a_key_that_is_not_enough_and_signing_out(page, tiny, tmp_path):
-    with laboratory(tiny, tmp_path / "reviews.db", api_keys="device-key") as lab:
+def test_a_wrong_key_a_key_that_is_not_enough_and_signing_out(page, certified, tmp_path):
+    with laboratory(certified, tmp_path / "reviews.db", api_keys="device-key") as lab:
         lab.head.predict(foreign(), case="A")
         page.goto(f"{lab.url}/review")
         for key, notice in (("wrong", "That key is wrong."), ("device-key", "This page needs a reviewer's key.")):

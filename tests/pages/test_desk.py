@@ -30,7 +30,7 @@ def said(lab, decision):
 def touch(page, screen, selector):
     """Where it is now, whatever state it is in."""
     box = page.locator(selector).first.bounding_box()
-    press = page.touchscreen.tap if screen.is_a_phone else page.mouse.click
+    press = page.touchscreen.tap if screen.has_touch else page.mouse.click
     press(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
 
 
@@ -175,7 +175,7 @@ def test_brightness_and_contrast_by_keys_and_by_touch(page, screen, lab, visit):
 
     def tones():
         """Of the picture's two halves, as they are on the screen."""
-        shot = Image.open(io.BytesIO(page.locator("#stage").screenshot(caret="initial"))).convert("L")
+        shot = Image.open(io.BytesIO(page.locator("#stage").screenshot())).convert("L")
         return [shot.getpixel((shot.width // 2 + offset, shot.height // 2)) for offset in (-40, 40)]
 
     on_the_desk(page)
@@ -192,7 +192,7 @@ def test_brightness_and_contrast_by_keys_and_by_touch(page, screen, lab, visit):
 
     slider = page.locator("#brightness")
     slider.scroll_into_view_if_needed()
-    (slider.tap if screen.is_a_phone else slider.click)(position={"x": 30, "y": 20})
+    (slider.tap if screen.has_touch else slider.click)(position={"x": 30, "y": 20})
     assert tones()[1] < 90
     read(page, "1")  # the keys still answer
     on_the_desk(page)

@@ -98,7 +98,7 @@ def test_the_whole_loop_on_real_cells(page, shared, tmp_path):
 
         answers = [send(file) for file in files[1:500]]
         assert (answers[0].watch.status, answers[100].watch.status, answers[100].guarantee) == ("ok", "drifted", None)
-        status_says("The promise no longer applies to new camera.")
+        status_says("The guarantee no longer applies to new camera.")
 
         page.goto(f"{server.url}/review")
         for _ in range(8):

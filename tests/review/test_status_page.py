@@ -60,7 +60,7 @@ def test_three_readers_who_slip_keep_a_good_model_in_service_and_take_a_bad_sour
         assert an_answer(certified, lab.head, source=CLINIC).guarantee is None
 
         page.goto(f"{lab.url}/status")
-        expect(page.locator("#standing h2")).to_have_text(f"The promise no longer applies to {CLINIC}.")
+        expect(page.locator("#standing h2")).to_have_text(f"The guarantee no longer applies to {CLINIC}.")
         expect(page.locator("#sources tr", has_text="main")).to_contain_text("0 wrong of 60")
         expect(page.locator("#backlog")).to_contain_text("2 images. The oldest came 1 minute ago")
         expect(page.locator("#forecast")).to_contain_text(re.compile(r"about \d+ more verdicts.*present pace"))

@@ -20,8 +20,9 @@ class Screen(NamedTuple):
     viewport: dict
 
     @property
-    def is_a_phone(self):
-        return self.viewport is PHONE
+    def has_touch(self):
+        """Playwright cannot tap in a stock Firefox."""
+        return self.viewport is PHONE and self.browser == "chromium"
 
 
 SCREENS = {
@@ -46,6 +47,11 @@ def launch(playwright, name):
 
 def is_local(url):
     return "//127.0.0.1:" in url or url.startswith("data:")
+
+
+def is_from_a_screenshot(error):
+    """For one, Playwright adds a style sheet to the page, and Firefox reports that it refused that."""
+    return "blocked an inline style (style-src-elem)" in error.message
 
 
 def enter_key(page, key):

@@ -29,7 +29,7 @@ const WORDS = {
       (lacking.length
         ? ` It never answers ${lacking.join(", ")}, and readers can no longer choose those, so the audit cannot show it wrong on them.`
         : "") +
-      (shadow.exceeds_its_promise ? " Beware: the random sample shows it wrong more often than it promises." : "") +
+      (shadow.exceeds_its_promise ? " Beware: the audit shows it wrong more often than it promises." : "") +
       (shadow.status === "suspended" ? " It is suspended, so every image will go to a person." : "") +
       (shadow.status === "drifted" ? " A source that had lost its guarantee under it is without one again." : ""),
   ],

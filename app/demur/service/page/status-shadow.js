@@ -53,7 +53,7 @@ function describeFinding({
   labels_unknown_to_readers: unknown,
   labels_it_lacks: lacking,
 }) {
-  const sample = `The figures come from the random sample alone: ${counted(drawn, "image")}, ${number(verdicts)} of them with a verdict.`;
+  const sample = `The figures come from the audit alone: ${counted(drawn, "image")}, ${number(verdicts)} of them with a verdict.`;
   let finding = "They do not yet show which of the two is wrong less often.";
   if (error.high < 0) finding = "They show that the shadow's answers are wrong less often.";
   if (error.low > 0) finding = "They show that the shadow's answers are wrong more often.";
@@ -68,7 +68,7 @@ function describeFinding({
 }
 
 function guaranteeOf({ guarantee, status, exceeds_its_promise: exceeds }) {
-  const standing = `${STANDINGS[status]} ${exceeds ? "The sample shows more wrong than that." : ""}`.trim();
+  const standing = `${STANDINGS[status]} ${exceeds ? "The audit shows more wrong than that." : ""}`.trim();
   return [guarantee ? `At most ${stated(guarantee.max_error)} wrong` : "None", element("small", standing)];
 }
 

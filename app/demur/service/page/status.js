@@ -53,7 +53,7 @@ function standingOf({
     const applies = sources.some((each) => each.cause === "unlisted_source") ? "does not apply" : "no longer applies";
     return [
       "broken",
-      `The promise ${applies} to ${withdrawn.join(", ")}.`,
+      `The guarantee ${applies} to ${withdrawn.join(", ")}.`,
       "The causes are below. Other sources keep it.",
     ];
   }
@@ -62,9 +62,9 @@ function standingOf({
     const isOnlyForImages = caseAudit && caseAudit.conclusion !== "kept";
     const headline = isOnlyForImages ? "The promise on single images holds." : "The promise holds.";
     const calls = isOnlyForImages ? " Too few cases have been checked to confirm the calls." : "";
-    return ["kept", headline, `People's checks on a random sample show it.${calls} ${drift}`];
+    return ["kept", headline, `The audit, in which people check a random sample, shows it.${calls} ${drift}`];
   }
-  const checks = audit ? "The checks so far do not confirm it yet." : "No one is checking its answers.";
+  const checks = audit ? "The audit so far does not confirm it yet." : "No one is checking its answers.";
   return ["inconclusive", "Nothing so far shows the promise broken.", `${drift} ${checks}`];
 }
 
