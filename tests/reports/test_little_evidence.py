@@ -14,10 +14,13 @@ from scipy.stats import binom
 
 from demur.certify.outcome import Examination, all_together
 from support import draw_shape, noise, run_cli
+from support.pages import in_chromium_only
 from support.reports import assert_says_too_few_once
 from support.scenes import read_table, write_table
 from support.slides import write_slides
 from support.traffic import OTHER
+
+pytestmark = in_chromium_only  # these are about its words
 
 
 def flawless_answers_for(rate, risk=0.05):

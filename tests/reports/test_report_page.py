@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from support import encode, make_model, noise, run_cli, write_shapes
 from support.exports import skip_exports
+from support.pages import in_chromium_only
 from support.reports import assert_fits_a4, assert_fits_a_phone
 from support.scenes import write_table
 
@@ -62,6 +63,7 @@ def test_nothing_is_cut_off_on_a_phone(crowded):
     assert crowded.locator("tr").count() < 110
 
 
+@in_chromium_only
 def test_nothing_is_cut_off_in_print(crowded):
     assert_fits_a4(crowded)
     expect(crowded.locator(".signature")).to_be_visible()

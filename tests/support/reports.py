@@ -2,7 +2,7 @@
 
 import re
 
-import pytest
+from support.pages import assert_usable
 
 PHONE_WIDTHS = (390, 340)
 A4_TEXT_WIDTH = 672  # pixels, within the margins
@@ -25,11 +25,11 @@ def assert_says_too_few_once(page, said):
 def assert_fits_a_phone(page):
     for width in PHONE_WIDTHS:
         _assert_fits(page, width)
+    assert_usable(page)
 
 
 def assert_fits_a4(page):
-    if page.context.browser.browser_type.name != "chromium":
-        pytest.skip("only Chromium can be made to lay a page out for print")
+    """Only Chromium can be told to lay a page out for print."""
     page.emulate_media(media="print")
     _assert_fits(page, A4_TEXT_WIDTH)
 

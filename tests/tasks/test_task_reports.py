@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from support.pages import in_chromium_only
 from support.reports import assert_fits_a4, assert_fits_a_phone, assert_says_too_few_once
 from support.scenes import write_blobs, write_scenes
 
@@ -23,6 +24,7 @@ def show(request, page, demur, tmp_path):
     return run
 
 
+@in_chromium_only
 @pytest.mark.parametrize("images", [1, 6])
 def test_few_images_are_too_few_once(page, show, images):
     said = show(images)
@@ -35,6 +37,7 @@ def test_it_fits_a_phone(page, show):
     assert_fits_a_phone(page)
 
 
+@in_chromium_only
 def test_it_fits_a4_in_print(page, show):
     show(100)
     assert_fits_a4(page)
