@@ -8,7 +8,20 @@ from itertools import pairwise
 import typer
 from pydantic import ValidationError
 
-from demur.cli import backup, calibrate, compile, evaluate, history, import_, predict, rank, serve, train, verdicts
+from demur.cli import (
+    backup,
+    calibrate,
+    compile,
+    evaluate,
+    examples,
+    history,
+    import_,
+    predict,
+    rank,
+    serve,
+    train,
+    verdicts,
+)
 from demur.errors import DemurError
 from demur.review.location import is_connection_string
 from demur.values import explain
@@ -33,6 +46,7 @@ app.command()(rank.rank)
 app.command()(verdicts.verdicts)
 app.command()(backup.backup)
 app.command()(backup.restore)
+app.command()(examples.examples)
 
 
 class _ToStandardError(logging.Handler):
