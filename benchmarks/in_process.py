@@ -20,7 +20,7 @@ from demur.sampling.onnx_export import DYNAMIC, to_onnx
 
 Method = Callable[[Tensor], Tensor]
 
-DEMUR, EAGER, FLOOR = "Demur", "One plain eager pass", "One plain ONNX Runtime pass (the floor)"
+DEMUR, EAGER, FLOOR = "Demur", "One plain eager pass", "One plain ONNX Runtime pass"
 TUNED = "The same, in its best memory layout"
 INT8, FASTEST = "Demur in int8", "The peer that was fastest at batch 1"
 ROUNDS = {1: 15, 16: 5}
