@@ -1,4 +1,4 @@
-"""Send answered cases on, and the rest to a person: python examples/triage.py INBOX OUTBOX [URL]"""
+"""Send answered images on, and the rest to a person: python examples/triage.py INBOX OUTBOX [URL]"""
 
 import shutil
 import sys
