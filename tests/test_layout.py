@@ -1,6 +1,7 @@
-"""Imports point one way, and torch stays in its rooms."""
+"""Imports point one way, and torch stays in the packages that need it."""
 
 import ast
+import re
 
 import pytest
 
@@ -11,15 +12,15 @@ PACKAGE = ROOT / "app/demur"
 # Each may import only from those before it.
 LAYERS = [
     *("arrays", "errors", "extras", "storage", "values", "processes", "progress", "spelling", "spreadsheet"),
-    *("schema", "wording", "client", "decision"),
+    *("schema", "wording", "client", "decision", "demo"),
     *("images", "runtime", "datasets", "triage", "tasks", "certify", "watch"),
     *("compiling", "networks", "sampling", "bundle", "predictor", "casework"),
     *("calibration", "reports", "review", "importing", "training"),
     *("serving", "hospital", "service", "cli"),
 ]
-TORCH_ROOMS = {"sampling", "networks", "importing", "training"}
-# These reach for a torch room, inside a function, when the user has asked for what needs it.
-DOORS = {
+NEED_TORCH = {"sampling", "networks", "importing", "training"}
+# These import one of those, inside a function, when the user has asked for what needs it.
+MAY_ASK_FOR_TORCH = {
     "bundle/engines.py",
     "bundle/bundle.py",
     "bundle/manifest.py",
@@ -46,13 +47,19 @@ def imports(node, in_function=False):
 def test_imports_point_one_way(layer):
     for file in (file for file in FILES if file.removesuffix(".py").split("/")[0] == layer):
         for module, waits in imports(ast.parse((PACKAGE / file).read_text())):
-            library, room = [*module.split("."), ""][:2]
-            assert layer in TORCH_ROOMS or library not in TORCH_EXTRA, f"{file} imports {module}"
-            if library == "demur" and room != "__version__":
-                assert LAYERS.index(room) <= LAYERS.index(layer), f"{file} imports {module}"
-                if room in TORCH_ROOMS and layer not in TORCH_ROOMS:
-                    assert waits and file in DOORS, f"{file} imports {module}"
+            library, package = [*module.split("."), ""][:2]
+            assert layer in NEED_TORCH or library not in TORCH_EXTRA, f"{file} imports {module}"
+            if library == "demur" and package != "__version__":
+                assert LAYERS.index(package) <= LAYERS.index(layer), f"{file} imports {module}"
+                if package in NEED_TORCH and layer not in NEED_TORCH:
+                    assert waits and file in MAY_ASK_FOR_TORCH, f"{file} imports {module}"
 
 
 def test_every_module_has_its_layer():
     assert {file.removesuffix(".py").split("/")[0] for file in FILES} <= set(LAYERS)
+
+
+def test_the_manual_lists_the_packages_in_that_order():
+    [layout] = re.findall(r"```text\napp/demur/\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+    listed = re.findall(r"(\w+)(?:/|\.py) ", "".join(line[:36] for line in layout.splitlines()))
+    assert listed == [layer for layer in LAYERS if layer in listed or (PACKAGE / layer).is_dir()]

@@ -70,7 +70,7 @@ class Reader:
 def test_the_manual(page, tmp_path, monkeypatch):
     require_program("/usr/sbin/Orthanc")
     monkeypatch.chdir(tmp_path)
-    example = (ROOT / "docs/hospital.md").read_text().partition("## DICOM in")[0].replace("\\\n", "")
+    example = (ROOT / "docs/hospital.md").read_text().replace("\\\n", "")
     reviews = {"Give the image its label": ("chest", "opacity"), "accept the outline": ("fetal-head", "accept")}
     with ExitStack() as running:
         reader = Reader(page, tmp_path, running)
