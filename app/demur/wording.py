@@ -49,9 +49,10 @@ def promised_of_cases(guarantee: Guarantee) -> list[str]:
 
 
 def assumed_of_cases(cases: CertifiedCases) -> str:
+    fewest = f"{cases.fewest_images:,} to " if cases.fewest_images < cases.most_images else ""
     return (
         "The call assumes a reader who is right, and cases like those that certified it: "
-        f"{cases.fewest_images:,} to {counted(cases.most_images, 'image')}, "
+        f"{fewest}{counted(cases.most_images, 'image')}, "
         f"with at least {cases.fewest_positive_images:,} of the label in a positive one."
     )
 

@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 from support import ROOT, require_program, run_cli
 from support.dicom import errors_in, predecessors, read, said
 from support.hospital import dcmtk
+from support.pages import in_chromium_only
 from support.servers import free_port, is_listening, serve_in_process, wait_until
 
 
@@ -67,6 +68,7 @@ class Reader:
                 yield self.folder / instance["ID"]
 
 
+@in_chromium_only
 def test_the_manual(page, tmp_path, monkeypatch):
     require_program("/usr/sbin/Orthanc")
     monkeypatch.chdir(tmp_path)

@@ -23,6 +23,7 @@ from demur.service.routes.v2 import v2_routers
 from release import FIRST, SECOND
 from support import FOREIGN, ROOT, require_program, run_cli
 from support.manual import PAGES, Reader, blocks_of
+from support.pages import in_chromium_only, open_triage, read
 from support.records import FOR_EVER, load_the_release
 
 # These need more than a shell. Each test runs every block of that language on its page.
@@ -92,13 +93,13 @@ def test_every_page_with_commands_is_followed():
     assert [page for page in PAGES if page.startswith("models/") and any(b.is_run for b in blocks_of(page))] == []
 
 
+@in_chromium_only
 def test_tutorial(reader, page, shapes):
     def review_the_slide():
-        page.goto(reader.server.url)
+        open_triage(page, reader.server.url)
         page.set_input_files("#folder", reader.folder / "demo/new/S-17")
         page.click("#case-send")
-        expect(page.locator("#desk")).to_be_visible()
-        page.keyboard.press("y")
+        read(page, "y")
         expect(page.locator("#result h2")).to_have_text("Positive for parasitized")
 
     (reader.folder / "my-images").symlink_to(shapes)

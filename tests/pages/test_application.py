@@ -73,7 +73,7 @@ def test_each_page_says_what_to_do_when_empty_and_is_usable_when_full(page, lab,
         "worklist": "One opens with its first image",
         "review": "New images appear here by themselves",
         "case": "Choose a case on the worklist",
-        "status": "Each appears here with its first image",
+        "status": "each appears here with its first image",
     }
     visit("/review", "head")
     for path, advice in when_empty.items():

@@ -1,6 +1,7 @@
 """Real hands at the desk: double taps, slips, pictures of all shapes, and dark ones."""
 
 import io
+import re
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,8 +12,8 @@ from playwright.sync_api import expect
 from demur import Predictor
 from support import encode, make_model, noise
 from support.exports import skip_exports
-from support.pages import assert_usable, on_every_screen, on_the_desk, read
-from support.servers import serve_in_thread
+from support.pages import assert_usable, on_every_screen, on_the_desk, read, stop_the_clock
+from support.servers import serve_in_thread, wait_until
 from support.slides import send_slide
 from support.traffic import foreign
 
@@ -37,7 +38,7 @@ def touch(page, screen, selector):
 @contextmanager
 def time_stands_still(page):
     """So that a slow machine cannot turn a double press into two single ones. It needs `page.clock.install()`."""
-    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
+    stop_the_clock(page)
     yield
     page.clock.resume()
 
@@ -66,6 +67,31 @@ def test_a_double_press_gives_one_reading(page, screen, lab, visit):
         page.keyboard.press("u")
     assert on_the_desk(page) == sent[1]
     assert lab.head.decision(sent[0]).verdict.label == "disc"
+
+
+def test_a_label_that_hurries_after_an_undo_does_not_land_on_the_next_image(page, lab, visit):
+    slip, following = queue_up(lab, 2, case=CASE)
+    visit("/review")
+    on_the_desk(page)
+    page.fill("#comment", "Of Jo")
+    page.press("#comment", "Enter")
+    read(page, "1")
+    assert on_the_desk(page) == following
+
+    held = []
+    page.route("**/verdict?*", lambda route: held.append(route), times=1)
+    page.route("**/decisions/*", lambda route: held.append(route), times=2)
+    page.keyboard.press("u")
+    for step in (1, 2, 3):
+        wait_until(lambda: page.evaluate("true") and len(held) == step)  # noqa: B023
+        page.keyboard.press("2")
+        stored = page.evaluate("JSON.stringify(sessionStorage)")
+        held[-1].continue_()
+    assert slip in stored and not re.search("Of Jo|S-1", stored)
+
+    assert on_the_desk(page) == slip
+    expect(page.locator("#comment")).to_have_value("Of Jo")
+    assert said(lab, following) == []
 
 
 def test_a_key_that_is_held_down_gives_one_reading(page, lab, visit):
@@ -123,6 +149,11 @@ def test_a_slip_is_corrected_ten_images_later(page, lab, visit):
     expect(page.locator("#recent b")).to_have_text(["square"] * 11)
     assert on_the_desk(page) == next_one
     assert lab.head.case(CASE).counts == {"square": 11}
+
+    page.keyboard.press("u")
+    expect(page.locator("#last")).to_contain_text("Taken back: square")
+    expect(page.locator("#hint")).to_contain_text("Its verdict is disc (first).")
+    assert lab.head.case(CASE).counts == {"square": 10, "disc": 1}
 
 
 @on_every_screen
@@ -208,7 +239,7 @@ def test_a_finished_case_has_its_counts_one_click_away(page, lab, visit):
     page.click("#last a")
     expect(page.locator("#name")).to_have_text(f"Case {CASE}")
 
-    expect(page.locator("#unread")).to_contain_text("not final. Still waiting for a reader: 1 image.")
+    expect(page.locator("#unread")).to_contain_text("not final. Still to be read, random checks included: 1 image.")
     page.get_by_role("link", name="Read them").click()
     read(page, "1")
     expect(page.locator("#empty h2")).to_have_text("Nothing waits for you in this case.")

@@ -5,12 +5,17 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from support.laboratory import an_answer, laboratory
-from support.pages import assert_usable, enter_key, on_every_screen, on_the_desk, read
+from support.laboratory import an_answer, laboratory, waiting_for
+from support.pages import assert_usable, enter_key, on_every_screen, on_the_desk, read, stop_the_clock
 from support.servers import serve_in_process, wait_until
 from support.slides import send_slide
 from support.traffic import foreign
 
+DISC = '{"label": "disc", "comment": null}'  # Firefox does not hand over the body that the page has sent
+NEVER_ANSWER_FOR_THE_WATCH = """() => {
+  const realFetch = fetch;
+  window.fetch = (path, request) => (path.endsWith("/watch") ? new Promise(() => {}) : realFetch(path, request));
+}"""
 OUT_OF_SIGHT = """(hidden) => {
   Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
   document.dispatchEvent(new Event("visibilitychange"));
@@ -23,10 +28,9 @@ def history(lab, decision):
 
 def lose_the_next_reply(page):
     def carry_it_out_and_hang_up(route):
-        assert route.fetch(post_data=body).ok
+        assert route.fetch(post_data=DISC).ok
         route.abort()
 
-    body = '{"label": "disc", "comment": null}'  # Firefox does not hand the page's own over
     page.route("**/verdict?*", carry_it_out_and_hang_up, times=1)
 
 
@@ -127,6 +131,64 @@ def test_a_lost_reply_is_found_out_and_counts_once(page, lab, visit):
     assert [each.withdrawn for each in lab.head.decision(decision).verdicts] == [False, True]
 
 
+@pytest.mark.parametrize("has_arrived", [True, False])
+def test_a_reload_while_a_reading_is_in_doubt_tells_what_came_of_it(new_page, lab, has_arrived):
+    lab.head.predict(foreign())
+    page = new_page(on_dialog=lambda dialog: dialog.accept())
+    page.goto(f"{lab.url}/review")
+    enter_key(page, "first-key")
+    on_the_desk(page)
+    page.route("**/verdict?*", lambda route: route.abort())
+    if has_arrived:
+        lose_the_next_reply(page)
+    page.keyboard.press("1")
+    expect(page.locator("#notice")).to_contain_text("not yet known")
+    page.reload()
+    expect(page.locator("#notice")).to_contain_text("was stored: disc." if has_arrived else "was not stored.")
+    expect(page.locator("#undo")).to_be_visible(visible=has_arrived)
+
+
+def test_a_server_that_fails_after_storing_is_asked_again_and_its_cause_is_shown(page, lab, visit):
+    decision = lab.head.predict(foreign()).decision_id
+    visit("/review")
+    on_the_desk(page)
+
+    def store_it_and_fail(route):
+        assert route.fetch(post_data=DISC).ok
+        route.fulfill(status=500, json={"detail": "The disk is full."})
+
+    page.route("**/verdict?*", store_it_and_fail)
+    page.keyboard.press("1")
+    expect(page.locator("#notice")).to_contain_text("was stored. The disk is full.")
+    page.unroute_all(behavior="wait")
+    expect(page.locator("#last")).to_contain_text("You said disc. The model")
+    assert history(lab, decision) == [("first", "disc", False)]
+
+
+def test_a_picture_on_which_the_server_fails_holds_up_no_other_and_is_tried_again(page, lab, visit):
+    failing, other = (lab.head.predict(foreign()).decision_id for _ in range(2))
+    page.route(f"**/{failing}/image", lambda route: route.fulfill(status=500, json={"detail": "It failed."}))
+    visit("/review")
+    assert read(page, "1") == other
+    expect(page.locator("#notice")).to_have_text("It failed.")
+    page.unroute_all(behavior="wait")
+    assert read(page, "2") == failing
+
+
+def test_a_look_that_a_colleague_has_confirmed_is_no_blind_second_reading(page, caller, tmp_path):
+    with laboratory(caller, tmp_path / "reviews.db") as lab:
+        send_slide(lab.head, "A", discs=1)
+        lab.head.close_case("A")
+        page.goto(f"{lab.url}/case?id=A")
+        enter_key(page, "first-key")
+        look = on_the_desk(page)
+        lab.second.give_verdict(look, "disc")
+        expect(page.locator("#result h2")).to_have_text("Positive for disc")
+        read(page, "y")
+        assert history(lab, look) == [("second", "disc", False), ("first", "disc", True)]
+        assert look in waiting_for(lab.third)
+
+
 def test_a_refused_reading_stays_on_show_and_can_be_given_again(page, lab, visit):
     decision = lab.head.predict(foreign()).decision_id
     visit("/review")
@@ -173,22 +235,18 @@ def test_every_page_shows_a_hung_server_wherever_it_is_scrolled(new_page, caller
 def test_the_status_is_withheld_if_only_its_own_figures_hang(page, lab):
     page.goto(f"{lab.url}/status")
     expect(page.locator("#record")).to_be_visible()
-    held = []
-    page.route("**/watch", lambda route: held.append(route))
+    page.evaluate(NEVER_ANSWER_FOR_THE_WATCH)
     expect(page.locator("#unknown")).to_be_visible()
     expect(page.locator("#record")).to_be_hidden()
     expect(page.locator("#notice")).to_contain_text("not answering")
     assert_usable(page)
-    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_the_status_is_withheld_when_the_machine_wakes_from_sleep(page, lab):
     page.clock.install()
     page.goto(f"{lab.url}/status")
     expect(page.locator("#record")).to_be_visible()
-    now = page.evaluate("Date.now()") / 1000
-    page.clock.pause_at(now + 1)
-    page.clock.set_system_time(now + 3600)
+    page.clock.set_system_time(stop_the_clock(page) + 3600)
     wake_and_look = "document.dispatchEvent(new Event('visibilitychange')); record.hidden"
     assert page.evaluate(wake_and_look)
     expect(page.locator("#record")).to_be_visible()

@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from demur.client import Client
-from support.pages import A4, assert_usable, enter_key, printed_sizes, read
+from support.pages import A4, assert_usable, enter_key, printed_sizes, read, with_files
 from support.servers import serve_in_thread
 from support.slides import SIZE, send_slide, write_slides
 from support.traffic import foreign
@@ -13,7 +13,13 @@ from support.traffic import foreign
 HOSTILE = "<img src=x onerror=alert(1)> 2026/07 #3"
 
 
-def test_from_a_folder_to_a_printed_result(page, screen, caller, tmp_path):
+def go_to_the_next_case(page):
+    expect(page.locator("#next")).to_be_enabled()
+    page.keyboard.press(" ")
+
+
+@with_files
+def test_from_a_folder_to_a_printed_result(page, caller, tmp_path):
     folder = write_slides(tmp_path, [2], seed=3).parent / "slide-3-00"
     (folder / "torn.png").write_bytes(b"torn")
     (folder / "notes.txt").write_text("not an image")
@@ -41,8 +47,7 @@ def test_from_a_folder_to_a_printed_result(page, screen, caller, tmp_path):
         expect(page.locator("#gallery figcaption")).to_contain_text(["square (first)", "disc (first)"])
 
         assert_usable(page)
-        if screen.browser == "chromium":  # Firefox can only be told to print
-            page.emulate_media(media="print")
+        page.emulate_media(media="print")
         printed = page.inner_text("main")
         for words in ("Confirmed by\tfirst", caller.info.version, "Unreadable\t1 file", "a reader who is right"):
             assert words in printed
@@ -50,7 +55,7 @@ def test_from_a_folder_to_a_printed_result(page, screen, caller, tmp_path):
         assert printed_sizes(page) == [A4]
         page.emulate_media(media="screen")
 
-        page.keyboard.press(" ")
+        go_to_the_next_case(page)
         expect(page.locator("#name")).to_have_text("Case slide-3-00")
         for key in "xnn":
             read(page, key)
@@ -59,9 +64,9 @@ def test_from_a_folder_to_a_printed_result(page, screen, caller, tmp_path):
         read(page, "n")
         expect(page.locator("#result h2")).to_have_text("Negative for disc (amended)")
         page.keyboard.press("u")
-        expect(page.locator("#result h2")).to_have_text("Waiting for a reader")
+        expect(page.locator("#result h2")).to_have_text("No result (amended)")
         read(page, "y")
-        page.keyboard.press(" ")
+        go_to_the_next_case(page)
         expect(page.locator("[data-state=done] tbody tr")).to_contain_text(["Positive", HOSTILE])
 
 
@@ -75,7 +80,7 @@ def test_a_second_reader_gets_another_case(page, caller, tmp_path):
         expect(page.locator("#held")).to_be_visible()
         expect(page.locator("#desk")).to_be_hidden()
         for following in "cdac":
-            page.keyboard.press(" ")
+            go_to_the_next_case(page)
             expect(page.locator("#name")).to_have_text(f"Case {following}")
             expect(page.locator("#desk")).to_be_visible()
 
@@ -97,6 +102,7 @@ def test_the_worklist_finds_and_closes_a_case_that_was_left_open(page, certified
         expect(page.locator("#shares tbody tr").first).to_contain_text(re.compile(r"square1100.0%"))
 
 
+@with_files
 def test_a_server_with_no_database_says_so_before_anything_is_sent(page, server, tmp_path):
     page.goto(server.url)
     page.set_input_files("#folder", write_slides(tmp_path, [0]).parent / "slide-0-00")

@@ -1,5 +1,6 @@
 """Readings that are sent twice or come late, a reader's own list, and what a key may do."""
 
+import time
 from uuid import uuid4
 
 import pytest
@@ -102,6 +103,15 @@ def test_a_late_reading_is_no_evidence_for_the_audit(certified, database):
         assert not lab.head.decision(decision).waiting
 
 
+def test_a_stale_page_of_the_first_reader_replaces_nothing_while_a_second_is_awaited(certified, database):
+    with laboratory(certified, database) as lab:
+        decision = an_answer(certified, lab.head, "disc").decision_id
+        lab.first.give_verdict(decision, "square")
+        record = put(lab, "first", decision, "disc", **LATE).json()
+        assert (record["verdict"]["label"], record["verdicts"][-1]["late"], record["waiting"]) == ("square", True, True)
+        assert "late" not in put(lab, "second", decision, "disc", **LATE).json()["verdicts"][-1]
+
+
 def test_two_pages_with_no_key_each_take_back_their_own(certified, database):
     with serve_in_thread([certified], database=database) as server:
         decision, early, late = server.client.predict(foreign()).decision_id, uuid4(), uuid4()
@@ -110,6 +120,17 @@ def test_two_pages_with_no_key_each_take_back_their_own(certified, database):
         assert listed(server, "any") == [("square", "disc"), ("disc", "disc")]
         assert delete(server, "any", decision, reading_id=early).json()["waiting"]
         assert listed(server, "any") == [("square", None)]
+
+
+def test_a_hold_in_a_case_is_not_traded_for_older_images_that_come_free(certified, database):
+    with laboratory(certified, database, audit_rate=0, review_hold_seconds=1) as lab:
+        older, newer = (lab.head.predict(foreign(), case="A").decision_id for _ in range(2))
+        lab.second.claim(case="A")
+        lab.second.give_verdict(older, "disc")
+        assert [each.decision_id for each in lab.first.claim(case="A").reviews] == [newer]
+        lab.second.withdraw_verdict(older)
+        time.sleep(1.1)
+        assert [each.decision_id for each in lab.first.claim(case="A").reviews] == [newer]
 
 
 def test_a_reader_lists_only_their_own_last_words(lab):

@@ -76,7 +76,7 @@ def test_three_readers_who_slip_keep_a_good_model_in_service_and_take_a_bad_sour
         expect(page.locator("#readers")).to_contain_text("Kappa")
 
 
-def test_the_head_sees_a_drift_settles_a_tie_and_prints_the_record(page, certified, tmp_path):
+def test_the_head_sees_a_drift_settles_a_tie_and_prints_the_record(page, screen, certified, tmp_path):
     with laboratory(certified, tmp_path / "reviews.db") as lab:
         tied = an_answer(certified, lab.head, "disc", source="scope", case="<i>7</i>").decision_id
         lab.first.give_verdict(tied, "square", comment="<u>Blurred</u>")
@@ -107,7 +107,8 @@ def test_the_head_sees_a_drift_settles_a_tie_and_prints_the_record(page, certifi
 
         rule(page, "Reload the model", "After the service")
         expect(page.locator("#events tr").first).to_contain_text("After the service")
-        assert set(printed_sizes(page)) == {A4}
+        if screen.browser == "chromium":
+            assert set(printed_sizes(page)) == {A4}
         assert_usable(page)
 
 

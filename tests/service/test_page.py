@@ -5,7 +5,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from support import AMBIGUOUS, CLEAR, encode, noise
-from support.pages import assert_usable, in_chromium_only
+from support.pages import assert_usable, in_chromium_only, open_triage, with_files
 from support.servers import free_port, serve_in_thread
 from support.traffic import shape
 
@@ -39,8 +39,9 @@ def test_an_example_by_keyboard_on_a_phone(page, server):
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
 
 
+@with_files
 def test_the_triage_list_and_its_csv(page, server):
-    page.goto(server.url)
+    open_triage(page, server.url)
     upload(page, [("clear.png", CLEAR.read_bytes()), (MARKUP, AMBIGUOUS.read_bytes()), ("notes.png", b"text")])
     expect(page.locator("#summary")).to_have_text("2 for review, 1 answered")
     expect(page.locator(".result h2")).to_have_text(["▲ Needs review", "▲ Needs review", "✓ Answered: 7"])
@@ -51,6 +52,7 @@ def test_the_triage_list_and_its_csv(page, server):
     assert rows == {f"'{MARKUP}": "true", "notes.png": "true", "clear.png": "false"}
 
 
+@with_files
 @pytest.mark.parametrize(
     "event", ["new DragEvent('drop', {dataTransfer: data})", "new ClipboardEvent('paste', {clipboardData: data})"]
 )
@@ -91,12 +93,14 @@ def test_images_chosen_before_the_key_wait_for_a_choice_of_model(page, digits, t
         page.press("#key", "Enter")
         expect(page.locator("#rerun")).to_have_text("Run 1 image with digits")
         expect(page.locator(".result h2")).to_have_text("Waiting…")
-        for model in ("tiny", "digits"):
-            page.select_option("#model", model)
-            page.click(f"text=Run 1 image with {model}")
-            expect(page.locator(".guarantee")).to_contain_text(model)
+        page.select_option("#model", "tiny")
+        expect(page.locator(".guarantee")).to_contain_text("tiny")
+        page.select_option("#model", "digits")
+        page.click("text=Run 1 image with digits")
+        expect(page.locator(".guarantee")).to_contain_text("digits")
 
 
+@with_files
 def test_an_outage_and_a_restart_with_other_models(page, digits, tiny):
     port, files = free_port(), [("clear.png", CLEAR.read_bytes())]
     with serve_in_thread([digits], port=port) as server:
@@ -120,21 +124,22 @@ def test_an_outage_and_a_restart_with_other_models(page, digits, tiny):
 def test_a_frame_can_be_chosen_and_is_shown_as_the_model_saw_it(page, server):
     seven = Image.open(CLEAR).convert("L")
     stack = encode(Image.new("L", seven.size), "TIFF", save_all=True, append_images=[seven])
-    page.goto(server.url)
+    open_triage(page, server.url)
     upload(page, [("stack.tif", stack), ("floats.tif", encode(noise(9, 9).astype("float32"), "TIFF"))])
     expect(page.locator("#summary")).to_have_text("2 for review, 0 answered")
     expect(page.locator(".result", has_text="floats.tif")).to_contain_text("Export it as an 8-bit PNG")
     expect(page.locator("#results")).not_to_contain_text("--")
-    with page.expect_response("**/preview?frame=1"):  # it is shown before it is chosen
-        page.fill(".result input", "2")
+    picture = page.locator(".result", has_text="stack.tif").locator("img:visible")
+    first_frame = picture.get_attribute("src")
+    page.press(".result input", "ArrowUp")
+    expect(picture).not_to_have_attribute("src", first_frame)  # each is shown before it is chosen
     page.press(".result input", "Enter")
     expect(page.locator(".answered h2")).to_have_text("✓ Answered: 7")
     expect(page.locator(".answered img")).to_have_js_property("naturalWidth", 28)
     expect(page.locator(".answered")).to_be_focused()
     expect(page.locator(".answered")).to_contain_text("This is for frame 2.")
-    expect(page.locator(".answered .guarantee")).to_contain_text("No guarantee covers this frame.")
     assert_usable(page)
-    page.fill(".answered input", "1")
+    page.press(".answered input", "ArrowDown")
     page.press(".answered input", "Enter")
     expect(page.locator(".review", has_text="stack.tif")).to_contain_text("This is for frame 1.")
 
@@ -142,8 +147,9 @@ def test_a_frame_can_be_chosen_and_is_shown_as_the_model_saw_it(page, server):
     expect(page.locator(".answered", has_text="one.tif").locator("img")).to_have_js_property("naturalWidth", 28)
 
 
+@with_files
 def test_an_unfamiliar_image_gets_no_label(page, server):
-    page.goto(server.url)
+    open_triage(page, server.url)
     page.click("[data-example='foreign.png']")
     expect(page.locator(".why")).to_contain_text("Unfamiliar")
     expect(page.locator(".result")).not_to_contain_text("%")

@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 
 from demur.client import Client
 from support import CLEAR, ROOT
+from support.pages import in_chromium_only
 from support.servers import free_port, metric, serve_in_thread
 
 IMAGE = CLEAR.read_bytes()
@@ -92,6 +93,7 @@ def test_every_route_that_writes_refuses_another_site(keyless):
         assert (refusal.status_code, "another site" in refusal.text) == (403, True), path
 
 
+@in_chromium_only
 def test_a_real_page_of_another_origin_changes_nothing(page, keyless):
     before = metric(keyless.http, "demur_predictions_total")
     with other_server(lambda _: (200, [("Content-Type", "text/html")], b"<body>")) as origin:

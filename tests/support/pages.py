@@ -35,6 +35,8 @@ TWO_SCREENS = ("chromium-desktop", "firefox-phone")
 on_every_screen = pytest.mark.screens(*SCREENS)
 # For a long test that is mostly about something else, or one that needs what only Chromium can be told to do.
 in_chromium_only = pytest.mark.screens("chromium-desktop")
+# Playwright cannot give a stock Firefox a folder or a clipboard, nor take its downloads.
+with_files = pytest.mark.screens("chromium-desktop", "chromium-phone")
 
 
 def launch(playwright, name):
@@ -59,6 +61,12 @@ def enter_key(page, key):
     page.press("#key", "Enter")
 
 
+def open_triage(page, url):
+    """Images that come before the menu of models has loaded would wait for a choice."""
+    page.goto(url)
+    expect(page.locator("#about")).not_to_be_empty()
+
+
 def on_the_desk(page):
     """The decision whose image is ready to be read, once there is one."""
     return page.get_attribute("#desk[data-decision]", "data-decision")
@@ -67,14 +75,23 @@ def on_the_desk(page):
 def read(page, *keys):
     """Answer for the image on the desk. Returns its decision, once the server has the reading."""
     decision = on_the_desk(page)
+    page.evaluate("document.getElementById('last').replaceChildren()")
     for key in keys:
         page.keyboard.press(key)
     expect(page.locator("#last")).to_contain_text("You said")
     return decision
 
 
+def stop_the_clock(page):
+    """It needs `page.clock.install()`. Returns the time, in seconds."""
+    now = page.evaluate("Date.now()") // 1000 + 1
+    page.clock.set_fixed_time(now)  # or on a slow machine that moment could pass before the pause
+    page.clock.pause_at(now)
+    return now
+
+
 def printed_sizes(page):
-    """Of each sheet, in millimetres."""
+    """Of each sheet, in millimetres, from Chromium."""
     boxes = re.findall(rb"/MediaBox \[ ?0 0 ([\d.]+) ([\d.]+) ?\]", page.pdf(format="A4", prefer_css_page_size=True))
     return [tuple(round(float(points) / 72 * 25.4) for points in box) for box in boxes]
 
@@ -88,4 +105,4 @@ def assert_usable(page):
         page.evaluate(f"() => {{ {AXE.read_text()} }}")
     violations = page.evaluate("axe.run({ resultTypes: ['violations'], preload: false }).then((all) => all.violations)")
     serious = [each for each in violations if each["impact"] in ("serious", "critical")]
-    assert {each["id"]: [node["html"] for node in each["nodes"]] for each in serious} == {}
+    assert not serious, [(node["html"], node["failureSummary"]) for each in serious for node in each["nodes"]]

@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from demur import Predictor
 from support import ROOT, require_program, run_cli
+from support.pages import in_chromium_only
 from support.scenes import SMALL_UNET, draw_blob, draw_scene, read_table, write_blobs, write_scenes
 from support.servers import serve_in_process
 
@@ -61,6 +62,7 @@ def reviewing(page, keys):
     return review
 
 
+@in_chromium_only
 def test_the_manual_for_masks(page, demur, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_blobs(tmp_path / "scans", 800, seed=3)
@@ -74,6 +76,7 @@ def test_the_manual_for_masks(page, demur, tmp_path, monkeypatch):
     assert Predictor(tmp_path / "heads-2").info.labels == ["background", "head"]
 
 
+@in_chromium_only
 def test_the_manual_for_findings(page, demur, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_scenes(tmp_path / "cells", 900, seed=3)

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from demur.images.masks import COLOURS
 from support import encode
-from support.pages import assert_usable, on_the_desk, read
+from support.pages import assert_usable, on_the_desk, read, with_files
 from support.scenes import decoded, draw_blob, draw_scene, read_table
 from support.servers import serve_in_thread
 
@@ -41,6 +41,7 @@ def upload(page, name, content):
     page.set_input_files("#files", {"name": name, "mimeType": "application/octet-stream", "buffer": content})
 
 
+@with_files
 def test_the_triage_page_draws_the_outline_and_lists_findings(page, outliner, finder, tmp_path):
     image = encode(draw_blob(np.random.default_rng(1))[0], "TIFF")
     with serve_in_thread([outliner, finder]) as server:
@@ -125,6 +126,9 @@ def test_a_case_of_findings_is_settled_from_its_page(page, finder, tmp_path):
         expect(page.locator("#gallery figcaption")).to_contain_text("disc and square")
         expect(page.locator("#shares-note")).not_to_contain_text("with no label")
         assert server.client.case("c1").counts == {"disc": 1, "square": 1}
+        page.click("#gallery button")
+        on_the_desk(page)
+        expect(page.locator(".finding b")).to_have_text(["Present", "Present", "Absent"])
 
 
 def test_an_undo_keeps_the_marks_and_the_head_sees_which_finding_differs(page, finder, tmp_path):
@@ -144,3 +148,8 @@ def test_an_undo_keeps_the_marks_and_the_head_sees_which_finding_differs(page, f
         assert server.client.decision(decision).verdict.findings == {"disc": True, "square": True, "bar": False}
         page.goto(f"{server.url}/status")
         expect(page.locator("#disagreements small", has_text="They differ")).to_have_text("They differ on: square")
+        page.get_by_role("button", name="Open").click()
+        on_the_desk(page)
+        for key in ("2", "2", "Enter"):
+            page.keyboard.press(key)
+        expect(page.locator("#settled")).to_contain_text("You said disc.")

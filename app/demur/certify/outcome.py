@@ -146,6 +146,6 @@ def _first_to_decide(forecasts: Sequence[Forecast]) -> Forecast:
     """One broken promise settles a guarantee. To keep it takes them all."""
     if to_break := [each.units for each in forecasts if each.units and each.trend == "broken"]:
         return Forecast(min(to_break), "broken")
-    needs = [each.units for each in forecasts]
-    has_no_rate = any(each.trend == "unknown" for each in forecasts)
-    return Forecast(max(filter(None, needs)) if all(needs) else None, "unknown" if has_no_rate else "kept")
+    if not all(each.units for each in forecasts):
+        return Forecast(None, "kept")
+    return max(forecasts, key=lambda each: each.units or 0)

@@ -87,6 +87,11 @@ def readings_of(connection: Connection, decision: AnyRow) -> list[AnyRow]:
     return list(connection.execute(query.order_by(readings.c.number)))
 
 
+def readers_of(connection: Connection, decision: AnyRow) -> set[str]:
+    """Everyone who has read its image, late or not. None of them can give it a further reading."""
+    return {reading.reader for reading in readings_of(connection, decision)}
+
+
 def record_of(connection: Connection, decision_id: str, *, reviewer: str | None = None) -> DecisionRecord:
     """A `reviewer` sees no opinion that could sway their own: the model's, or a colleague's."""
     row = find(connection, decision_id)

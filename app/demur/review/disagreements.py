@@ -68,7 +68,7 @@ def _disagreement(connection: Connection, decision: AnyRow, caller: str) -> Disa
     if not contradicted:
         return None
     record = records.record_of(connection, decision.id, reviewer=caller)
-    can_settle = decision.waiting and caller not in panel.readers
+    can_settle = decision.waiting and caller not in records.readers_of(connection, decision)
     return Disagreement(
         decision_id=decision.id,
         time=decision.time,

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, select
 
 from demur.review import audits, calls, direct, draws, files, panels
 from demur.review.closings import Detail
+from demur.review.decisions import readers_of
 from demur.review.models import task_of
 from demur.review.queue import HAS_A_VERDICT
 from demur.review.tables import AnyRow, images, queue
@@ -39,7 +40,7 @@ def ask_if_needed(connection: Connection, decision: AnyRow, rules: SecondReading
     chance = 1 if is_disputed else _chance(connection, decision.image, panel, rules)
     is_tied = len(panel.blind) > 1 and is_disputed  # then no reading can stand, however long it waits
     due = None if is_tied else (panel.blind or panel.entries)[-1].time + rules.seconds
-    if chance and rules.readers.difference(panel.readers) and (due is None or due > time.time()):
+    if chance and rules.readers - readers_of(connection, decision) and (due is None or due > time.time()):
         about = {"decision": decision.number, "image": decision.image, "question": decision.question}
         connection.execute(
             queue.insert(), about | {"model": decision.model, "chance": chance, "due": due, "held_until": 0}

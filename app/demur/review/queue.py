@@ -69,8 +69,9 @@ def claim(connection: Connection, wanted: Wanted, holder: str, limit: int, secon
     """What this holder has already, then the oldest that no one holds. Asking again renews the hold."""
     waiting, now = wanted.waiting(connection), time.time()
 
-    def first(condition: ColumnElement[bool], most: int) -> list[int]:
-        return list(connection.scalars(waiting.where(condition).order_by(*wanted.order).limit(most)))
+    def first(condition: ColumnElement[bool], most: int, *preferring: ColumnElement[bool]) -> list[int]:
+        order = [*(each.desc() for each in preferring), *wanted.order]
+        return list(connection.scalars(waiting.where(condition).order_by(*order).limit(most)))
 
     # A hold that reaches too far was taken while the clock was ahead.
     has_lapsed = ~queue.c.held_until.between(now, now + seconds + CLOCK_SLACK_SECONDS)
@@ -79,7 +80,8 @@ def claim(connection: Connection, wanted: Wanted, holder: str, limit: int, secon
         is_anothers = or_(queue.c.holder.is_(None), queue.c.holder != holder)
         numbers += first(is_anothers & has_lapsed, limit - len(numbers))
     else:  # a look comes before whatever was claimed while the case was open
-        numbers = first((queue.c.holder == holder) | has_lapsed, limit)
+        is_a_look, is_theirs = queue.c.rank.is_not(None), queue.c.holder.is_not_distinct_from(holder)
+        numbers = first(is_theirs | has_lapsed, limit, is_a_look, is_theirs)
     connection.execute(
         queue.update().where(queue.c.decision.in_(numbers)).values(holder=holder, held_until=now + seconds)
     )

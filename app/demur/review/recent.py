@@ -1,21 +1,24 @@
 """A reader's own latest readings, so that they can find a slip and correct it."""
 
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, exists, func, select
 
 from demur.review.decisions import CASE_ID, IN_FULL, WITH_RECEIPTS, as_sent
 from demur.review.models import OF_ITS_TASK, task_of
+from demur.review.panels import LATEST_READINGS
 from demur.review.tables import AnyRow, decisions, files, readings, receipts, verdicts
 from demur.schema.review import NewVerdict, OwnReading, ReadingPage
 
 _later, _later_receipt = readings.alias(), receipts.alias()
 _is_late, _later_is_late = receipts.c.late.is_(True), _later_receipt.c.late.is_(True)
 # With no keys, all readers share one name. So an undo reaches only its own kind, late or not.
+_is_the_same_kind = _is_late == _later_is_late
+_is_given_again = _is_late & ~_later.c.withdrawn
 IS_REPLACED = (
     select(_later)
     .outerjoin(_later_receipt, _later_receipt.c.reading == _later.c.number)
     .where(_later.c.image == readings.c.image, _later.c.question == readings.c.question)
     .where(_later.c.reader == readings.c.reader, _later.c.number > readings.c.number)
-    .where((_is_late == _later_is_late) | (_is_late & ~_later.c.withdrawn))
+    .where(_is_the_same_kind | _is_given_again)
     .correlate(readings, receipts)
     .exists()
 )
@@ -24,7 +27,10 @@ IN_FORCE = WITH_RECEIPTS.where(~readings.c.withdrawn, ~IS_REPLACED)
 
 def page(connection: Connection, reader: str, after: int, limit: int) -> ReadingPage:
     """Newest first, without those that were corrected or taken back."""
-    query = IN_FORCE.where(readings.c.reader == reader).order_by(readings.c.number.desc())
+    # An index by reader would spare this limit, but SQLite would then prefer it where it should go by image.
+    last = connection.scalar(select(func.max(readings.c.number))) or 0
+    is_recent = readings.c.number > last - LATEST_READINGS
+    query = IN_FORCE.where(readings.c.reader == reader, is_recent).order_by(readings.c.number.desc())
     if after:
         query = query.where(readings.c.number < after)
     found = connection.execute(query.limit(limit + 1)).all()

@@ -244,10 +244,10 @@ readings = Table(
     Column("comment", Text),
     Column("overrules", Boolean),  # it is a correction, which no vote of its readers undoes
     Index("readings_by_image", "image", "question"),
-    Index("readings_by_reader", "reader", "number"),
 )
 
-# More about some readings. A further column in `readings` would make its older rows grow, and move, when erased.
+# How a reading was received, where that is worth noting.
+# A further column in `readings` would make its older rows grow, and move, when erased.
 receipts = Table(
     "receipts",
     metadata,

@@ -1,12 +1,14 @@
 """Take people's readings, and keep the verdict in step with them. A correction or an undo is a further entry."""
 
 import time
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
 from demur.errors import ConflictError
 from demur.review import calls, draws, files, further, identity, panels, recent
-from demur.review.decisions import find, readings_of
+from demur.review.decisions import find, readers_of, readings_of
 from demur.review.further import SecondReading
 from demur.review.models import task_of
 from demur.review.tables import AnyRow, images, queue, readings, receipts, verdicts
@@ -14,53 +16,57 @@ from demur.schema.review import NewVerdict
 from demur.watch.readers import Panel, Reading
 
 
+class Entry(NamedTuple):
+    """A new row of `readings`."""
+
+    reader: str
+    value: str | None = None
+    comment: str | None = None
+    blind: bool = False
+    chance: float | None = None
+    overrules: bool = False
+    withdrawn: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sending:
+    """How a reading is meant."""
+
+    replace: bool = True  # it may change a verdict that stands
+    keep_late: bool = False  # if it may not, it is kept beside that verdict, and not refused
+    as_look: bool = False  # its reader saw it as a look, so it is not blind, whatever the image waits for by now
+    reading_id: str | None = None
+    by_an_operator: bool = False
+
+
+PLAINLY = Sending()
+
+
 def give(
     connection: Connection,
     decision_id: str,
     given: NewVerdict,
     reader: str,
-    *,
-    replace: bool = True,
-    keep_late: bool = False,
-    reading_id: str | None = None,
-    is_operator: bool = False,
+    sending: Sending = PLAINLY,
     second_reading: SecondReading | None = None,
 ) -> dict[str, bool]:
     """Returns the models that have an audited decision on its image, each with whether it bears them out."""
     decision = find(connection, decision_id)
     task = task_of(decision)
-    value = task.reading(given, decision.model)
-    if earlier := _sent_as(connection, decision, reading_id):
-        if (earlier.reader, earlier.value) != (reader, value):
+    entry = Entry(reader, task.reading(given, decision.model), given.comment or None)
+
+    if earlier := _sent_as(connection, decision, sending.reading_id):
+        if (earlier.reader, earlier.value) != (reader, entry.value):
             raise ConflictError("Another reading has this reading_id. Make a new one for each.")
-        return {}
-    if given.comment and decision.erased:
+    elif entry.comment and decision.erased:
         raise ConflictError("This decision's case has been erased, so it takes no comment.")
+    elif sending.keep_late and _is_late(connection, decision, reader, sending):
+        _store(connection, decision, entry, sending.reading_id, late=True)
+    else:
+        _count(connection, decision, entry, sending, second_reading)
 
-    panel = panels.of(connection, decision.image, decision.question)
-    is_blind = _is_blind(connection, decision, panel, reader)
-    is_a_voter = reader in panel.voters or (decision.waiting and reader not in panel.readers)
-    is_a_vote = is_a_voter and (decision.waiting or panel.is_put_to_a_vote)  # which may differ from the others
-    is_late = decision.reviewed and not (replace or is_a_vote)
-    if is_late and keep_late:
-        _store(connection, decision, reader, reading_id, late=True, value=value, comment=given.comment or None)
-        return {}
-    if is_late and decision.verdict != value:
-        raise ConflictError("A colleague has just given this image another verdict, which stands.")
-
-    is_a_correction = decision.reviewed and replace and not is_blind
-    overrules = is_a_correction and (is_operator or not is_a_voter)
-    if reading_id or not _is_a_retry(connection, decision, panel, reader, value, given.comment, overrules=overrules):
-        chance = decision.further_chance if is_blind else None
-        said = {"value": value, "comment": given.comment or None}
-        standing = {"chance": chance, "blind": is_blind, "overrules": overrules}
-        _store(connection, decision, reader, reading_id, late=False, **said, **standing)
-        verdict = _settle(connection, decision)
-        connection.execute(queue.delete().filter_by(**_about(decision)))
-        further.ask_if_needed(connection, decision, second_reading)
-        _follow_up(connection, decision, reader, verdict)
     opinions = draws.opinions(connection, decision.image, decision.question)
-    contradicted = {model for model, opinion in opinions if task.contradicts(value, opinion)}
+    contradicted = {model for model, opinion in opinions if task.contradicts(entry.value, opinion)}
     return {model: model not in contradicted for model, _ in opinions}
 
 
@@ -79,13 +85,13 @@ def withdraw(
         if not recent.is_in_force(connection, named):
             return
         if named.late:
-            _store(connection, decision, reader, None, late=True, withdrawn=True)
+            _store(connection, decision, Entry(reader, withdrawn=True), late=True)
             return
 
     panel = panels.of(connection, decision.image, decision.question)
     if not decision.reviewed or reader not in panel.last_words:
         raise ConflictError(f"Decision {decision_id} has no reading of yours to take back.")
-    _store(connection, decision, reader, None, late=False, withdrawn=True)
+    _store(connection, decision, Entry(reader, withdrawn=True))
     verdict = _settle(connection, decision)
     if verdict is None and files.is_stored(connection, decision.image):
         held = {"holder": holder, "held_until": time.time() + seconds}
@@ -94,6 +100,37 @@ def withdraw(
         else:
             its_place = {"decision": decision.number, "model": decision.model}
             connection.execute(queue.insert(), _about(decision) | its_place | held)
+    _follow_up(connection, decision, reader, verdict)
+
+
+def _is_late(connection: Connection, decision: AnyRow, reader: str, sending: Sending) -> bool:
+    """The image has a verdict, and this is neither a correction nor the further reading that it waits for."""
+    if sending.replace or not decision.reviewed:
+        return False
+    return not decision.waiting or sending.as_look or reader in readers_of(connection, decision)
+
+
+def _count(
+    connection: Connection, decision: AnyRow, entry: Entry, sending: Sending, second_reading: SecondReading | None
+) -> None:
+    """Let the reading bear on the verdict, the audit and the case."""
+    reader, panel = entry.reader, panels.of(connection, decision.image, decision.question)
+    is_a_voter = reader in panel.voters or (decision.waiting and reader not in panel.readers)
+    is_a_vote = is_a_voter and (decision.waiting or panel.is_put_to_a_vote)  # which may differ from the others
+    if decision.reviewed and decision.verdict != entry.value and not (sending.replace or is_a_vote):
+        raise ConflictError("A colleague has just given this image another verdict, which stands.")
+
+    if not sending.as_look and _is_blind(connection, decision, panel, reader):
+        entry = entry._replace(blind=True, chance=decision.further_chance)
+    elif decision.reviewed and sending.replace:
+        entry = entry._replace(overrules=sending.by_an_operator or not is_a_voter)
+    if not sending.reading_id and _is_a_retry(connection, decision, panel, entry):
+        return
+
+    _store(connection, decision, entry, sending.reading_id)
+    verdict = _settle(connection, decision)
+    connection.execute(queue.delete().filter_by(**_about(decision)))
+    further.ask_if_needed(connection, decision, second_reading)
     _follow_up(connection, decision, reader, verdict)
 
 
@@ -111,23 +148,14 @@ def _is_blind(connection: Connection, decision: AnyRow, panel: Panel, reader: st
     return reader not in panel.readers and not connection.scalar(select(theirs.exists()))
 
 
-def _is_a_retry(
-    connection: Connection,
-    decision: AnyRow,
-    panel: Panel,
-    reader: str,
-    value: str | None,
-    comment: str | None,
-    *,
-    overrules: bool,
-) -> bool:
+def _is_a_retry(connection: Connection, decision: AnyRow, panel: Panel, entry: Entry) -> bool:
     """It says what this reader has said already, and would change nothing."""
-    own = panel.last_words.get(reader)
-    if own is None or own.value != value or not decision.reviewed:
+    own = panel.last_words.get(entry.reader)
+    if own is None or own.value != entry.value or not decision.reviewed:
         return False
     [earlier] = (each.comment for each in readings_of(connection, decision) if each.number == own.number)
-    is_outvoted = panel.is_put_to_a_vote and not overrules
-    return earlier == (comment or None) and (decision.verdict == value or is_outvoted)
+    is_outvoted = panel.is_put_to_a_vote and not entry.overrules
+    return earlier == entry.comment and (decision.verdict == entry.value or is_outvoted)
 
 
 def _sent_as(connection: Connection, decision: AnyRow, reading_id: str | None) -> AnyRow | None:
@@ -137,10 +165,10 @@ def _sent_as(connection: Connection, decision: AnyRow, reading_id: str | None) -
 
 
 def _store(
-    connection: Connection, decision: AnyRow, reader: str, reading_id: str | None, *, late: bool, **fields: object
+    connection: Connection, decision: AnyRow, entry: Entry, reading_id: str | None = None, *, late: bool = False
 ) -> None:
-    entry = {"decision": decision.number, "time": time.time(), "reader": reader, "blind": False, "withdrawn": False}
-    number = connection.scalar(readings.insert().returning(readings.c.number), _about(decision) | entry | fields)
+    row = _about(decision) | {"decision": decision.number, "time": time.time()} | entry._asdict()
+    number = connection.scalar(readings.insert().returning(readings.c.number), row)
     if reading_id or late:
         connection.execute(receipts.insert(), {"reading": number, "id": reading_id, "late": late})
 

@@ -72,6 +72,6 @@ function drawHeader() {
 $("sign-in").onclick = () => askForKey(null);
 $("key-cancel").onclick = closeKeyForm;
 $("sign-out").onclick = () => {
-  sessionStorage.clear();
+  window.addEventListener("pagehide", () => sessionStorage.clear()); // not before, since a reading may be on its way
   location.reload(); // so that no image or case stays on the screen
 };

@@ -5,9 +5,13 @@ import { notify } from "./notice.js";
 const RETRIES = 5;
 const UNREACHABLE = "The server cannot be reached.";
 const SILENT = "The server is not answering.";
-// After `warnMs` with no reply the user is told, and after `giveUpMs` the request fails.
-const QUICK = { warnMs: 4000, giveUpMs: 15_000 };
-const SLOW = { warnMs: 10_000, giveUpMs: 600_000 };
+const TAKING_LONG = "The server is taking long over a request. This page goes on waiting.";
+// A request's `patience`. After `warnMs` with no reply the user is told, and after `giveUpMs` the request fails.
+const PATIENCE = {
+  usual: { warnMs: 4000, giveUpMs: 15_000 },
+  some: { warnMs: 10_000, giveUpMs: 30_000 }, // for a picture, or a long calculation
+  much: { warnMs: 10_000, giveUpMs: 600_000 }, // for an upload, or loading a model
+};
 
 export class KeyNeeded extends Error {}
 // No reply came, or none that tells whether the request was carried out.
@@ -19,10 +23,9 @@ export class Refusal extends Error {
   }
 }
 
-const overdue = new Set(); // the requests that have gone past their `warnMs`
 const silenceListeners = [];
 
-// It is called whenever a request is overdue, or has had no reply.
+// It is called whenever a request that should be quick is overdue, or any has had no reply.
 export const onSilence = (react) => silenceListeners.push(react);
 const whenSilent = () => silenceListeners.forEach((react) => react());
 export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));
@@ -36,11 +39,13 @@ export function address(parts, query = {}) {
   return parts.map(encodeURIComponent).join("/") + (given.length ? `?${new URLSearchParams(given)}` : "");
 }
 
+export const casePageOf = ({ case: id, model }) => address(["case"], { id, model });
+
 export async function ask(path, request = {}) {
   return JSON.parse(await (await download(path, request)).text());
 }
 
-// Returns the reply's body. `isSlow` is for what may rightly take long, such as a large image.
+// Returns the reply's body.
 // A busy server is asked again only with a file: everything else is asked again by its page.
 export async function download(path, request = {}) {
   for (let attempt = 0; ; attempt++) {
@@ -51,13 +56,12 @@ export async function download(path, request = {}) {
   }
 }
 
-async function exchange(path, { json, isSlow = false, ...request }) {
-  const { warnMs, giveUpMs } = isSlow ? SLOW : QUICK;
+async function exchange(path, { json, patience = "usual", ...request }) {
+  const { warnMs, giveUpMs } = PATIENCE[patience];
   const signal = AbortSignal.timeout(giveUpMs);
   const warning = setTimeout(() => {
-    overdue.add(signal);
-    notify("silence", withAdvice(SILENT));
-    whenSilent();
+    notify(signal, patience === "usual" ? withAdvice(SILENT) : TAKING_LONG);
+    if (patience === "usual") whenSilent();
   }, warnMs);
 
   try {
@@ -73,8 +77,7 @@ async function exchange(path, { json, isSlow = false, ...request }) {
     throw new Outage(signal.aborted ? SILENT : UNREACHABLE);
   } finally {
     clearTimeout(warning);
-    overdue.delete(signal);
-    if (!overdue.size) notify("silence", null);
+    notify(signal, null);
   }
 }
 

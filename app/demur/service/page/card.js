@@ -5,7 +5,7 @@ import { ANSWERS } from "./answers.js";
 import { breakable, classed, element, row } from "./dom.js";
 import { servedModel } from "./menu.js";
 import { fromBase64, outlined, swatch, unsureSwatch } from "./outline.js";
-import { CAUSES, describeGuarantee } from "./words.js";
+import { CAUSES, describeGuarantee, forPeople } from "./words.js";
 
 const OUTLINE_SIDE = 640;
 const NEEDS_REVIEW = "▲ Needs review";
@@ -17,7 +17,6 @@ const WHY = {
   suspended: "The model is suspended, because an audit found too many wrong answers.",
 };
 const SEVERAL_FRAMES = /^The file holds (\d+) frames\. Pick/;
-const FOR_OPERATORS = /(^|\s)--\w|DEMUR_|pip install|\?frame/;
 
 const short = (value) => (value !== 0 && value < 1e-4 ? value.toExponential(1) : String(Number(value.toPrecision(3))));
 
@@ -53,7 +52,7 @@ export function drawCard(each, chooseFrame) {
 
 // For what a browser cannot show, such as DICOM, TIFF and one frame of many.
 function preview({ file, model }, frame) {
-  return download(address(["models", model, "preview"], { frame }), { method: "POST", body: file, isSlow: true });
+  return download(address(["models", model, "preview"], { frame }), { method: "POST", body: file, patience: "much" });
 }
 
 async function showAsTheModelSawIt(each, frame) {
@@ -111,14 +110,6 @@ function frameForm(each, chooseFrame) {
   // Beside an answer the picture stays as it is, or it would seem to be that of another frame.
   number.oninput = () => number.validity.valid && showAsTheModelSawIt(each, number.valueAsNumber - 1);
   return classed("row", form);
-}
-
-// The server's advice may name settings that no one can change from this page.
-function forPeople(message) {
-  const sentences = message.replace(/, or raise DEMUR_\w+/, "").split(/(?<=\.) /);
-  const plain = sentences.filter((sentence) => !FOR_OPERATORS.test(sentence));
-  if (plain.length < sentences.length) plain.push("Export it as an 8-bit PNG, or ask whoever runs this server.");
-  return plain.join(" ");
 }
 
 function opinion({ prediction, name: fileName, frames }) {

@@ -2,7 +2,16 @@
 
 import { address } from "./api.js";
 import { $, element, row } from "./dom.js";
-import { CAUSES, counted, describeCaseGuarantee, describeGuarantee, outcomeOf, percent, when } from "./words.js";
+import {
+  CAUSES,
+  counted,
+  describeCaseGuarantee,
+  describeGuarantee,
+  forPeople,
+  outcomeOf,
+  percent,
+  when,
+} from "./words.js";
 
 const LABELS_SHOWN = 20;
 const UNREADABLE_SHOWN = 5;
@@ -97,7 +106,7 @@ function facts(report) {
     unreadable &&
       warning("Unreadable", [
         `${counted(unreadable, "file")}, which the result does not cover`,
-        ...causes.map((cause) => element("small", cause)),
+        ...causes.map((cause) => element("small", forPeople(cause))),
       ]),
     row("Source", sources.join(", ")),
     row("Model", `${model}, version ${versions.join(" and ") || "unknown"}`),
@@ -112,11 +121,11 @@ function guaranteeOf({ guarantee, call_label: label, state, call }) {
 }
 
 // The result can be final before the counts are.
-function drawUnread({ case: id, waiting }) {
+function drawUnread({ case: id, model, waiting }) {
   $("unread").hidden = !waiting;
   $("unread").firstElementChild.textContent =
-    `These counts are not final. Still waiting for a reader: ${counted(waiting, "image")}.`;
-  $("unread").lastElementChild.href = address(["review"], { case: id });
+    `These counts are not final. Still to be read, random checks included: ${counted(waiting, "image")}.`;
+  $("unread").lastElementChild.href = address(["review"], { case: id, model });
 }
 
 function drawShares({ task, shares, counts, images, answered, reviewed, unreadable, guarantee }) {

@@ -1,16 +1,18 @@
 // One case: look at its most suspicious images until it is settled, print its result, and move on to the next.
 
 import { askForKey, may } from "./access.js";
-import { Refusal, address, ask } from "./api.js";
+import { Refusal, address, ask, casePageOf } from "./api.js";
 import { drawSheet } from "./case-sheet.js";
 import { hide as hideTheDesk } from "./desk.js";
 import { $, button, drawingChanges, element } from "./dom.js";
 import { onKeys } from "./keyboard.js";
 import { rememberedFilter } from "./menu.js";
+import { GLANCE_MS } from "./notice.js";
 import { thumbnail } from "./pictures.js";
-import { claim } from "./readings.js";
+import { claim, loadOwnReadings, resolveTheDoubt } from "./readings.js";
 import { act, startPage } from "./shell.js";
-import { HELD, casePageOf, isDeskInUse, open, refreshSitting, startSitting } from "./sitting.js";
+import { HELD, askWith, changeTheImage, isDeskInUse, open, refreshTheDesk } from "./sitting.js";
+import { refreshUndo, sendUndoTo } from "./undo.js";
 
 const IMAGES_LISTED = 40;
 const IN_THE_GALLERY = 12;
@@ -25,9 +27,16 @@ async function refresh() {
   $("no-case").hidden = Boolean(report);
   if (!report) return hideTheDesk();
 
+  setTimeout(() => ($("next").disabled = false), GLANCE_MS); // or a double press would skip this case
   draw({ report, mayReview: may("review") });
   if (!may("review")) return;
-  await refreshSitting(report.state === "waiting" ? await claimLooks(report, HELD) : []);
+  const [looks, own] = await Promise.all([
+    report.state === "waiting" ? claimLooks(report, HELD) : [],
+    loadOwnReadings(),
+  ]);
+  resolveTheDoubt(own.readings);
+  await refreshUndo(own.readings);
+  await refreshTheDesk(looks);
   $("held").hidden = report.state !== "waiting" || isDeskInUse();
 }
 
@@ -69,7 +78,7 @@ const draw = drawingChanges(({ report, mayReview }) => {
 });
 
 function galleryFigure({ decision_id: decision, reviewer, verdict, look }) {
-  const choose = () => open({ decision_id: decision, task: report.task }, { isACorrection: reviewer !== null });
+  const choose = () => open({ decision_id: decision, task: report.task, look }, { isACorrection: reviewer !== null });
   const unread = look ? "To be seen" : "Not seen";
   const caption = reviewer ? `${verdict ?? "Cannot tell"} (${reviewer})` : unread;
   const figure = element(
@@ -82,7 +91,7 @@ function galleryFigure({ decision_id: decision, reviewer, verdict, look }) {
 }
 
 async function close() {
-  await act(() => ask(address(["cases", id, "close"], { model }), { method: "POST", isSlow: true }));
+  await act(() => ask(address(["cases", id, "close"], { model }), { method: "POST", patience: "much" }));
   scrollTo(0, 0); // where the first look appears
 }
 
@@ -104,9 +113,10 @@ function addressFor(image) {
 }
 
 $("close").onclick = close;
-$("next").onclick = () => act(goToTheNext);
+$("next").onclick = () => changeTheImage(goToTheNext);
 $("print").onclick = () => print();
 $("unlock").onclick = () => askForKey("Enter a reviewer's key.");
-onKeys((key) => key === " " && report && $("next").onclick);
-startSitting({ addressFor, prepare: () => ({ labels: Object.keys(report.shares), callLabel: report.call_label }) });
+onKeys((key) => key === " " && (() => $("next").click()));
+sendUndoTo(addressFor);
+askWith(() => ({ labels: Object.keys(report.shares), callLabel: report.call_label }));
 startPage({ needs: "read_cases", refresh, restsOutOfSight: true });

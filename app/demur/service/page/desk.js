@@ -14,7 +14,8 @@ const SHORT_LABEL = 7;
 const TOO_SOON = "That press came before this image could be seen, so it did not count.";
 const OUT_OF_SIGHT = "That press did not count, since the image was out of sight.";
 
-let onTheDesk = null; // { id, isSeen, isAnswered }, once its picture is up
+let onTheDesk = null; // { id, isSeen }, once its picture is up
+let locks = 0;
 let latestRequest = null;
 let isInSight = false;
 let glance = null;
@@ -22,31 +23,24 @@ const hints = { press: "", picture: "", situation: "" };
 
 const answerButtons = () => [...$("answers").querySelectorAll("button")];
 
-// `onReading` gets { label or findings, comment }. The desk then takes no other, unless it is told to `reopen`.
+// `onReading` gets { label or findings, comment }. The desk is locked until the promise that it returns settles.
 // `earlier` is a reading to start from, and `callLabel` the label that makes the image's case positive.
 export async function show(image, onReading, { earlier, callLabel } = {}) {
   clear();
   const request = (latestRequest = Symbol());
-  const give = (said) => {
-    onTheDesk.isAnswered = true;
-    markReadiness();
-    onReading({ ...said, comment: $("comment").value.trim() || null });
-  };
+  const give = (said) => lockedDuring(onReading({ ...said, comment: $("comment").value.trim() || null }));
   const form = await formOrFault(image, give, { earlier, callLabel });
   if (request !== latestRequest) return;
   if (form.picture) await setPicture($("picture"), form.picture);
   if (request !== latestRequest) return;
 
-  drawForm(
-    form,
-    keyedButton("x", "Cannot tell", () => give({ label: null })),
-  );
+  drawForm(form, give);
   $("comment").value = earlier?.comment ?? "";
   $("origin").textContent = image.model ? `${image.model}, from ${image.source}, ${when(image.time)}` : "";
   hint({ picture: form.fault ?? "" });
   $("desk").hidden = false;
   resetView();
-  onTheDesk = { id: image.decision_id, isSeen: false, isAnswered: false };
+  onTheDesk = { id: image.decision_id, isSeen: false };
   markReadiness();
   startTheGlance();
 }
@@ -65,13 +59,20 @@ export function hide() {
   $("desk").hidden = true;
 }
 
-export function reopen() {
-  if (onTheDesk) onTheDesk.isAnswered = false;
+export async function lockedDuring(work) {
+  locks++;
   markReadiness();
+  try {
+    await work;
+  } finally {
+    locks--;
+    markReadiness();
+  }
 }
 
+export const isStillUnseen = (id) => onTheDesk?.id === id && !onTheDesk.isSeen;
+
 export function bringIntoSight() {
-  if ($("undo-bar")) scrollTo(0, 0); // where the answers were before
   $("stage").scrollIntoView({ block: "nearest" });
   $("stage").focus({ preventScroll: true });
 }
@@ -81,24 +82,23 @@ export function hint(changes) {
   say("hint", Object.values(Object.assign(hints, changes)).filter(Boolean).join(" "));
 }
 
-// With no picture, only "cannot tell" is offered. That clears the image from the queue.
+// An image that can never be shown takes only "cannot tell". That clears it from the queue.
 async function formOrFault(image, give, options) {
   try {
     return await formFor(image, await pictureOf(image.decision_id), give, options);
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
+    if (!(error instanceof Refusal) || error.status >= 500) throw error;
     return { question: "It cannot be shown", choices: [], fault: error.message };
   }
 }
 
-function drawForm({ question, choices, finish = [], legend = [] }, cannotTell) {
+function drawForm({ question, choices, finish = [], legend = [] }, give) {
+  const cannotTell = keyedButton("x", "Cannot tell", () => give({ label: null }));
+  const areAllShort = choices.every(({ value }) => value && value.length < SHORT_LABEL);
   const focused = answerButtons().indexOf(document.activeElement);
   $("question").textContent = question;
   $("labels").replaceChildren(...choices);
-  $("labels").classList.toggle(
-    "short",
-    choices.every(({ value }) => value && value.length < SHORT_LABEL),
-  );
+  $("labels").classList.toggle("short", areAllShort);
   $("finish").replaceChildren(...finish, Object.assign(cannotTell, { id: "cannot-tell" }));
   $("legend").replaceChildren(...legend);
   $("find").value = "";
@@ -122,7 +122,7 @@ function startTheGlance() {
 
 // `data-decision` names the image that a press would go to.
 function markReadiness() {
-  const isReady = Boolean(onTheDesk?.isSeen && !onTheDesk.isAnswered);
+  const isReady = Boolean(onTheDesk?.isSeen && !locks);
   for (const button of answerButtons()) button.ariaDisabled = isReady ? null : "true";
   if (isReady) $("desk").dataset.decision = onTheDesk.id;
   else delete $("desk").dataset.decision;
@@ -131,12 +131,15 @@ function markReadiness() {
 // Every answer passes here first, by key as by click.
 function guardThePress(event) {
   if (!event.target.closest("button")) return;
-  const isOpen = onTheDesk && !onTheDesk.isAnswered;
-  if (isOpen && onTheDesk.isSeen && isInSight) return hint({ press: "" });
+  if (onTheDesk?.isSeen && isInSight && !locks) return hint({ press: "" });
   event.stopPropagation();
-  if (!isOpen) return;
-  hint({ press: isInSight ? TOO_SOON : OUT_OF_SIGHT });
-  if (!isInSight) bringIntoSight();
+  if (!onTheDesk) return;
+  if (!isInSight) {
+    hint({ press: OUT_OF_SIGHT });
+    bringIntoSight();
+  } else if (!onTheDesk.isSeen) {
+    hint({ press: TOO_SOON });
+  }
 }
 
 function filterLabels() {

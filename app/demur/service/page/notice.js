@@ -8,7 +8,12 @@ export const GLANCE_MS = 500;
 // By subject, so that the end of one trouble does not hide another. Only that of an "action" waits to be dismissed.
 const notices = new Map();
 
-const draw = drawingChanges((messages) => $("notice").replaceChildren(...messages.map((each) => element("p", each))));
+// A dialog covers the page, so it may have a place for them too.
+const draw = drawingChanges((messages) => {
+  for (const place of document.querySelectorAll("#notice, dialog .notices")) {
+    place.replaceChildren(...messages.map((message) => element("p", message)));
+  }
+});
 
 // A null message ends the notice on that subject.
 export function notify(subject, message) {

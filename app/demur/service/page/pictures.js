@@ -9,7 +9,7 @@ const pictures = new Map(); // decision id -> the promise of a file, the least l
 let thumbnailsLoaded = Promise.resolve();
 
 export function pictureOf(id) {
-  const picture = pictures.get(id) ?? download(address(["decisions", id, "image"]), { isSlow: true });
+  const picture = pictures.get(id) ?? download(address(["decisions", id, "image"]), { patience: "some" });
   picture.catch(() => pictures.delete(id)); // to be tried again
   pictures.delete(id);
   pictures.set(id, picture);

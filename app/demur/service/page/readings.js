@@ -6,7 +6,9 @@ import { confirmed, notify } from "./notice.js";
 import { thumbnail } from "./pictures.js";
 import { describeOpinion, describeReading, youSaid } from "./words.js";
 
+export const ON_A_PAGE = 20;
 const AGAIN_MS = 1000;
+const KEEP_IT_OPEN = "Keep this page open: it asks again, and that counts once.";
 
 // `crypto.randomUUID` would need HTTPS.
 function newId() {
@@ -18,6 +20,7 @@ function newId() {
 const holder = (sessionStorage.holder ??= newId());
 const givenHere = new Map(JSON.parse(sessionStorage.givenHere ?? "[]")); // decision id -> reading id
 const remember = () => (sessionStorage.givenHere = JSON.stringify([...givenHere]));
+const forgetTheDoubt = () => sessionStorage.removeItem("inDoubt");
 
 export const countGivenHere = () => givenHere.size;
 export const wasGivenHere = ({ decision_id: id, reading }) =>
@@ -26,35 +29,77 @@ export const wasGivenHere = ({ decision_id: id, reading }) =>
 // Hold images for this tab, or renew the hold.
 export const claim = (wanted) => ask(address(["reviews", "claim"], { ...wanted, holder }), { method: "POST" });
 
+// The reader's own, newest first: at least `count` of them, if there are so many.
+export async function loadOwnReadings(count = ON_A_PAGE) {
+  const readings = [];
+  let after = 0;
+  while (after !== null && readings.length < count) {
+    const page = await ask(address(["readings"], { limit: ON_A_PAGE, after }));
+    readings.push(...page.readings);
+    after = page.next;
+  }
+  return { readings, hasMore: after !== null };
+}
+
+// From now until the step that this returns has run, the browser asks before it leaves the page.
+export function keepingThePageOpen(step) {
+  const askFirst = (event) => event.preventDefault();
+  window.addEventListener("beforeunload", askFirst);
+  return () => step().finally(() => window.removeEventListener("beforeunload", askFirst));
+}
+
 // Returns what came of it, in words. Unless it is a correction, a verdict that a colleague has given stands.
-export async function give(id, reading, { isACorrection }) {
-  const readingId = newId();
-  const path = address(["decisions", id, "verdict"], {
-    replace: isACorrection,
-    keep_late: true,
-    reading_id: readingId,
-  });
-  const record = await untilAnswered(
-    path,
-    { method: "PUT", json: reading },
-    `your reading (${describeReading(reading)})`,
-  );
+export async function give(image, reading, { isACorrection }) {
+  const [id, readingId] = [image.decision_id, newId()];
+  const options = { replace: isACorrection, keep_late: true, as_look: image.look, reading_id: readingId };
+  const path = address(["decisions", id, "verdict"], options);
+  const what = `your reading (${describeReading(reading)})`;
+  sessionStorage.inDoubt = readingId;
+  const record = await untilAnswered(path, { method: "PUT", json: reading }, what).finally(forgetTheDoubt);
   givenHere.set(id, readingId);
   remember();
+  sessionStorage.removeItem("takenBack"); // an undo that has not reached its page by now is out of date
 
   const own = record.verdicts.find((each) => each.reading_id === readingId);
-  const isOverruled = own.late && record.verdict && !agree(own, record.verdict);
-  if (isOverruled && (await wantsToReplace(id, own, record.verdict))) return give(id, reading, { isACorrection: true });
+  const isContradicted = own.late && record.verdict && !agree(own, record.verdict);
+  if (isContradicted && (await wantsToReplace(id, own, record.verdict))) {
+    return give(image, reading, { isACorrection: true });
+  }
   return describeOutcome(own, record, isACorrection);
 }
 
-// Returns the decision as it stands afterwards.
+// If the page was left while a reading was on its way, say what came of it. `own` are the reader's recent readings.
+export function resolveTheDoubt(own) {
+  if (!sessionStorage.inDoubt) return;
+  const stored = own.find(({ reading }) => reading.reading_id === sessionStorage.inDoubt);
+  if (stored) givenHere.set(stored.decision_id, stored.reading.reading_id);
+  remember();
+  forgetTheDoubt();
+  const outcome = stored ? `was stored: ${describeReading(stored.reading)}` : "was not stored. Give it again";
+  notify("action", `The reading that was on its way when you left the page ${outcome}.`);
+}
+
+// To take back a correction restores the reading that it replaced.
 export async function takeBack({ decision_id: id, reading }) {
-  const path = address(["decisions", id, "verdict"], { holder, reading_id: reading.reading_id });
-  const record = await untilAnswered(path, { method: "DELETE" }, "your undo");
+  const { verdicts } = await ask(address(["decisions", id]));
+  const replaced = replacedBy(reading, verdicts);
+  const at = (options) => address(["decisions", id, "verdict"], options);
+  if (replaced) {
+    const json = { label: replaced.label, findings: replaced.findings, comment: replaced.comment };
+    await untilAnswered(at({ reading_id: newId() }), { method: "PUT", json }, "your undo");
+  } else {
+    await untilAnswered(at({ holder, reading_id: reading.reading_id }), { method: "DELETE" }, "your undo");
+  }
   givenHere.delete(id);
   remember();
-  return record;
+}
+
+// Nothing, if anyone has read the image since: to restore the old reading would overrule them.
+function replacedBy(correction, history) {
+  const [latest, ...earlier] = history.filter((reading) => !reading.late).toReversed();
+  if (latest?.reading_id !== correction.reading_id) return null;
+  const before = earlier.find((reading) => reading.reviewer === correction.reviewer);
+  return before?.withdrawn ? null : before;
 }
 
 export const agree = (one, other) =>
@@ -66,11 +111,10 @@ async function untilAnswered(path, request, what) {
       try {
         return await ask(path, request);
       } catch (error) {
-        if (!(error instanceof Outage)) throw error;
-        notify(
-          "reading",
-          `It is not yet known whether ${what} was stored. Keep this page open: it asks again, and that counts once.`,
-        );
+        // A server can fail after it has stored something.
+        const isInDoubt = error instanceof Outage || error.status >= 500;
+        if (!isInDoubt) throw error;
+        notify("reading", `It is not yet known whether ${what} was stored. ${error.message} ${KEEP_IT_OPEN}`);
         await pause(AGAIN_MS);
       }
     }
@@ -92,7 +136,7 @@ function wantsToReplace(id, own, verdict) {
   });
 }
 
-function describeOutcome(own, { verdict, verdicts, prediction, waiting }, isACorrection) {
+function describeOutcome(own, { verdict, verdicts, prediction, waiting, has_image: hasImage }, isACorrection) {
   const sentences = [youSaid(own)];
   const colleagues = verdicts.findLast((each) => each.reviewer !== own.reviewer);
   const other = own.late ? verdict : colleagues;
@@ -107,5 +151,6 @@ function describeOutcome(own, { verdict, verdicts, prediction, waiting }, isACor
     );
   }
   if (prediction) sentences.push(`The model ${describeOpinion(prediction)}.`);
+  if (!hasImage) sentences.push("The image has been deleted meanwhile.");
   return sentences.join(" ");
 }

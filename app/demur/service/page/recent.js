@@ -1,14 +1,19 @@
 // The reader's own recent readings, with their pictures. To choose one puts it back on the desk.
 
+import { casePageOf } from "./api.js";
 import { $, button, classed, drawingChanges, element, link } from "./dom.js";
 import { thumbnail } from "./pictures.js";
-import { agree } from "./readings.js";
-import { askForMoreReadings, casePageOf, open } from "./sitting.js";
+import { ON_A_PAGE, agree, loadOwnReadings } from "./readings.js";
+import { refreshNow } from "./shell.js";
+import { open } from "./sitting.js";
 import { describeReading, when } from "./words.js";
 
+let wanted = ON_A_PAGE;
 let entries = new Map(); // by what each shows, so that only new ones are drawn
 
-export const drawRecent = drawingChanges(({ readings, next }) => {
+export const loadRecent = () => loadOwnReadings(wanted);
+
+export const drawRecent = drawingChanges(({ readings, hasMore }) => {
   const earlier = entries;
   entries = new Map();
   for (const own of readings) {
@@ -19,7 +24,10 @@ export const drawRecent = drawingChanges(({ readings, next }) => {
   $("recent-note").textContent = readings.length
     ? "Newest first. Choose a picture to look again, and to correct your reading."
     : "None yet. Each image that you read is listed here, so that you can correct a slip.";
-  $("more").hidden = next === null;
+  if (readings[0]?.reading.reviewer === "anonymous") {
+    $("recent-note").append(" This server has no keys, so it cannot tell your readings from anyone else's.");
+  }
+  $("more").hidden = !hasMore;
 });
 
 function entryFor(own) {
@@ -39,4 +47,7 @@ function entryFor(own) {
   return entry;
 }
 
-$("more").onclick = askForMoreReadings;
+$("more").onclick = () => {
+  wanted += ON_A_PAGE;
+  refreshNow();
+};

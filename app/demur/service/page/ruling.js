@@ -41,7 +41,7 @@ let awaitingAKey = null; // the ruling that was refused for want of one
 export function askForRuling(action, model, subject, reason = "") {
   [$("ruling-title").textContent, $("ruling-effect").textContent] = WORDS[action](model, subject);
   [$("reason").value, $("ruling-fault").textContent, awaitingAKey] = [reason, "", null];
-  const form = $("ruling").firstElementChild;
+  const form = $("ruling").querySelector("form");
   form.onsubmit = async (event) => {
     event.preventDefault();
     const json = {
@@ -51,7 +51,7 @@ export function askForRuling(action, model, subject, reason = "") {
     const source = action === "reset" ? subject : undefined;
     form.inert = true;
     try {
-      await ask(address(["models", model, action], { source }), { method: "POST", json, isSlow: true });
+      await ask(address(["models", model, action], { source }), { method: "POST", json, patience: "much" });
       $("ruling").close();
     } catch (error) {
       $("ruling-fault").textContent = describeFailure(error);

@@ -1,7 +1,7 @@
 // Send a folder as one case, close it, and go to its page.
 
 import { askForKey } from "./access.js";
-import { KeyNeeded, Refusal, address, ask } from "./api.js";
+import { KeyNeeded, Refusal, address, ask, casePageOf } from "./api.js";
 import { $ } from "./dom.js";
 import { inChosenFolder } from "./files.js";
 import { chosenModel } from "./menu.js";
@@ -14,7 +14,7 @@ let files = [];
 let mayAddTo = null; // the id of a case that exists, once the user has been told so
 let isSending = false;
 
-const say = (words) => ($("case-progress").textContent = words);
+const showProgress = (words) => ($("case-progress").textContent = words);
 
 function choose({ target }) {
   files = inChosenFolder(target.files);
@@ -26,7 +26,7 @@ function choose({ target }) {
   $("case-id").select();
   const folders = new Set(files.map(({ name }) => name.split("/").slice(0, -1).join("/")));
   const several = folders.size > 1 ? ` They lie in ${folders.size} folders, and will all be one case.` : "";
-  say(files.length ? `${counted(files.length, "file")}.${several}` : "That folder holds no images.");
+  showProgress(files.length ? `${counted(files.length, "file")}.${several}` : "That folder holds no images.");
 }
 
 async function exists(id, model) {
@@ -43,7 +43,7 @@ async function sendAll(path) {
   async function sendSome() {
     for (let each; (each = left.shift());) {
       try {
-        await ask(path, { method: "POST", body: each.file, isSlow: true });
+        await ask(path, { method: "POST", body: each.file, patience: "much" });
       } catch (error) {
         if (!(error instanceof Refusal)) {
           left.length = 0; // so that the other senders stop too
@@ -51,7 +51,7 @@ async function sendAll(path) {
         }
         if (!UNREADABLE.includes(error.status)) lost.push(`${each.name}: ${error.message}`);
       }
-      say(`Sent ${(files.length - left.length).toLocaleString("en")} of ${counted(files.length, "file")}.`);
+      showProgress(`Sent ${(files.length - left.length).toLocaleString("en")} of ${counted(files.length, "file")}.`);
     }
   }
   const outcomes = await Promise.allSettled(Array.from({ length: AT_ONCE }, sendSome));
@@ -63,16 +63,18 @@ async function sendAll(path) {
 async function send(id, model) {
   if (id !== mayAddTo && (await exists(id, model))) {
     mayAddTo = id;
-    return say("A case with this id exists already. Choose another id, or send again to add these files to it.");
+    return showProgress(
+      "A case with this id exists already. Choose another id, or send again to add these files to it.",
+    );
   }
   mayAddTo = id;
   const lost = await sendAll(
     address(["models", model, "predict"], { case: id, source: $("case-source").value.trim() }),
   );
   if (lost.length)
-    return say(`The case is still open, since ${counted(lost.length, "file")} did not arrive. ${lost[0]}`);
-  await ask(address(["cases", id, "close"], { model }), { method: "POST", isSlow: true });
-  location.assign(address(["case"], { id, model }));
+    return showProgress(`The case is still open, since ${counted(lost.length, "file")} did not arrive. ${lost[0]}`);
+  await ask(address(["cases", id, "close"], { model }), { method: "POST", patience: "much" });
+  location.assign(casePageOf({ case: id, model }));
 }
 
 export function offerToSendCases() {
@@ -85,7 +87,7 @@ export function offerToSendCases() {
       await send($("case-id").value.trim(), chosenModel());
     } catch (error) {
       if (error instanceof KeyNeeded) askForKey(error.message);
-      say(`${error.message} The case has not been closed. A file that is sent again counts once.`);
+      showProgress(`${error.message} The case may not be complete. Send it again: each file counts once.`);
     }
     $("case-send").disabled = isSending = false;
   };

@@ -21,6 +21,8 @@ export function startPage(options) {
     await heartbeat();
     refreshNow().then(page.afterKey);
   });
+  // A page that the Back button restores would go on from what it knew then.
+  window.addEventListener("pageshow", (event) => event.persisted && location.reload());
   onSilence(() => (isCurrent = false));
   document.addEventListener("visibilitychange", () => document.hidden || refreshNow());
   repeat(heartbeat, HEARTBEAT_MS);

@@ -1,75 +1,82 @@
-// A reader's sitting, on the review page or a case's: one image after another, with corrections and undo.
-// An image leaves the desk only by the reader's own hand, so an answer can never meet another image than it was meant for.
+// Which image is on the desk, on the review page or a case's: the next that waits, or one that the reader has chosen.
+// It leaves only by the reader's own hand, so an answer can never meet another image than it was meant for.
 
-import { may } from "./access.js";
-import { address, ask } from "./api.js";
+import { Refusal, address, ask, casePageOf } from "./api.js";
 import * as desk from "./desk.js";
-import { $, classed, drawingChanges, element, link } from "./dom.js";
+import { $, classed, element, link } from "./dom.js";
 import { onKeys } from "./keyboard.js";
-import { GLANCE_MS, notify } from "./notice.js";
-import { pictureOf, thumbnail } from "./pictures.js";
-import { give, takeBack, wasGivenHere } from "./readings.js";
+import { notify } from "./notice.js";
+import { pictureOf } from "./pictures.js";
+import { give, keepingThePageOpen } from "./readings.js";
 import { act } from "./shell.js";
 import { describeReading } from "./words.js";
 
 export const HELD = 3; // the one on the desk, and those that are preloaded
-const RECENT = 20;
 const BOTH_ARE_KEPT = "If you answer, both readings are kept.";
 
-let page = null;
 let shown = null; // { image, isFromTheQueue, isACorrection }
-let recent = { readings: [], next: null };
-let recentWanted = RECENT;
-let unsent = 0;
-let isUndoing = false;
+let questionOfThePage = () => ({});
 
-export const casePageOf = ({ case: id, model }) => address(["case"], { id, model });
 export const isDeskInUse = () => Boolean(shown);
-export const recentReadings = () => recent;
-export const askForMoreReadings = () => act(async () => (recentWanted += RECENT));
 
-// `page.addressFor(image)` is that of the page on which an image belongs, or null if that is this one.
-// `page.prepare(image)` may return other { labels, callLabel } to ask with.
-export function startSitting(options) {
-  page = { prepare: () => ({}), ...options };
-}
+// `question` returns the { labels, callLabel } to ask with, in the place of each image's own labels.
+export const askWith = (question) => (questionOfThePage = question);
 
 // `held` are the images that the server holds for this tab, in order.
-export async function refreshSitting(held) {
+export async function refreshTheDesk(held) {
   for (const image of held) pictureOf(image.decision_id);
-  await Promise.all([refreshTheDesk(held), refreshRecent()]);
+  if (shown) await explainTheSituation(held);
+  if (shown) return;
+  if (held.length) await showTheFirstThatLoads(held);
+  else desk.hide();
 }
 
-// Put an image on the desk in the place of the next that waits.
+// An action that will change the image. Until it has, no answer counts: it would be meant for the new one.
+export const changeTheImage = (step) => desk.lockedDuring(act(step));
+
 export function open(image, { isACorrection, earlier }) {
-  act(async () => {
+  changeTheImage(async () => {
     $("last").textContent = "";
-    await show({ image, isACorrection }, earlier);
-    desk.bringIntoSight();
+    if (isACorrection && !earlier) earlier = await verdictOf(image);
+    await showChosen(image, { isACorrection, earlier });
   });
 }
 
-export const leave = () => act(async () => takeOffTheDesk());
+export const leave = () => changeTheImage(async () => takeOffTheDesk());
 
-async function refreshTheDesk(held) {
-  if (sessionStorage.takenBack) await showWhatWasTakenBack();
-  if (shown) await explainTheSituation(held);
-  if (shown) return;
-  if (held.length) await show({ image: held[0], isFromTheQueue: true, isACorrection: false });
-  else desk.hide();
+export async function showChosen(image, { isACorrection, earlier }) {
+  await show({ image, isACorrection }, earlier);
+  scrollTo(0, 0); // so that the answers are where they were before
+  desk.bringIntoSight();
+}
+
+export function takeOffTheDesk() {
+  shown = null;
+  desk.clear();
+  $("leave").hidden = true;
+}
+
+// Without its comment, which may be someone else's.
+async function verdictOf({ decision_id: id }) {
+  const { verdict } = await ask(address(["decisions", id]));
+  return { ...verdict, comment: null };
+}
+
+// An image on which the server fails must not hold up the others.
+async function showTheFirstThatLoads([image, ...others]) {
+  try {
+    await show({ image, isFromTheQueue: true, isACorrection: false });
+  } catch (error) {
+    if (!(error instanceof Refusal && others.length)) throw error;
+    await showTheFirstThatLoads(others);
+  }
 }
 
 async function show(subject, earlier) {
   takeOffTheDesk();
-  const { callLabel, labels = subject.image.labels } = page.prepare(subject.image);
+  const { callLabel, labels = subject.image.labels } = questionOfThePage();
   await desk.show({ ...subject.image, labels }, (reading) => send(subject, reading), { earlier, callLabel });
   shown = subject;
-}
-
-function takeOffTheDesk() {
-  shown = null;
-  desk.clear();
-  $("leave").hidden = true;
 }
 
 async function explainTheSituation(held) {
@@ -91,99 +98,26 @@ function situationOf({ verdict, waiting }) {
   }
   if (verdict && !waiting) return `Another reading has settled this image meanwhile. ${BOTH_ARE_KEPT}`;
   if (!shown.isFromTheQueue) return "";
-  if (waiting) return `This image is no longer held for you, so a colleague may be reading it too. ${BOTH_ARE_KEPT}`;
+  if (waiting) return `This image is no longer held for you, so a colleague may have read it. ${BOTH_ARE_KEPT}`;
   return "This image no longer needs a reading. You may still give one.";
 }
 
 function send({ image, isACorrection }, reading) {
-  unsent++;
   $("last").textContent = `Sending your reading: ${describeReading(reading)}…`;
-  act(async () => {
+  async function step() {
+    $("undo").hidden = true; // until the refresh, it names the reading before
     try {
-      const outcome = await give(image.decision_id, reading, { isACorrection });
+      const outcome = await give(image, reading, { isACorrection });
       const toItsCase = image.case ? [" ", link("See its case", casePageOf(image))] : [];
       $("last").replaceChildren(classed("outcome", element("span", outcome)), ...toItsCase);
-      drawUndo(null); // until the refresh, it would name the reading before
-      takeOffTheDesk();
     } catch (error) {
       $("last").textContent = `The server did not take your reading: ${describeReading(reading)}.`;
-      desk.reopen();
       throw error;
-    } finally {
-      unsent--;
     }
-  });
-}
-
-async function refreshRecent() {
-  if (!may("review")) return;
-  const found = { readings: [], next: 0 };
-  while (found.next !== null && found.readings.length < recentWanted) {
-    const some = await ask(address(["readings"], { limit: RECENT, after: found.next }));
-    found.readings.push(...some.readings);
-    found.next = some.next;
+    takeOffTheDesk();
   }
-  recent = found;
-  drawUndo(recent.readings.find(wasGivenHere) ?? null);
+  return act(keepingThePageOpen(step));
 }
 
-const drawUndo = drawingChanges((own) => {
-  $("undo").hidden = !own;
-  if (!own) return;
-  const [what, where] = [`Undo: ${describeReading(own.reading)}`, own.case ? `Case ${own.case}` : ""];
-  const picture = own.has_image ? [thumbnail(own.decision_id, "")] : [];
-  $("undo").replaceChildren(
-    element("kbd", "U"),
-    ...picture,
-    element("span", element("b", what), " ", element("small", where)),
-  );
-  $("undo").title = `${what}\n${where}`.trim();
-});
-
-// A double press takes back one reading, not two.
-async function undo() {
-  if (isUndoing) return;
-  isUndoing = true;
-  await act(takeBackTheLatest);
-  setTimeout(() => (isUndoing = false), GLANCE_MS);
-}
-
-async function takeBackTheLatest() {
-  await refreshRecent();
-  const own = recent.readings.find(wasGivenHere);
-  if (!own) return;
-  if (!own.has_image)
-    throw new Error("Your last reading stays, since its image is deleted and could not be read again.");
-  const { verdict } = await takeBack(own);
-
-  // It goes through the tab's storage, since it may belong on another page. No case id or comment goes there.
-  const image = { ...own, case: null, reading: { ...own.reading, comment: null } };
-  sessionStorage.takenBack = JSON.stringify({ image, isACorrection: Boolean(verdict) && !own.reading.late });
-  const elsewhere = page.addressFor(own);
-  if (!elsewhere) return;
-  location.assign(elsewhere);
-  await new Promise(() => {}); // this page does no more
-}
-
-async function showWhatWasTakenBack() {
-  const { image, isACorrection } = JSON.parse(sessionStorage.takenBack);
-  $("last").textContent = `Taken back: ${describeReading(image.reading)}. This is its image.`;
-  isUndoing = true;
-  try {
-    await show({ image, isACorrection }, image.reading);
-  } finally {
-    setTimeout(() => (isUndoing = false), GLANCE_MS);
-  }
-  sessionStorage.removeItem("takenBack");
-  desk.bringIntoSight();
-}
-
-$("undo").onclick = undo;
 $("leave").onclick = leave;
-onKeys((key) => {
-  if (key === "u") return undo;
-  return key === "escape" && !$("leave").hidden ? leave : null;
-});
-window.addEventListener("beforeunload", (event) => unsent && event.preventDefault());
-// A page that the Back button restores would go on from what it knew then.
-window.addEventListener("pageshow", (event) => event.persisted && location.reload());
+onKeys((key) => key === "escape" && !$("leave").hidden && leave);

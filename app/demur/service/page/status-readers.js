@@ -3,7 +3,7 @@
 import { address, ask } from "./api.js";
 import * as desk from "./desk.js";
 import { $, button, element, row } from "./dom.js";
-import { give } from "./readings.js";
+import { give, keepingThePageOpen } from "./readings.js";
 import { describeFailure, refreshNow } from "./shell.js";
 import { counted, describeReading, percent, when } from "./words.js";
 
@@ -13,19 +13,14 @@ const AS_A_CORRECTION =
   "Your reading corrects the verdict and its case. It is no evidence for the model, since you have seen its answer.";
 
 let pages = []; // where each later page starts
-let opened = null; // the decision in the dialog
+let opened = null; // the image in the dialog
 
 export const startAtTheNewest = () => (pages = []);
 
 export async function loadReaders(model) {
-  const page = await ask(
-    address(["models", model, "disagreements"], {
-      limit: ON_A_PAGE,
-      after: pages.at(-1),
-      only_waiting: $("only-waiting").checked,
-    }),
-  );
-  return { page, agreement: await ask(address(["models", model, "readers"])) };
+  const wanted = { limit: ON_A_PAGE, after: pages.at(-1), only_waiting: $("only-waiting").checked };
+  const page = await ask(address(["models", model, "disagreements"], wanted), { patience: "some" });
+  return { page, agreement: await ask(address(["models", model, "readers"]), { patience: "some" }) };
 }
 
 export function showReaders({ page, agreement }) {
@@ -82,24 +77,26 @@ function readingLine(reading) {
 }
 
 async function openImage({ decision_id: id, can_settle: canSettle, verdict }, { task, labels }) {
-  const showFault = (error) => ($("settling-fault").textContent = describeFailure(error));
+  const image = { decision_id: id, task, labels };
+  const isOpen = () => $("settling").open && opened === image;
+  function showFault(error) {
+    $(isOpen() ? "settling-fault" : "settled").textContent = describeFailure(error);
+  }
   async function send(reading) {
-    try {
-      $("settled").textContent = await give(id, reading, { isACorrection: !canSettle });
-      if (opened === id) $("settling").close();
-      refreshNow();
-    } catch (error) {
-      showFault(error);
-      desk.reopen();
-    }
+    $("settled").textContent = await give(image, reading, { isACorrection: !canSettle });
+    if (isOpen()) $("settling").close();
+    refreshNow();
   }
 
-  opened = id;
+  opened = image;
   $("settling-fault").textContent = $("settled").textContent = "";
   $("settling").showModal();
-  const earlier = verdict && { findings: verdict.findings };
-  await desk.show({ decision_id: id, task, labels }, send, { earlier }).catch(showFault);
-  if (opened === id) desk.hint({ situation: canSettle ? AS_A_BLIND_READING : AS_A_CORRECTION });
+  const earlier = verdict && { ...verdict, comment: null }; // the comment is someone else's
+  const onReading = (reading) => keepingThePageOpen(() => send(reading))().catch(showFault);
+  await desk.show(image, onReading, { earlier }).catch(showFault);
+  if (!isOpen()) return;
+  desk.hint({ situation: canSettle ? AS_A_BLIND_READING : AS_A_CORRECTION });
+  desk.bringIntoSight(); // which also takes the focus from Close, so that Enter means "done"
 }
 
 function agreementRow(name, { images, agreed, share, kappa }) {

@@ -14,7 +14,7 @@ import { loadPictures, showSources } from "./status-sources.js";
 import { counted, describeCaseGuarantee, describeGuarantee, duration } from "./words.js";
 
 const REFRESH_MS = 10_000;
-const OLDEST_MS = 2 * REFRESH_MS;
+const OLDEST_MS = 3 * REFRESH_MS;
 const HAPPENINGS = {
   drifted: ({ source, cause }) =>
     `${source} lost its guarantee: ${cause ? "its audit found too many errors" : "its images changed"}`,
@@ -24,7 +24,7 @@ const HAPPENINGS = {
   reloaded: ({ by, cause }) =>
     `${by} ${{ promoted: "promoted", went_back: "went back to" }[cause] ?? "loaded"} this version`,
 };
-const when = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
+const withTimeZone = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" });
 
 let askedAt = null; // for the figures that were last shown, by this machine's clock
 
@@ -76,13 +76,13 @@ function describeBacklog({ waiting, further_readings: further, oldest }, now) {
 
 function eventRow(event) {
   const details = [`Version ${event.version}`, event.reason].filter(Boolean).join(": ");
-  return row(when(event.time), [HAPPENINGS[event.kind](event), element("small", details)]);
+  return row(withTimeZone(event.time), [HAPPENINGS[event.kind](event), element("small", details)]);
 }
 
 function show(report, forOperators, shadow) {
   const { model, guarantee, backlog, events } = report;
   const [tone, headline, explanation] = standingOf(report);
-  $("heading").textContent = `${model.name}, version ${model.version}, as of ${when(report.time)}`;
+  $("heading").textContent = `${model.name}, version ${model.version}, as of ${withTimeZone(report.time)}`;
   document.documentElement.style.setProperty("--footer", JSON.stringify($("heading").textContent));
   $("standing").className = `banner ${tone}`;
   $("standing").querySelector("h2").textContent = headline;
@@ -117,7 +117,7 @@ async function load() {
   return {
     report,
     forOperators: isForOperators ? { readers: await loadReaders(model), pictures: await loadPictures(report) } : null,
-    shadow: report.shadow && (await ask(address(["models", model, "shadow"]))),
+    shadow: report.shadow && (await ask(address(["models", model, "shadow"]), { patience: "some" })),
     outbox: report.backlog && (await loadOutbox()), // only a database has either
   };
 }
@@ -143,7 +143,9 @@ async function refresh() {
 function withholdTheFigures() {
   $("record").hidden = true;
   $("unknown").hidden = false;
-  $("unknown").querySelector("span").textContent = askedAt ? `The last figures were from ${when(askedAt)}.` : "";
+  $("unknown").querySelector("span").textContent = askedAt
+    ? `The last figures were from ${withTimeZone(askedAt)}.`
+    : "";
 }
 
 // As after the machine has slept, or the browser has held this tab still.

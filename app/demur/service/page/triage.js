@@ -10,7 +10,7 @@ import { dropped, haveSameBytes, named } from "./files.js";
 import { chosenModel, isChoiceClear, offerModels, refreshMenu, servedModel } from "./menu.js";
 import { notify } from "./notice.js";
 import { offerToSendCases } from "./send-case.js";
-import { act, refreshNow, startPage } from "./shell.js";
+import { refreshNow, startPage } from "./shell.js";
 import { counted } from "./words.js";
 
 const AT_ONCE = 4;
@@ -99,7 +99,7 @@ async function classify(each) {
   inFlight.add(each);
   try {
     const path = address(["models", each.model, "predict"], { include: "samples", frame: each.frame });
-    const prediction = await ask(path, { method: "POST", body: each.file, isSlow: true });
+    const prediction = await ask(path, { method: "POST", body: each.file, patience: "much" });
     settle(each, { state: prediction.abstain ? "review" : "answered", prediction });
   } catch (error) {
     const isTheImagesFault = error instanceof Refusal && error.status !== 404;
@@ -153,8 +153,12 @@ function offer(id, count, words) {
   say(id, words(counted(count, "image")));
 }
 
-function addExample(name) {
-  act(async () => add(named([new File([await download(`assets/${name}`)], name)])));
+async function addExample(name) {
+  try {
+    add(named([new File([await download(`assets/${name}`)], name)]));
+  } catch {
+    refreshNow(); // which says what is wrong
+  }
 }
 
 $("choose").onclick = () => $("files").click();

@@ -74,10 +74,11 @@ export function describeReading({ label, findings }) {
 }
 
 export function describeOpinion({ abstain, label, findings, mask }) {
-  if (mask) return abstain ? "had sent it for review" : "had answered with it";
+  if (mask) return abstain ? "was unsure of that outline" : "was sure of that outline";
   if (!findings) return abstain ? `abstained, leaning to ${label}` : `answered ${label}`;
   if (findings.every((each) => each.abstain)) return "abstained on every finding";
-  return `said ${describeReading({ findings: Object.fromEntries(findings.map((each) => [each.label, each.abstain ? null : each.present])) })}`;
+  const answers = findings.map((each) => [each.label, each.abstain ? null : each.present]);
+  return `said ${describeReading({ findings: Object.fromEntries(answers) })}`;
 }
 
 export const youSaid = (reading) =>
@@ -91,13 +92,14 @@ export function describeCaseGuarantee(guarantee) {
     max_false_cases: wrong,
     certified_cases: cases,
   } = guarantee;
+  const from = cases.fewest_images < cases.most_images ? `${cases.fewest_images.toLocaleString("en")} to ` : "";
   const ofNegative = wrong
     ? `At most ${stated(wrong)} of the cases with none are called positive.`
     : "No case is positive until a reader confirms it.";
   return (
     `Certified with ${stated(confidence)} confidence: at most ${stated(missed)} of the cases with any ${label} image are called negative. ${ofNegative} ` +
     `This assumes a reader who is right, and cases like the ${(cases.positive + cases.negative).toLocaleString("en")} that certified it. ` +
-    `Those had ${cases.fewest_images.toLocaleString("en")} to ${counted(cases.most_images, "image")}, and each positive one had at least ${counted(cases.fewest_positive_images, `${label} image`)}.`
+    `Those had ${from}${counted(cases.most_images, "image")}, and each positive one had at least ${counted(cases.fewest_positive_images, `${label} image`)}.`
   );
 }
 
@@ -105,4 +107,14 @@ export function outcomeOf({ state, call, reasons }) {
   if (call) return call === "positive" ? "Positive" : "Negative";
   if (state !== "done") return state === "open" ? "Open" : "Waiting for a reader";
   return reasons.includes("no_certified_call") ? "Counted" : "No result";
+}
+
+const FOR_OPERATORS = /(^|\s)--\w|DEMUR_|pip install|\?frame/;
+
+// The server's advice may name settings that no one can change from a page.
+export function forPeople(message) {
+  const sentences = message.replace(/, or raise DEMUR_\w+/, "").split(/(?<=\.) /);
+  const plain = sentences.filter((sentence) => !FOR_OPERATORS.test(sentence));
+  if (plain.length < sentences.length) plain.push("Export it as an 8-bit PNG, or ask whoever runs this server.");
+  return plain.join(" ");
 }

@@ -1,6 +1,6 @@
 // Cases that wait, are open and are done, oldest first.
 
-import { Refusal, address, ask } from "./api.js";
+import { Refusal, address, ask, casePageOf } from "./api.js";
 import { $, classed, drawingChanges, element, link, row } from "./dom.js";
 import { chosenModel, offerModels, refreshMenu } from "./menu.js";
 import { act, refreshNow, startPage } from "./shell.js";
@@ -56,14 +56,14 @@ function line(summary) {
   const words = overdue ? "Left open too long" : outcomeOf(summary) + warning;
   const attention = overdue || isUncovered ? "attention" : "";
   const result = classed(call === "positive" ? "positive" : attention, element("span", words));
-  return row(link(id, address(["case"], { id, model })), model, when(time), result);
+  return row(link(id, casePageOf(summary)), model, when(time), result);
 }
 
 async function find() {
   const id = $("wanted").value.trim();
   try {
     const report = await ask(address(["cases", id], { model: chosenModel() }));
-    location.assign(address(["case"], { id, model: report.model }));
+    location.assign(casePageOf(report));
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     $("not-found").textContent = error.message.replace("with ?model=", "in the menu above");

@@ -22,6 +22,7 @@ Limit = Annotated[int, Query(ge=1, le=500)]
 After = Annotated[int, Query(ge=0, lt=2**63)]
 Holder = Annotated[Name, Query(description="Tells apart the pages or programs that share one key.")]
 ReadingId = Annotated[UUID | None, Query(description="Made by the sender, so that a repeated request counts once.")]
+AsLook = Annotated[bool, Query(description="The image was claimed as a `look`, so the reading is not blind.")]
 KeepLate = Annotated[bool, Query(description="With `replace=false`: keep it beside a verdict that stands already.")]
 
 
@@ -110,22 +111,20 @@ def give_verdict(
     verdict: NewVerdict,
     replace: bool = True,
     keep_late: KeepLate = False,
+    as_look: AsLook = False,
     reading_id: ReadingId = None,
 ) -> DecisionRecord:
     """Give or correct a reading. A null label is "cannot tell". Unless it may `replace` a verdict, that is a 409."""
     caller, core, rules = request.state.caller, core_of(request), reviewed_of(request).second_reading
+    sending = verdicts.Sending(
+        replace=replace,
+        keep_late=keep_late,
+        as_look=as_look,
+        reading_id=_as_text(reading_id),
+        by_an_operator=caller.role == "operator",
+    )
     with database_of(request).writing() as connection:
-        agrees_with = verdicts.give(
-            connection,
-            decision_id,
-            verdict,
-            caller.name,
-            replace=replace,
-            keep_late=keep_late,
-            reading_id=_as_text(reading_id),
-            is_operator=caller.role == "operator",
-            second_reading=rules,
-        )
+        agrees_with = verdicts.give(connection, decision_id, verdict, caller.name, sending, rules)
         record = decisions.record_of(connection, decision_id)
     for predictor in core.registry:
         if core.auditor and predictor.name in agrees_with:

@@ -14,4 +14,3 @@ def upgrade() -> None:
         Column("id", Text),
         Column("late", Boolean, nullable=False),
     )
-    op.create_index("readings_by_reader", "readings", ["reader", "number"])
