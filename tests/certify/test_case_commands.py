@@ -60,7 +60,7 @@ def test_a_further_calibration_keeps_the_call_until_it_is_dropped(model, slides)
         ((*CALL, "--max-missed-cases", 10), "lie between 0 and 1"),
         ((*CALL, "--max-missed-cases", 0.01), "--max-missed-cases 0.01 takes at least 299 positive cases"),
         ((*CALL, "--max-false-cases", 0.05), "--max-false-cases 0.05 takes at least 59 negative cases"),
-        ((*CALL, "--max-error", 0.01), "The call on cases would pass.\nSingle images are certified too"),
+        ((*CALL, "--max-error", 0.01), "alone would pass.\nThe promise on single images, --max-error 0.01, must hold"),
     ],
 )
 def test_a_refusal_names_its_cause_and_changes_nothing(model, slides, flags, message):

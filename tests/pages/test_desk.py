@@ -28,11 +28,11 @@ def said(lab, decision):
     return [(each.reviewer, each.label) for each in lab.head.decision(decision).verdicts]
 
 
-def touch(page, screen, selector):
-    """Where it is now, whatever state it is in."""
+def finger_over(page, screen, selector):
+    """Returns a function that presses that spot, whatever is there by then."""
     box = page.locator(selector).first.bounding_box()
     press = page.touchscreen.tap if screen.has_touch else page.mouse.click
-    press(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    return lambda: press(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
 
 
 @contextmanager
@@ -48,7 +48,8 @@ def test_a_double_press_gives_one_reading(page, screen, lab, visit):
     sent = queue_up(lab, 3)
     page.clock.install()
     visit("/review")
-    for press in (lambda: page.keyboard.press("1"), lambda: touch(page, screen, "#labels button")):
+    on_the_desk(page)
+    for press in (lambda: page.keyboard.press("1"), finger_over(page, screen, "#labels button")):
         decision = on_the_desk(page)
         with time_stands_still(page):
             press()

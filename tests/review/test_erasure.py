@@ -128,7 +128,7 @@ def test_with_a_reader_in_the_way_it_goes_once_that_has_finished(certified, tmp_
         server.client.predict(image, case="Nonymous")
         reader.execute("BEGIN").execute("SELECT count(*) FROM decisions").fetchall()
         reply = server.http.delete("/cases/Nonymous")
-        assert (reply.status_code, "reader" in reply.headers["warning"]) == (200, True)
+        assert (reply.status_code, "once a backup" in reply.headers["warning"]) == (200, True)
         assert metric(server.http, "demur_erasure_pending") == 1
         assert server.client.predict(foreign()).abstain
         if restarts:

@@ -69,8 +69,12 @@ class Trial:
             return explanations
         if self.cases is None:
             return [*explanations, "Or pass --no-guarantee for a threshold that is plainly marked as uncertified."]
-        subject = f"Single images are certified too, at --max-error {self.request.guarantee.max_error:g}."
-        return [*(of_cases or ["The call on cases would pass."]), subject, *explanations]
+        subject = f"The promise on single images, --max-error {self.request.guarantee.max_error:g}, must hold too."
+        return [
+            *(of_cases or ["Nothing is certified, though the call on cases alone would pass."]),
+            subject,
+            *explanations,
+        ]
 
     def explanations(self) -> list[str]:
         """Why some questions got no threshold."""

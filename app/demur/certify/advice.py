@@ -75,8 +75,10 @@ def explain_failure(tuning: Outcomes, certifying: Outcomes, target: Target, labe
         trials = promise.trials(answered, certifying.predicted, certifying.truth)
         count, wrong = int(trials.sum()), int((trials & answered & certifying.wrong).sum())
         seen = evidence.failures[0] / evidence.trials[0] if evidence.trials[0] else None
+        is_as_counted = seen is None or not count or percent(seen) == percent(wrong / count)
+        lead_in = ":" if is_as_counted else ", as the promise weighs them. Counted plainly, that is"
         lines.append(
-            f"At best, {percent(seen)} of {_subject(promise, labels)} were wrong: {wrong:,} of {count:,}. "
+            f"At best, {percent(seen)} of {_subject(promise, labels)} were wrong{lead_in} {wrong:,} of {count:,}. "
             + _shortfall(evidence, units, target.confidence, noun)
         )
     if answered.mean() < FEW_ANSWERS:

@@ -111,7 +111,7 @@ function agreementRow(name, { images, agreed, share, kappa }) {
 
 function describeReaders({ several_readers: hasSeveral, rechecked, missed, missed_high: most }) {
   if (!hasSeveral)
-    return "One reading settles an image, so each slip counts against the model. Second readings take two reviewers with keys of their own.";
+    return "One reading settles an image, so each slip counts against the model. Second readings take two readers, each with a reviewer's key.";
   const method =
     "An image on which the first reader differs from the model goes to another, and so does a share of the rest. " +
     "The images read by both are thus the hard ones, which the last two columns allow for.";
