@@ -89,6 +89,39 @@ def test_a_colleague_who_came_first_and_agrees_is_named(page, certified, tmp_pat
         assert history(lab, answer.decision_id) == [("second", "square", False), ("first", "square", not is_audited)]
 
 
+def test_an_undo_restores_no_old_reading_over_a_colleagues_correction(page, lab, visit):
+    decision = lab.head.predict(foreign()).decision_id
+    lab.first.give_verdict(decision, "square")
+    lab.second.give_verdict(decision, "disc")
+    visit("/review")
+    page.click("#recent button")
+    read(page, "x")
+    page.keyboard.press("u")
+    expect(page.locator("#hint")).to_contain_text("Its verdict is disc (second).")
+
+
+def test_an_undo_never_falls_to_an_earlier_reading_than_it_has_shown(page, lab, visit):
+    earlier, last = (lab.head.predict(foreign()).decision_id for _ in range(2))
+    visit("/review")
+    assert [read(page, "1"), read(page, "1")] == [earlier, last]
+    expect(page.locator("#recent li")).to_have_count(2)
+    lab.first.give_verdict(last, "square")  # as from another tab
+    page.keyboard.press("u")
+    expect(page.locator("#notice")).to_contain_text("Nothing was taken back.")
+    assert [lab.head.decision(each).verdict.label for each in (earlier, last)] == ["disc", "square"]
+
+
+def test_an_undo_to_a_picture_that_fails_leaves_the_desk_free(page, lab, visit):
+    failing, other = (lab.head.predict(foreign()).decision_id for _ in range(2))
+    visit("/review")
+    read(page, "1")
+    page.route(f"**/{failing}/image", lambda route: route.fulfill(status=500, json={"detail": "It failed."}))
+    page.reload()
+    page.click("#undo")
+    expect(page.locator("#last")).to_have_text("Taken back: disc.")
+    assert on_the_desk(page) == other
+
+
 def test_an_erased_case_leaves_the_screen(page, lab, visit):
     lab.head.predict(foreign(), case="A")
     visit("/review")
@@ -144,7 +177,9 @@ def test_a_reload_while_a_reading_is_in_doubt_tells_what_came_of_it(new_page, la
     page.keyboard.press("1")
     expect(page.locator("#notice")).to_contain_text("not yet known")
     page.reload()
-    expect(page.locator("#notice")).to_contain_text("was stored: disc." if has_arrived else "was not stored.")
+    expect(page.locator("#notice")).to_contain_text(
+        "was stored: disc." if has_arrived else "has not been stored so far"
+    )
     expect(page.locator("#undo")).to_be_visible(visible=has_arrived)
 
 

@@ -18,6 +18,7 @@ let access = { may: [] }; // as the server last told it
 let pageNeeds = null;
 
 const isMissingADatabase = (ability) => NEEDS_A_DATABASE.includes(ability) && !access.has_database;
+export const ownName = () => access.name ?? "anonymous";
 export const may = (ability) => access.may.includes(ability) && !isMissingADatabase(ability);
 
 // `ability` is what this page needs. Without it, the user is told why, and asked for a key if one would help.
@@ -72,6 +73,8 @@ function drawHeader() {
 $("sign-in").onclick = () => askForKey(null);
 $("key-cancel").onclick = closeKeyForm;
 $("sign-out").onclick = () => {
-  window.addEventListener("pagehide", () => sessionStorage.clear()); // not before, since a reading may be on its way
-  location.reload(); // so that no image or case stays on the screen
+  // The holds stay this tab's, in case the same reader signs in again.
+  for (const name of Object.keys(sessionStorage)) if (name !== "holder") sessionStorage.removeItem(name);
+  $("content").hidden = true; // at once, since a server that hangs would never send the page again
+  location.reload();
 };

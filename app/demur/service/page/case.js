@@ -11,7 +11,7 @@ import { GLANCE_MS } from "./notice.js";
 import { thumbnail } from "./pictures.js";
 import { claim, loadOwnReadings, resolveTheDoubt } from "./readings.js";
 import { act, startPage } from "./shell.js";
-import { HELD, askWith, changeTheImage, isDeskInUse, open, refreshTheDesk } from "./sitting.js";
+import { HELD, askWith, changeTheImage, goTo, isDeskInUse, open, refreshTheDesk } from "./sitting.js";
 import { refreshUndo, sendUndoTo } from "./undo.js";
 
 const IMAGES_LISTED = 40;
@@ -101,9 +101,9 @@ async function goToTheNext() {
   const place = cases.findIndex((each) => each.case === report.case && each.model === report.model);
   for (const other of [...cases.slice(place + 1), ...cases.slice(0, Math.max(place, 0))]) {
     const isFree = !may("review") || (await claimLooks(other, 1)).length > 0;
-    if (isFree) return location.assign(casePageOf(other));
+    if (isFree) return goTo(casePageOf(other));
   }
-  location.assign("worklist");
+  goTo("worklist");
 }
 
 // To undo a reading goes to its case.

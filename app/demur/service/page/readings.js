@@ -8,6 +8,7 @@ import { describeOpinion, describeReading, youSaid } from "./words.js";
 
 export const ON_A_PAGE = 20;
 const AGAIN_MS = 1000;
+const DOUBT_MS = 60_000; // for which a busy server may still store what it has received
 const KEEP_IT_OPEN = "Keep this page open: it asks again, and that counts once.";
 
 // `crypto.randomUUID` would need HTTPS.
@@ -20,11 +21,27 @@ function newId() {
 const holder = (sessionStorage.holder ??= newId());
 const givenHere = new Map(JSON.parse(sessionStorage.givenHere ?? "[]")); // decision id -> reading id
 const remember = () => (sessionStorage.givenHere = JSON.stringify([...givenHere]));
-const forgetTheDoubt = () => sessionStorage.removeItem("inDoubt");
+let unsent = 0;
 
 export const countGivenHere = () => givenHere.size;
-export const wasGivenHere = ({ decision_id: id, reading }) =>
-  givenHere.has(id) && givenHere.get(id) === reading.reading_id;
+export const isAnyUnsent = () => unsent > 0;
+
+// The last reading that was given in this tab, if it is among the reader's `own` that are in force.
+export function lastGivenHere(own) {
+  const lastId = [...givenHere.values()].at(-1);
+  return own.find(({ reading }) => lastId && reading.reading_id === lastId) ?? null;
+}
+
+export function forgetTheLastGiven() {
+  givenHere.delete([...givenHere.keys()].at(-1));
+  remember();
+}
+
+function noteAsGiven(id, readingId) {
+  givenHere.delete(id); // so that it becomes the last
+  givenHere.set(id, readingId);
+  remember();
+}
 
 // Hold images for this tab, or renew the hold.
 export const claim = (wanted) => ask(address(["reviews", "claim"], { ...wanted, holder }), { method: "POST" });
@@ -43,9 +60,8 @@ export async function loadOwnReadings(count = ON_A_PAGE) {
 
 // From now until the step that this returns has run, the browser asks before it leaves the page.
 export function keepingThePageOpen(step) {
-  const askFirst = (event) => event.preventDefault();
-  window.addEventListener("beforeunload", askFirst);
-  return () => step().finally(() => window.removeEventListener("beforeunload", askFirst));
+  unsent++;
+  return () => step().finally(() => unsent--);
 }
 
 // Returns what came of it, in words. Unless it is a correction, a verdict that a colleague has given stands.
@@ -56,8 +72,7 @@ export async function give(image, reading, { isACorrection }) {
   const what = `your reading (${describeReading(reading)})`;
   sessionStorage.inDoubt = readingId;
   const record = await untilAnswered(path, { method: "PUT", json: reading }, what).finally(forgetTheDoubt);
-  givenHere.set(id, readingId);
-  remember();
+  noteAsGiven(id, readingId);
   sessionStorage.removeItem("takenBack"); // an undo that has not reached its page by now is out of date
 
   const own = record.verdicts.find((each) => each.reading_id === readingId);
@@ -71,12 +86,20 @@ export async function give(image, reading, { isACorrection }) {
 // If the page was left while a reading was on its way, say what came of it. `own` are the reader's recent readings.
 export function resolveTheDoubt(own) {
   if (!sessionStorage.inDoubt) return;
+  const what = "The reading that was on its way when you left the page";
   const stored = own.find(({ reading }) => reading.reading_id === sessionStorage.inDoubt);
-  if (stored) givenHere.set(stored.decision_id, stored.reading.reading_id);
-  remember();
-  forgetTheDoubt();
-  const outcome = stored ? `was stored: ${describeReading(stored.reading)}` : "was not stored. Give it again";
-  notify("action", `The reading that was on its way when you left the page ${outcome}.`);
+  if (stored) {
+    noteAsGiven(stored.decision_id, stored.reading.reading_id);
+    notify("action", `${what} was stored: ${describeReading(stored.reading)}.`);
+  } else {
+    notify("doubt", `${what} has not been stored so far. Unless it still is, its image waits as before.`);
+  }
+  if (stored || performance.now() > DOUBT_MS) forgetTheDoubt();
+}
+
+function forgetTheDoubt() {
+  sessionStorage.removeItem("inDoubt");
+  notify("doubt", null);
 }
 
 // To take back a correction restores the reading that it replaced.
@@ -90,16 +113,14 @@ export async function takeBack({ decision_id: id, reading }) {
   } else {
     await untilAnswered(at({ holder, reading_id: reading.reading_id }), { method: "DELETE" }, "your undo");
   }
-  givenHere.delete(id);
-  remember();
+  forgetTheLastGiven();
 }
 
-// Nothing, if anyone has read the image since: to restore the old reading would overrule them.
+// Nothing, if anyone else has read the image in between or since: to restore it would overrule them.
 function replacedBy(correction, history) {
-  const [latest, ...earlier] = history.filter((reading) => !reading.late).toReversed();
-  if (latest?.reading_id !== correction.reading_id) return null;
-  const before = earlier.find((reading) => reading.reviewer === correction.reviewer);
-  return before?.withdrawn ? null : before;
+  const [latest, before] = history.filter((reading) => !reading.late).toReversed();
+  const isTheirOwn = before?.reviewer === correction.reviewer && !before.withdrawn;
+  return latest?.reading_id === correction.reading_id && isTheirOwn ? before : null;
 }
 
 export const agree = (one, other) =>
@@ -154,3 +175,7 @@ function describeOutcome(own, { verdict, verdicts, prediction, waiting, has_imag
   if (!hasImage) sentences.push("The image has been deleted meanwhile.");
   return sentences.join(" ");
 }
+
+window.addEventListener("beforeunload", (event) => {
+  if (unsent) event.preventDefault();
+});

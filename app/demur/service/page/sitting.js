@@ -1,7 +1,8 @@
 // Which image is on the desk, on the review page or a case's: the next that waits, or one that the reader has chosen.
 // It leaves only by the reader's own hand, so an answer can never meet another image than it was meant for.
 
-import { Refusal, address, ask, casePageOf } from "./api.js";
+import { ownName } from "./access.js";
+import { Refusal, address, ask, casePageOf, pause } from "./api.js";
 import * as desk from "./desk.js";
 import { $, classed, element, link } from "./dom.js";
 import { onKeys } from "./keyboard.js";
@@ -12,6 +13,7 @@ import { act } from "./shell.js";
 import { describeReading } from "./words.js";
 
 export const HELD = 3; // the one on the desk, and those that are preloaded
+const LOADING_MS = 15_000;
 const BOTH_ARE_KEPT = "If you answer, both readings are kept.";
 
 let shown = null; // { image, isFromTheQueue, isACorrection }
@@ -42,7 +44,18 @@ export function open(image, { isACorrection, earlier }) {
   });
 }
 
-export const leave = () => changeTheImage(async () => takeOffTheDesk());
+export function leave() {
+  changeTheImage(async () => {
+    $("last").textContent = "";
+    takeOffTheDesk();
+  });
+}
+
+// This page lives on while the next one loads, and may for good if that is stopped.
+export function goTo(page) {
+  desk.lockedDuring(pause(LOADING_MS));
+  location.assign(page);
+}
 
 export async function showChosen(image, { isACorrection, earlier }) {
   await show({ image, isACorrection }, earlier);
@@ -56,10 +69,10 @@ export function takeOffTheDesk() {
   $("leave").hidden = true;
 }
 
-// Without its comment, which may be someone else's.
+// Without its comment, if that is someone else's.
 async function verdictOf({ decision_id: id }) {
   const { verdict } = await ask(address(["decisions", id]));
-  return { ...verdict, comment: null };
+  return verdict?.reviewer === ownName() ? verdict : { ...verdict, comment: null };
 }
 
 // An image on which the server fails must not hold up the others.
@@ -104,8 +117,8 @@ function situationOf({ verdict, waiting }) {
 
 function send({ image, isACorrection }, reading) {
   $("last").textContent = `Sending your reading: ${describeReading(reading)}…`;
+  $("undo").hidden = true; // until the refresh, it names the reading before
   async function step() {
-    $("undo").hidden = true; // until the refresh, it names the reading before
     try {
       const outcome = await give(image, reading, { isACorrection });
       const toItsCase = image.case ? [" ", link("See its case", casePageOf(image))] : [];

@@ -5,11 +5,24 @@ import * as desk from "./desk.js";
 import { $, drawingChanges, element } from "./dom.js";
 import { onKeys } from "./keyboard.js";
 import { thumbnail } from "./pictures.js";
-import { loadOwnReadings, takeBack, wasGivenHere } from "./readings.js";
-import { changeTheImage, showChosen, takeOffTheDesk } from "./sitting.js";
+import {
+  countGivenHere,
+  forgetTheLastGiven,
+  isAnyUnsent,
+  keepingThePageOpen,
+  lastGivenHere,
+  loadOwnReadings,
+  takeBack,
+} from "./readings.js";
+import { changeTheImage, goTo, showChosen, takeOffTheDesk } from "./sitting.js";
 import { describeReading } from "./words.js";
 
+const NO_LONGER =
+  "Nothing was taken back. Your last reading has been changed or taken back already, or its image is deleted.";
+
 let addressFor = null;
+let listed = 0; // how many readings the button was found among
+let isLeaving = false; // for the page of the image
 let isUndoing = false;
 let broughtBack = null; // the decision that the last undo put on the desk
 
@@ -18,10 +31,11 @@ export const sendUndoTo = (pageOf) => (addressFor = pageOf);
 
 // `own` are the reader's recent readings.
 export async function refreshUndo(own) {
-  const latest = own.find(wasGivenHere) ?? null;
+  const latest = lastGivenHere(own);
+  listed = own.length;
   drawButton(latest);
-  $("undo").hidden = !latest;
-  if (sessionStorage.takenBack) await showWhatWasTakenBack(JSON.parse(sessionStorage.takenBack));
+  $("undo").hidden = !latest || isAnyUnsent();
+  if (sessionStorage.takenBack && !isLeaving) await showWhatWasTakenBack(JSON.parse(sessionStorage.takenBack));
 }
 
 const drawButton = drawingChanges((own) => {
@@ -36,37 +50,50 @@ const drawButton = drawingChanges((own) => {
 
 // A double press takes back one reading, not two.
 async function undo() {
-  if (isUndoing || desk.isStillUnseen(broughtBack)) return;
+  const isThereAny = countGivenHere() > 0 || isAnyUnsent();
+  if (!isThereAny || isUndoing || desk.isStillUnseen(broughtBack)) return;
   isUndoing = true;
-  await changeTheImage(takeBackTheLatest);
+  $("last").textContent = "Taking your last reading back…";
+  await changeTheImage(takeBackTheLast);
   isUndoing = false;
 }
 
-async function takeBackTheLatest() {
-  const own = (await loadOwnReadings()).readings.find(wasGivenHere);
-  if (!own) return;
-  if (!own.has_image) throw new Error("Your last reading stays, since its image is deleted and cannot be read again.");
-  await takeBack(own);
+// That one or none: it must never fall to an earlier reading than the button has shown.
+async function takeBackTheLast() {
+  let own;
+  try {
+    own = lastGivenHere((await loadOwnReadings(listed + 1)).readings);
+    if (!own?.has_image) {
+      forgetTheLastGiven();
+      throw new Error(NO_LONGER);
+    }
+    await keepingThePageOpen(() => takeBack(own))();
+  } finally {
+    $("last").textContent = "";
+  }
   takeOffTheDesk();
+  $("last").textContent = `Taken back: ${describeReading(own.reading)}.`;
 
   // This may have to reach another page. A browser can write its storage to disk, so no patient data goes there.
   const { decision_id, task, labels, reading } = own;
   sessionStorage.takenBack = JSON.stringify({ decision_id, task, labels, reading_id: reading.reading_id });
   const elsewhere = addressFor(own);
-  if (elsewhere) location.assign(elsewhere);
+  isLeaving = Boolean(elsewhere);
+  if (elsewhere) goTo(elsewhere);
 }
 
 async function showWhatWasTakenBack({ decision_id, task, labels, reading_id }) {
   const record = await ask(address(["decisions", decision_id]));
   const image = { ...record, model: record.model.name, task, labels };
-  if (addressFor(image)) return; // it is for the page that is about to open
+  sessionStorage.removeItem("takenBack");
+  if (addressFor(image)) return; // its page never opened
 
   const undone = record.verdicts.find((reading) => reading.reading_id === reading_id);
   const lastWord = record.verdicts.findLast((reading) => reading.reviewer === undone.reviewer);
-  $("last").textContent = `Taken back: ${describeReading(undone)}. This is its image.`;
+  $("last").textContent = `Taken back: ${describeReading(undone)}.`;
   const isACorrection = Boolean(record.verdict) && !undone.late;
   await showChosen(image, { isACorrection, earlier: lastWord.withdrawn ? undone : lastWord });
-  sessionStorage.removeItem("takenBack");
+  $("last").append(" This is its image.");
   broughtBack = decision_id;
 }
 
