@@ -74,7 +74,9 @@ $("sign-in").onclick = () => askForKey(null);
 $("key-cancel").onclick = closeKeyForm;
 $("sign-out").onclick = () => {
   // The holds stay this tab's, in case the same reader signs in again.
-  for (const name of Object.keys(sessionStorage)) if (name !== "holder") sessionStorage.removeItem(name);
+  const holder = sessionStorage.getItem("holder");
+  sessionStorage.clear();
+  if (holder) sessionStorage.setItem("holder", holder);
   $("content").hidden = true; // at once, since a server that hangs would never send the page again
   location.reload();
 };
