@@ -22,7 +22,7 @@ from support.databases import everything_in, query
 from support.dicom import as_a_file, instance, predecessors, read, said, unfamiliar, verifiers
 from support.hospital import drained, hospital, storescu, waiting
 from support.laboratory import KEYS, waiting_for
-from support.pages import assert_usable
+from support.pages import assert_usable, enter_key
 from support.servers import free_port, metric, serve_in_process, serve_in_thread, wait_until
 from support.traffic import foreign
 
@@ -292,8 +292,7 @@ def test_an_operator_sees_and_sends_them_from_the_status_page(page, certified, s
         expect(page.locator("#destinations")).to_contain_text("The webhook answered with status 400.")
         expect(page.locator("#deliveries")).to_be_hidden()
         page.click("#outbox-locked button")
-        page.fill("#key", "head-key")
-        page.press("#key", "Enter")
+        enter_key(page, "head-key")
         page.locator("#deliveries tr", has_text="<b>S-1</b>").get_by_role("button", name="Give up").click()
         assert_usable(page)
         page.get_by_role("button", name="Stop trying").click()

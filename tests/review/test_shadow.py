@@ -21,6 +21,7 @@ from demur.serving import shadowing
 from demur.serving.shadow_report import _allowing_for_the_unsettled
 from support import draw_shape, edit, encode, run_cli, write_shapes
 from support.laboratory import an_answer, laboratory, waiting_for
+from support.pages import enter_key
 from support.servers import metric, serve_in_thread, wait_until
 from support.slides import SIZE
 from support.traffic import OTHER, foreign, shape
@@ -378,8 +379,7 @@ def test_an_operator_promotes_and_goes_back_from_the_page(page, certified, succe
 
         page.goto(f"{lab.url}/status")
         page.get_by_role("button", name="Enter an operator's key").click()
-        page.fill("#key", "head-key")
-        page.press("#key", "Enter")
+        enter_key(page, "head-key")
         expect(page.locator("#shadow")).to_contain_text("it has seen 12 images")
         expect(page.locator("#shadow")).to_contain_text("do not yet show which")
         expect(page.locator("#shadow-table tr", has_text="Version")).to_contain_text(f"{old}{new}")

@@ -5,7 +5,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from support import AMBIGUOUS, CLEAR, encode, noise
-from support.pages import assert_usable, in_chromium_only, open_triage, with_files
+from support.pages import assert_usable, enter_key, in_chromium_only, open_triage, with_files
 from support.servers import free_port, serve_in_thread
 from support.traffic import shape
 
@@ -77,11 +77,9 @@ def test_it_asks_for_the_api_key(page, digits):
     with serve_in_thread([digits], api_keys="right") as server:
         page.goto(server.url)
         upload(page, [("clear.png", CLEAR.read_bytes())])
-        page.fill("#key", "wröng☃")
-        page.press("#key", "Enter")
+        enter_key(page, "wröng☃")
         expect(page.locator("#notice")).to_have_text("That key is wrong.")
-        page.fill("#key", "right")
-        page.press("#key", "Enter")
+        enter_key(page, "right")
         expect(page.locator(".result h2")).to_have_text("✓ Answered: 7")
 
 
@@ -89,8 +87,7 @@ def test_images_chosen_before_the_key_wait_for_a_choice_of_model(page, digits, t
     with serve_in_thread([digits, tiny], api_keys="right") as server:
         page.goto(server.url)
         upload(page, [("clear.png", CLEAR.read_bytes())])
-        page.fill("#key", "right")
-        page.press("#key", "Enter")
+        enter_key(page, "right")
         expect(page.locator("#rerun")).to_have_text("Run 1 image with digits")
         expect(page.locator(".result h2")).to_have_text("Waiting…")
         page.select_option("#model", "tiny")

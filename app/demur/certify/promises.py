@@ -98,5 +98,9 @@ class Target:
 
 
 def has_large_groups(outcomes: Outcomes) -> bool:
+    return are_large_groups(len(outcomes), outcomes.unit_count)
+
+
+def are_large_groups(images: int, groups: int) -> bool:
     """Where nearly every patient has one image, the exact test on one of each is the stronger."""
-    return len(outcomes) >= LARGE_GROUP * outcomes.unit_count
+    return images >= LARGE_GROUP * groups

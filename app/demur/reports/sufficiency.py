@@ -8,7 +8,7 @@ import numpy as np
 from demur.arrays import Indices
 from demur.certify.advice import least_units
 from demur.certify.outcome import Examination
-from demur.certify.promises import LARGE_GROUP
+from demur.certify.promises import are_large_groups
 from demur.datasets import ImageSet
 from demur.datasets.splits import evidence_among
 from demur.schema import Guarantee
@@ -35,7 +35,7 @@ class Sufficiency:
             return cls(units, least_units(LOOSE_GUARANTEE.max_error, LOOSE_GUARANTEE.confidence), noun)
         if guarantee.per_group and not has_groups:
             units, noun = 0, "patient"
-        every_image = units > 0 and has_groups and len(evidence) >= LARGE_GROUP * units
+        every_image = units > 0 and has_groups and are_large_groups(len(evidence), units)
         return cls(units, _least_to_keep(task.questions(guarantee), every_image=every_image), noun)
 
     @property

@@ -33,11 +33,16 @@ def where(connection: Connection, condition: ColumnElement[bool]) -> dict[tuple[
     return defaultdict(Panel, {key: Panel(found, awaits_a_reader=key in waiting) for key, found in entries.items()})
 
 
+def last_before_the_latest(connection: Connection) -> int:
+    """The readings above this number are the `LATEST_READINGS`."""
+    last: int = connection.scalar(select(func.max(readings.c.number))) or 0
+    return last - LATEST_READINGS
+
+
 def read_again(connection: Connection, model: str) -> list[tuple[Panel, str | None]]:
     """Each question of the model's audited images that were lately read again, with its answer if it gave one."""
-    last = connection.scalar(select(func.max(readings.c.number))) or 0
-    further = readings.alias()
-    images = select(further.c.image).where(further.c.chance.is_not(None), further.c.number > last - LATEST_READINGS)
+    further, older = readings.alias(), last_before_the_latest(connection)
+    images = select(further.c.image).where(further.c.chance.is_not(None), further.c.number > older)
     drawn = select(decisions, *OF_ITS_TASK).join_from(decisions, models)
     drawn = drawn.where(decisions.c.image.in_(images), decisions.c.model == model, decisions.c.audited)
     found = where(connection, readings.c.image.in_(images))

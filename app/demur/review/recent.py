@@ -1,10 +1,10 @@
 """A reader's own latest readings, so that they can find a slip and correct it."""
 
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection, exists, select
 
 from demur.review.decisions import CASE_ID, IN_FULL, WITH_RECEIPTS, as_sent
 from demur.review.models import OF_ITS_TASK, task_of
-from demur.review.panels import LATEST_READINGS
+from demur.review.panels import last_before_the_latest
 from demur.review.tables import AnyRow, decisions, files, readings, receipts, verdicts
 from demur.schema.review import NewVerdict, OwnReading, ReadingPage
 
@@ -28,8 +28,7 @@ IN_FORCE = WITH_RECEIPTS.where(~readings.c.withdrawn, ~IS_REPLACED)
 def page(connection: Connection, reader: str, after: int, limit: int) -> ReadingPage:
     """Newest first, without those that were corrected or taken back."""
     # An index by reader would spare this limit, but SQLite would then prefer it where it should go by image.
-    last = connection.scalar(select(func.max(readings.c.number))) or 0
-    is_recent = readings.c.number > last - LATEST_READINGS
+    is_recent = readings.c.number > last_before_the_latest(connection)
     query = IN_FORCE.where(readings.c.reader == reader, is_recent).order_by(readings.c.number.desc())
     if after:
         query = query.where(readings.c.number < after)

@@ -14,7 +14,7 @@ from torch import nn
 from demur.arrays import Indices
 from demur.bundle import Architecture, Manifest
 from demur.certify.advice import MEANWHILE, best_rate, least_units, new_units_needed
-from demur.certify.promises import LARGE_GROUP
+from demur.certify.promises import are_large_groups
 from demur.certify.questions import shared_confidence
 from demur.datasets import ImageSet, Part
 from demur.datasets.labels import Labelled, Labels
@@ -139,7 +139,7 @@ def outlook(images: ImageSet, certifying: Indices, findings: int = 0) -> str:
     if not units:
         noun = "patient" if images.has_groups(np.arange(len(images))) else "image"
         return f"None is kept to certify with. {new_units_needed(USUAL_RATE, confidence, noun)} {MEANWHILE}"
-    every_image = has_groups and len(certifying) >= LARGE_GROUP * units
+    every_image = has_groups and are_large_groups(len(certifying), units)
     best = best_rate(units, confidence, every_image=every_image)
     reach = f"at best an error rate of {stated(best)}" if best else "nothing"
     sentence = f"With {counted(units, noun)}, the calibration part can certify {reach}, even if the model never errs."

@@ -1,6 +1,6 @@
 // Draw a mask over its image: each outline's edge, a faint fill, and perhaps where the model is unsure.
 
-import { element } from "./dom.js";
+import { classed, element } from "./dom.js";
 
 const LABELS_KEY = "demur.labels\0";
 const UNSURE = [213, 0, 70];
@@ -30,7 +30,7 @@ export async function outlined(picture, mask, { variance, side }) {
 }
 
 export const swatch = (colour, words) => {
-  const patch = Object.assign(element("span"), { className: "swatch" });
+  const patch = classed("swatch", element("span"));
   patch.style.background = `rgb(${colour})`;
   return element("span", patch, `${words} `);
 };

@@ -90,7 +90,7 @@ function unlistedPanel({ source }) {
   const advice =
     "The server was not told that the guarantee covers this source. If its name is misspelt, mend the sender. " +
     "If it is a new device, certify the model on it and add it to --sources. This note goes once it has stopped sending.";
-  return Object.assign(element("section", element("h3", source), element("p", advice)), { className: "banner broken" });
+  return classed("banner broken", element("section", element("h3", source), element("p", advice)));
 }
 
 function withdrawalPanel({ source, withdrawal, probation }, pictures, reset) {
